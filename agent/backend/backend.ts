@@ -31,7 +31,22 @@ export interface SessionOptions {
   readonly activations: 'int8' | 'f32';
 }
 
-export interface Capabilities {
+/** Most tentative rows of one slot in a run. */
+export const MOST_TENTATIVE_ROWS = 7;
+
+/** What a back end may offer on top. It is asked for none that it lacks, and the engine gets the same answer without. */
+export interface Shortcuts {
+  /** The largest `RunRequest.best` that it takes. */
+  readonly maxBest?: number;
+  /** It takes `RunRequest.tentative`. */
+  readonly keepsTentative?: boolean;
+  /** It takes `RunRequest.hiddenRows`. */
+  readonly returnsHidden?: boolean;
+  /** Layers that name the same matrix hold it once. */
+  readonly sharesWeights?: boolean;
+}
+
+export interface Capabilities extends Shortcuts {
   /** What computes, for people: a device and its driver, or a kernel variant. */
   readonly device: string;
   readonly emulated: boolean;
@@ -58,11 +73,32 @@ export interface RunRequest {
   readonly outputs: Int32Array;
   /** Sleep within the run so that weights are read no faster than this. Absent or 0: no limit. */
   readonly bytesPerSecond?: number;
+  /** Return only this many of each row's values, the highest; no more than its width. Absent or 0: whole rows. */
+  readonly best?: number;
+  /**
+   * Rows that may be taken back, ascending: the last of their slot's, and never its first. The slot's next run may
+   * start, and a `save` may end, at any of their positions or after the last; the recurrent state is then as if only
+   * the rows before that had run. A `copy` passes that choice on.
+   */
+  readonly tentative?: Int32Array;
+  /** Also return the last layer's input, for this many rows at the end of the run. */
+  readonly hiddenRows?: number;
 }
 
-export interface RunResult {
-  /** outputs × the last layer's output width. The caller owns it. */
+export interface RunOutput {
+  /**
+   * outputs × the last layer's output width. The caller owns it. Under `best` a row has `best` + 1 values instead: the
+   * highest in falling order, the lower index first among equals, and then the lowest of the whole row. That one is NaN
+   * if the row holds NaN or an infinity, so the checks of whole rows work on these too.
+   */
   readonly output: Float32Array;
+  /** Under `best`: outputs × `best`, where in its row each value stood. Within the row even if that is not finite. */
+  readonly ids?: Int32Array;
+  /** Under `hiddenRows`: that many rows × the last layer's `inputWidth`. */
+  readonly hidden?: Float32Array;
+}
+
+export interface RunResult extends RunOutput {
   /** Running totals by name. Every back end has `runs` and `ops`; the rest (buffers, mappings) are its own. */
   readonly counters: Readonly<Record<string, number>>;
 }

@@ -1,6 +1,6 @@
 /** Building a layer from op records, and the facts that follow from them. */
 import { HexlingError } from '../errors.js';
-import { type Layer, type Op, RESIDUAL, type Weight } from './ops.js';
+import { type AttentionOp, type ConvOp, type DeltaOp, type Layer, type Op, RESIDUAL, type Weight } from './ops.js';
 import { storedBytes } from './weight-types.js';
 
 /** The values that an op reads, in the order of its record. */
@@ -109,7 +109,20 @@ export function stateBytes(layer: Layer, positions: number): number {
   return layer.ops.reduce((sum, op) => sum + opStateBytes(op, positions), 0);
 }
 
+/** Its state has one size for any number of rows, so it cannot be cut back to an earlier one. */
+export function isRecurrentOp(op: { readonly op: string }): op is ConvOp | DeltaOp {
+  return op.op === 'conv' || op.op === 'delta';
+}
+
+export function isStatefulOp(op: Op): op is AttentionOp | ConvOp | DeltaOp {
+  return op.op === 'attention' || isRecurrentOp(op);
+}
+
+export function isRecurrent(layer: Layer): boolean {
+  return layer.ops.some(isRecurrentOp);
+}
+
 /** Whether the layer remembers earlier rows. One that does not can skip the rows that nobody asked for. */
 export function isStateful(layer: Layer): boolean {
-  return layer.ops.some((op) => op.op === 'attention' || op.op === 'conv' || op.op === 'delta');
+  return layer.ops.some(isStatefulOp);
 }
