@@ -23,11 +23,6 @@ export function loadHalves(at: usize): v128 {
   return v128.and(i32x4.shl(v128.load16x4_s(at), 13), i32x4.splat(0x8fffe000));
 }
 
-/** Four consecutive halves, at their true value. */
-export function exactHalves(at: usize): v128 {
-  return f32x4.mul(loadHalves(at), f32x4.splat(powerOfTwo(HALF_BIAS)));
-}
-
 /** Each lane as a half in its lower 16 bits: rounded to nearest even, and saturated rather than infinite. */
 export function toHalves(values: v128): v128 {
   const magnitude = f32x4.pmin(f32x4.abs(values), f32x4.splat(65504));

@@ -2,8 +2,7 @@
 
 /** Standard SIMD alone. */
 export const PLAIN: i32 = 0;
-/** Relaxed dot products summed in 16 bits: `pmaddubsw` on x86. */
-export const DOT16: i32 = 1;
+// Variant 1 has relaxed dot products summed in 16 bits: `pmaddubsw` on x86.
 /** Relaxed dot products summed in 32 bits: `SDOT` on the arm64 cores that have it. */
 export const DOT32: i32 = 2;
 
@@ -36,6 +35,17 @@ export function widenPairs(pairs: v128): v128 {
 export function dotQuads(signed: v128, small: v128, sums: v128): v128 {
   if (VARIANT === DOT32) return i32x4.relaxed_dot_i8x16_i7x16_add_s(signed, small, sums);
   return i32x4.add(sums, widenPairs(dotPairs(signed, small)));
+}
+
+/** Adds one quad's products to sums that stay narrow: 16 bits wide, but for `SDOT`. */
+export function addNarrow(sums: v128, weights: v128, values: v128): v128 {
+  return VARIANT === DOT32 ? dotQuads(values, weights, sums) : i16x8.add(sums, dotPairs(values, weights));
+}
+
+/** value × fraction / 2¹⁵, rounded, in 16-bit lanes. The two must not both be −2¹⁵. */
+export function timesFraction(values: v128, fractions: v128): v128 {
+  if (VARIANT === PLAIN) return i16x8.q15mulr_sat_s(values, fractions);
+  return i16x8.relaxed_q15mulr_s(values, fractions);
 }
 
 /** table[index] per byte, for indices below 16. */

@@ -1,7 +1,11 @@
-/** Where a quantized matrix's blocks lie once repacked, and the repacking. Rows come in multiples of 16. */
-import { HALF_BIAS, OPERAND_BIAS } from './half';
-import { STRIP_ROWS, StripType } from './quant/strip';
-import { powerOfTwo } from './simd';
+/**
+ * Quantized weights are repacked into strips of four rows. They unpack into *quads*: vectors whose lane r holds four
+ * columns of row r, so that a dot product needs no sum across lanes.
+ */
+import { HALF_BIAS, upperHalves } from './half';
+import { powerOfTwo, zero } from './simd';
+
+export const STRIP_ROWS: usize = 4;
 
 /**
  * Strips that share a pass over the activations. They come from the four quarters of the rows, because four long
@@ -9,35 +13,40 @@ import { powerOfTwo } from './simd';
  */
 export const PASS_STRIPS: usize = 4;
 
-export function headerOffset<T extends StripType>(index: usize): usize {
-  const type = changetype<T>(0);
-  return (index >> 3) * (type.headerBytes() + 8 * type.blockBytes());
+/** A token's running totals in a pass: four strips of four rows. */
+export const TOKEN_TOTALS: usize = 64;
+
+/** Four bytes of each of four rows. */
+export function gatherQuad(source: usize, stride: usize): v128 {
+  const two = v128.load32_lane(source + stride, v128.load32_zero(source), 1);
+  return v128.load32_lane(source + 3 * stride, v128.load32_lane(source + 2 * stride, two, 2), 3);
 }
 
-export function blockOffset<T extends StripType>(index: usize): usize {
-  const type = changetype<T>(0);
-  return index * type.blockBytes() + ((index >> 3) + 1) * type.headerBytes();
+/** Stores sixteen bytes of each of four rows as four vectors of `gatherQuad`. */
+export function storeTransposed(a: v128, b: v128, c: v128, d: v128, target: usize): void {
+  const earlyAB = i32x4.shuffle(a, b, 0, 4, 1, 5);
+  const earlyCD = i32x4.shuffle(c, d, 0, 4, 1, 5);
+  const lateAB = i32x4.shuffle(a, b, 2, 6, 3, 7);
+  const lateCD = i32x4.shuffle(c, d, 2, 6, 3, 7);
+  v128.store(target, i64x2.shuffle(earlyAB, earlyCD, 0, 2));
+  v128.store(target + 16, i64x2.shuffle(earlyAB, earlyCD, 1, 3));
+  v128.store(target + 32, i64x2.shuffle(lateAB, lateCD, 0, 2));
+  v128.store(target + 48, i64x2.shuffle(lateAB, lateCD, 1, 3));
 }
 
-export function stripBytes<T extends StripType>(columns: usize): usize {
-  const type = changetype<T>(0);
-  return (columns >> 5) * type.blockBytes() + (columns >> 8) * type.headerBytes();
+export function transposeQuads(source: usize, stride: usize, target: usize): void {
+  const later = source + 2 * stride;
+  storeTransposed(v128.load(source), v128.load(source + stride), v128.load(later), v128.load(later + stride), target);
 }
 
-/** Takes the activations' 2⁶⁴ out of four totals, and the 2⁻¹¹² of scales that were widened from 16 bits. */
-export function finished<T extends StripType>(totals: usize): v128 {
-  const exponent = (changetype<T>(0).headerBytes() ? 0 : HALF_BIAS) - OPERAND_BIAS;
-  return f32x4.mul(v128.load(totals), f32x4.splat(powerOfTwo(exponent)));
+/** One 16-bit float of each of four rows. */
+export function gatherHalves(source: usize, stride: usize, target: usize): void {
+  for (let row: usize = 0; row < STRIP_ROWS; row++) store<u16>(target + row * 2, load<u16>(source + row * stride));
 }
 
-/** Repacks 16 rows of a file, `stride` bytes apart. */
-export function repackStrips<T extends StripType>(source: usize, stride: usize, columns: usize, target: usize): void {
-  const type = changetype<T>(0);
-  for (let n: usize = 0; n < PASS_STRIPS; n++) {
-    const strip = target + n * stripBytes<T>(columns);
-    for (let index: usize = 0; index < columns >> 5; index++) {
-      const from = source + n * STRIP_ROWS * stride + (type.headerBytes() ? index >> 3 : index) * type.sourceBytes();
-      changetype<T>(strip + blockOffset<T>(index)).pack(from, stride, index & 7, strip + headerOffset<T>(index));
-    }
-  }
+/** As `gatherHalves`, at their true value. */
+export function halvesOfRows(source: usize, stride: usize): v128 {
+  const two = v128.load16_lane(source + stride, v128.load16_lane(source, zero(), 1), 3);
+  const four = v128.load16_lane(source + 3 * stride, v128.load16_lane(source + 2 * stride, two, 5), 7);
+  return f32x4.mul(upperHalves(four), f32x4.splat(powerOfTwo(HALF_BIAS)));
 }

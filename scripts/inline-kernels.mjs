@@ -12,7 +12,7 @@ export default class InlineKernels {
     // With the first kilobyte unused, constant offsets may fold into loads and stores.
     binaryen.setLowMemoryUnused(true);
     // Each weight type keeps its own functions, so that V8 compiles only those that a model uses.
-    for (const pattern of ['*Strips<*', '*Floats<*', '*/matvec<*']) {
+    for (const pattern of ['*Blocks<*', '*Pairs<*', '*Floats<*', '*/matvec<*']) {
       binaryen.setPassArgument('no-inline', pattern);
       module.runPasses(['no-inline']);
     }

@@ -1,5 +1,5 @@
 import { zero } from '../simd';
-import { gatherQuad } from './strip';
+import { gatherQuad } from '../strips';
 
 /** Spreads the 32 high bits of four Q5_0 or Q5_1 rows into the plane that `fiveBitQuad` reads. */
 export function packFifthBits(source: usize, stride: usize, target: usize): void {

@@ -1,5 +1,5 @@
+import { nibbleQuad } from '../blocks/block-type';
 import { lookUp } from '../simd';
-import { nibbleQuad } from './strip';
 
 /** A quad of IQ4_NL or IQ4_XS, whose nibbles index sixteen unevenly spaced values. */
 export function nonLinearQuad(block: usize, index: i32): v128 {

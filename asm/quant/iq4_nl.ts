@@ -1,10 +1,11 @@
+import { BlockType } from '../blocks/block-type';
 import { loadHalves } from '../half';
+import { gatherHalves, transposeQuads } from '../strips';
 import { nonLinearQuad } from './iq4-values';
-import { gatherHalves, StripType, transposeQuads } from './strip';
 
 /** d × table[nibble]. Block: 64 bytes of nibbles │ d × 4. */
 @unmanaged
-export class IQ4_NL extends StripType {
+export class IQ4_NL extends BlockType {
   valueBits(): i32 {
     return 8;
   }

@@ -1,9 +1,10 @@
+import { BlockType, scaled } from '../blocks/block-type';
+import { halvesOfRows, STRIP_ROWS, transposeQuads } from '../strips';
 import { nonLinearQuad } from './iq4-values';
-import { gatherFactors, STRIP_ROWS, StripType, scaled, transposeQuads } from './strip';
 
 /** d × scale × table[nibble]. Header: d × 4. Block: 64 bytes of nibbles │ scale × 4. */
 @unmanaged
-export class IQ4_XS extends StripType {
+export class IQ4_XS extends BlockType {
   valueBits(): i32 {
     return 8;
   }
@@ -29,7 +30,7 @@ export class IQ4_XS extends StripType {
     return i32x4.splat(0);
   }
   pack(source: usize, stride: usize, index: usize, header: usize): void {
-    if (index === 0) gatherFactors(source, stride, header);
+    if (index === 0) v128.store(header, halvesOfRows(source, stride));
     transposeQuads(source + 8 + index * 16, stride, this.at(0));
     for (let row: usize = 0; row < STRIP_ROWS; row++) {
       const high = (u32(load<u16>(source + row * stride + 2)) >> u32(2 * index)) & 3;

@@ -1,35 +1,46 @@
-import { loadHalves } from '../half';
-import { gatherHalves, nibbleQuad, StripType, transposeQuads } from './strip';
+import { PairType, scaleSums } from '../pairs/pair-type';
+import { pairInUnits, unitFor } from '../pairs/row-scales';
+import { zero } from '../simd';
+import { halvesOfRows } from '../strips';
 
-/** d × (nibble − 8). Block: 64 bytes of nibbles │ d × 4. */
+const BLOCK_BYTES: usize = 18;
+
+/** d × (nibble − 8). Header: the unit × 4. Scales: d × 8, in that unit. */
 @unmanaged
-export class Q4_0 extends StripType {
-  valueBits(): i32 {
-    return 4;
+export class Q4_0 extends PairType {
+  hasSuperBlocks(): bool {
+    return false;
   }
-  storesOffset(): bool {
+  hasOffsets(): bool {
     return false;
   }
   headerBytes(): usize {
-    return 0;
+    return 16;
   }
-  blockBytes(): usize {
-    return 72;
+  scaleBytes(): usize {
+    return 16;
   }
-  sourceBytes(): usize {
-    return 18;
+  product(sums: v128, fractions: v128, _means: v128, _header: usize): v128 {
+    return f32x4.convert_i32x4_s(scaleSums(sums, v128.load(this.at(0)), fractions));
   }
-  quad(index: i32): v128 {
-    return nibbleQuad(this.at(0), index);
+  unit(header: usize): v128 {
+    return v128.load(header);
   }
-  scale(_header: usize): v128 {
-    return loadHalves(this.at(64));
+  source(row: usize, pair: usize): usize {
+    return row + pair * 2 * BLOCK_BYTES;
   }
-  second(_header: usize): v128 {
-    return i32x4.splat(0);
+  nibbles(source: usize, _pair: usize, block: usize): v128 {
+    return v128.load(source + block * BLOCK_BYTES + 2);
   }
-  pack(source: usize, stride: usize, _index: usize, _header: usize): void {
-    transposeQuads(source + 2, stride, this.at(0));
-    gatherHalves(source, stride, this.at(64));
+  packHeader(source: usize, stride: usize, blocks: usize, header: usize): void {
+    let largest = zero();
+    for (let at = source; at < source + blocks * BLOCK_BYTES; at += BLOCK_BYTES) {
+      largest = f32x4.pmax(largest, f32x4.abs(halvesOfRows(at, stride)));
+    }
+    v128.store(header, unitFor(largest));
+  }
+  packScales(source: usize, stride: usize, _pair: usize, whole: bool, header: usize): void {
+    const second = whole ? halvesOfRows(source + BLOCK_BYTES, stride) : zero();
+    v128.store(this.at(0), pairInUnits(halvesOfRows(source, stride), second, v128.load(header)));
   }
 }

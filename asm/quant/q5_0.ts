@@ -1,10 +1,11 @@
+import { BlockType, fiveBitQuad } from '../blocks/block-type';
 import { loadHalves } from '../half';
+import { gatherHalves, transposeQuads } from '../strips';
 import { packFifthBits } from './fifth-bits';
-import { fiveBitQuad, gatherHalves, StripType, transposeQuads } from './strip';
 
 /** d × (value − 16). Block: 64 bytes of nibbles │ 16 of fifth bits │ d × 4. */
 @unmanaged
-export class Q5_0 extends StripType {
+export class Q5_0 extends BlockType {
   valueBits(): i32 {
     return 5;
   }

@@ -1,10 +1,11 @@
+import { BlockType, fiveBitQuad } from '../blocks/block-type';
 import { loadHalves } from '../half';
+import { gatherHalves, transposeQuads } from '../strips';
 import { packFifthBits } from './fifth-bits';
-import { fiveBitQuad, gatherHalves, StripType, transposeQuads } from './strip';
 
 /** d × value + m. Block: 64 bytes of nibbles │ 16 of fifth bits │ d × 4 │ m × 4. */
 @unmanaged
-export class Q5_1 extends StripType {
+export class Q5_1 extends BlockType {
   valueBits(): i32 {
     return 5;
   }

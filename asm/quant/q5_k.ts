@@ -1,10 +1,24 @@
+import { BlockType, fiveBitQuad, scaled } from '../blocks/block-type';
 import { bits, zero } from '../simd';
-import { packNibbles, packScales } from './k-scales';
-import { fiveBitQuad, gatherQuad, StripType, scaled } from './strip';
+import { gatherQuad, halvesOfRows, STRIP_ROWS } from '../strips';
+import { minimumOfBlock, scaleOfBlock } from './k-scales';
 
-/** Q4_K with a fifth bit. Block: 64 bytes of nibbles │ 16 of fifth bits │ 8 of scales. */
+/** In the file, blocks 2n and 2n + 1 are the low and high nibbles of the same 32 bytes. */
+function packNibbles(nibbles: usize, stride: usize, index: usize, target: usize): void {
+  const source = nibbles + (index >> 1) * 32;
+  const shift = i32(index & 1) * 4;
+  for (let at: usize = 0; at < 16; at += 4) {
+    const low = bits(gatherQuad(source + at, stride), shift, 0x0f);
+    v128.store(target + at * 4, v128.or(low, bits(gatherQuad(source + 16 + at, stride), shift - 4, 0xf0)));
+  }
+}
+
+/**
+ * d × scale × value − dmin × minimum. Header: d × 4 │ dmin × 4. Block: 64 bytes of nibbles │ 16 of fifth bits │
+ * scale × 4 │ −minimum × 4.
+ */
 @unmanaged
-export class Q5_K extends StripType {
+export class Q5_K extends BlockType {
   valueBits(): i32 {
     return 5;
   }
@@ -36,6 +50,13 @@ export class Q5_K extends StripType {
       plane = v128.or(plane, i16x8.shl(bits(gatherQuad(source + 16 + quad * 4, stride), i32(index), 1), quad));
     }
     v128.store(this.at(64), plane);
-    packScales(source, stride, index, header, this.at(80));
+    if (index === 0) {
+      v128.store(header, halvesOfRows(source, stride));
+      v128.store(header + 16, halvesOfRows(source + 2, stride));
+    }
+    for (let row: usize = 0; row < STRIP_ROWS; row++) {
+      store<u8>(this.at(80 + row), scaleOfBlock(source + row * stride, index));
+      store<i8>(this.at(84 + row), -i32(minimumOfBlock(source + row * stride, index)));
+    }
   }
 }

@@ -1,5 +1,6 @@
+import { BlockType } from '../blocks/block-type';
 import { bits } from '../simd';
-import { gatherFactors, gatherQuad, STRIP_ROWS, StripType, scaled } from './strip';
+import { gatherQuad, halvesOfRows, STRIP_ROWS } from '../strips';
 
 /** Quad `quad` of block `index`, from the file's separate low nibbles and high pairs of bits. */
 function sourceQuad(source: usize, stride: usize, index: usize, quad: usize): v128 {
@@ -18,7 +19,7 @@ function fourthQuad(first: v128, second: v128, third: v128): v128 {
  * each half. A half's three vectors hold three quads in their low six bits, and the fourth quad in their top two.
  */
 @unmanaged
-export class Q6_K extends StripType {
+export class Q6_K extends BlockType {
   valueBits(): i32 {
     return 6;
   }
@@ -40,13 +41,13 @@ export class Q6_K extends StripType {
     return fourthQuad(v128.load(half), v128.load(half + 16), v128.load(half + 32));
   }
   scale(header: usize): v128 {
-    return scaled(header, this.at(96), false);
+    return v128.load(header);
   }
-  second(header: usize): v128 {
-    return scaled(header, this.at(96), true);
+  second(_header: usize): v128 {
+    return v128.load8x8_s(this.at(96));
   }
   pack(source: usize, stride: usize, index: usize, header: usize): void {
-    if (index === 0) gatherFactors(source + 208, stride, header);
+    if (index === 0) v128.store(header, halvesOfRows(source + 208, stride));
     for (let half: usize = 0; half < 2; half++) {
       const first = sourceQuad(source, stride, index, half * 4);
       const second = sourceQuad(source, stride, index, half * 4 + 1);

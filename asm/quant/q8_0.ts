@@ -1,9 +1,10 @@
+import { BlockType } from '../blocks/block-type';
 import { loadHalves } from '../half';
-import { gatherHalves, StripType, transposeQuads } from './strip';
+import { gatherHalves, transposeQuads } from '../strips';
 
 /** d × signed byte. Block: eight quads │ d × 4. */
 @unmanaged
-export class Q8_0 extends StripType {
+export class Q8_0 extends BlockType {
   valueBits(): i32 {
     return 8;
   }

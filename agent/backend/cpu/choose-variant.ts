@@ -1,7 +1,8 @@
 /** Picks the kernel variant for this processor: the fastest of those that get a known product right. */
 import { dequantize } from '../../model/quant/dequantize.js';
 import { storedBytes, WEIGHT_TYPES, type WeightType } from '../../model/weight-types.js';
-import { ACTIVATION_FORMS, GROUP } from './formats.js';
+import { ACTIVATION_FORMS } from './activations.js';
+import { GROUP } from './formats.js';
 import { createMemory, instantiateKernels, type Kernels } from './kernels.js';
 import { clock } from './scheduler.js';
 import type { Variant } from './variants.js';
@@ -17,8 +18,6 @@ function multiply(kernels: Kernels, type: WeightType): void {
 
 /** Scales of 1 and whole activations make the product exact, and every byte value occurs among the weights. */
 function multipliesRight(kernels: Kernels, buffer: ArrayBufferLike, type: 'Q4_0' | 'Q8_0'): boolean {
-  const form = ACTIVATION_FORMS[type];
-  if ('floatFactor' in form) return false;
   const rowBytes = storedBytes(type, COLUMNS);
   const source = new Uint8Array(buffer, SOURCE, GROUP * rowBytes);
   for (let at = 0; at < source.length; at++) source[at] = at * 151 + (at >> 8);
@@ -27,7 +26,7 @@ function multipliesRight(kernels: Kernels, buffer: ArrayBufferLike, type: 'Q4_0'
   for (let at = 0; at < COLUMNS; at++) input[at] = at % 32 === 0 ? -127 : ((at * 73) % 255) - 127;
 
   kernels.repack(WEIGHT_TYPES[type].id, SOURCE, rowBytes, COLUMNS, PACKED);
-  kernels.quantize(INPUT, COLUMNS, PREPARED, form.blockBytes, form.sumFactor);
+  ACTIVATION_FORMS[type].prepare(kernels, INPUT, COLUMNS, PREPARED, 0, 1);
   multiply(kernels, type);
   const weights = new Float32Array(COLUMNS);
   return new Float32Array(buffer, OUTPUT, GROUP).every((sum, row) => {

@@ -8,7 +8,8 @@ import type { Variant } from './variants.js';
 // biome-ignore format: one signature a line
 export type Kernels = {
   repack(type: number, source: number, stride: number, columns: number, target: number): void;
-  quantize(input: number, columns: number, output: number, stride: number, sumFactor: number): void;
+  quantizePairs(input: number, columns: number, output: number, stride: number): void;
+  quantizeBlocks(input: number, columns: number, output: number, stride: number, sumFactor: number): void;
   scale(input: number, output: number, count: number, factor: number): void;
   matmul(type: number, weights: number, rows: number, columns: number, input: number, tokens: number, output: number, stride: number, bias: number, accumulate: number, scratch: number): void;
   rmsnorm(input: number, output: number, count: number, gain: number, width: number, epsilon: number): void;

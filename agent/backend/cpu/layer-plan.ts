@@ -3,7 +3,7 @@ import { isStateful } from '../../model/layer.js';
 import { type AttentionOp, type Layer, type Op, RESIDUAL } from '../../model/ops.js';
 import { storedBytes } from '../../model/weight-types.js';
 import type { SessionOptions } from '../backend.js';
-import { CACHE_LINE, GROUP, packedBytes, preparedRowBytes, roundUp, rowStride } from './formats.js';
+import { CACHE_LINE, GROUP, packedBytes, roundUp, rowStride } from './formats.js';
 import { FIRST_ADDRESS } from './kernels.js';
 import { planScratch } from './scratch-plan.js';
 import { planStages, type StagePlan, valuesOf } from './stage-plan.js';
@@ -67,7 +67,7 @@ function slotBytes(op: Op, context: number): number {
 function threadBytes(op: Op, session: SessionOptions): number {
   if (op.op === 'matmul') {
     const rowBytes = storedBytes(op.weight.type, op.weight.columns);
-    return Math.max(64 * session.maxRows + 576, rowsPerRead(rowBytes) * rowBytes);
+    return Math.max(64 * session.maxRows + 512, rowsPerRead(rowBytes) * rowBytes);
   }
   if (op.op === 'attention') return QUERY_TILE * (rowStride(op.headSize) + rowStride(session.context + GROUP) + 4);
   if (op.op === 'rope') return 2 * rowStride(op.frequencies.length);
@@ -84,7 +84,7 @@ export function planLayer(layer: Layer, session: SessionOptions): LayerPlan {
   }
   for (const step of stages.flatMap((stage) => (stage.op === 'rows' ? stage.steps : []))) {
     if (step.op !== 'prepare') continue;
-    sizes.set(step.output, preparedRowBytes(step.form, layer.widths[step.input]) * session.maxRows);
+    sizes.set(step.output, step.form.rowBytes(layer.widths[step.input]) * session.maxRows);
   }
   const uses = [layer.inputWidth > 0 ? [RESIDUAL] : [], ...stages.map(valuesOf), [layer.output]];
   const scratch = planScratch(uses, (value) => sizes.get(value) ?? 0);

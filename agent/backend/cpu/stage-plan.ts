@@ -11,7 +11,7 @@ import type {
   RmsNormOp,
   RopeOp,
 } from '../../model/ops.js';
-import { ACTIVATION_FORMS, type ActivationForm } from './formats.js';
+import { ACTIVATION_FORMS, type ActivationForm } from './activations.js';
 
 /** Work on one row that needs no other row. */
 export type RowStep =

@@ -64,12 +64,7 @@ function actionOf(placed: PlacedLayer, step: RowStep): RowAction {
       const input = placed.rows(step.input);
       const { address } = placed.rows(step.output);
       const { form } = step;
-      if ('floatFactor' in form) {
-        return (row) => kernels.scale(at(input, row), address + row * input.stride, input.width, form.floatFactor);
-      }
-      const { blockBytes, sumFactor } = form;
-      return (row, { count }) =>
-        kernels.quantize(at(input, row), input.width, address + row * blockBytes, count * blockBytes, sumFactor);
+      return (row, { count }) => form.prepare(kernels, at(input, row), input.width, address, row, count);
     }
     case 'cache': {
       const op = step.attention;

@@ -1,13 +1,15 @@
 /** The decode kernel: quantized weights times one token's int8 activations. */
+
+import { storeResult } from '../result';
+import { zero } from '../simd';
+import { PASS_STRIPS, STRIP_ROWS } from '../strips';
 import { activationBytes } from './activations';
 import { activationQuad, addPart, inHalves, scaleOf, weightQuad } from './block-product';
-import { STRIP_ROWS, StripType } from './quant/strip';
-import { storeResult } from './result';
-import { zero } from './simd';
-import { finished, PASS_STRIPS, stripBytes } from './strips';
+import { BlockType } from './block-type';
+import { finished, stripBytes } from './layout';
 
 // biome-ignore format: quads read best in rows
-function addToStrip<T extends StripType>(
+function addToStrip<T extends BlockType>(
   at: usize, header: usize, totals: usize, part: i32,
   a0: v128, a1: v128, a2: v128, a3: v128, a4: v128, a5: v128, a6: v128, a7: v128, activations: usize,
 ): void {
@@ -24,7 +26,7 @@ function addToStrip<T extends StripType>(
  * V8 from mixing the four strips' instructions.
  */
 // biome-ignore format: quads read best in rows
-function addToEachStrip<T extends StripType>(at: usize, header: usize, apart: usize, block: usize, part: i32, totals: usize): void {
+function addToEachStrip<T extends BlockType>(at: usize, header: usize, apart: usize, block: usize, part: i32, totals: usize): void {
   const a0 = activationQuad<T>(block, part, 0); const a1 = activationQuad<T>(block, part, 1);
   const a2 = activationQuad<T>(block, part, 2); const a3 = activationQuad<T>(block, part, 3);
   const a4 = activationQuad<T>(block, part, 4); const a5 = activationQuad<T>(block, part, 5);
@@ -35,7 +37,7 @@ function addToEachStrip<T extends StripType>(at: usize, header: usize, apart: us
   addToStrip<T>(at + 3 * apart, header + 3 * apart, totals + 48, part, a0, a1, a2, a3, a4, a5, a6, a7, block);
 }
 
-export function matvec<T extends StripType>(
+export function matvec<T extends BlockType>(
   weights: usize,
   rows: usize,
   columns: usize,

@@ -1,16 +1,18 @@
 /** Quantized weights times any number of tokens' int8 activations, which lie as [block][token]. */
+
+import { storeResult } from '../result';
+import { zero } from '../simd';
+import { PASS_STRIPS, STRIP_ROWS, TOKEN_TOTALS } from '../strips';
 import { activationBytes } from './activations';
 import { activationQuad, addPart, inHalves, scaleOf, weightQuad } from './block-product';
+import { BlockType } from './block-type';
+import { blockOffset, finished, headerOffset, stripBytes } from './layout';
 import { matvec } from './matvec';
-import { STRIP_ROWS, StripType } from './quant/strip';
-import { storeResult } from './result';
-import { zero } from './simd';
-import { blockOffset, finished, headerOffset, PASS_STRIPS, stripBytes } from './strips';
-import { addTiles, TILE_TOKENS, TOKEN_TOTALS, UNPACKED_BYTES, unpackBlock } from './tile-product';
+import { addTiles, TILE_TOKENS, UNPACKED_BYTES, unpackBlock } from './tile-product';
 
 /** Unpacks weights into registers, where they stay while the few tokens that fill no tile pass by. */
 // biome-ignore format: quads read best in rows
-function addToLeftovers<T extends StripType>(strip: usize, index: usize, part: i32, input: usize, end: usize, totals: usize): void {
+function addToLeftovers<T extends BlockType>(strip: usize, index: usize, part: i32, input: usize, end: usize, totals: usize): void {
   const w = changetype<T>(strip + blockOffset<T>(index));
   const w0 = weightQuad<T>(w, part, 0); const w1 = weightQuad<T>(w, part, 1);
   const w2 = weightQuad<T>(w, part, 2); const w3 = weightQuad<T>(w, part, 3);
@@ -32,7 +34,7 @@ function addToLeftovers<T extends StripType>(strip: usize, index: usize, part: i
   } while (at < end);
 }
 
-function addPairToTiles<T extends StripType>(
+function addPairToTiles<T extends BlockType>(
   strip: usize,
   apart: usize,
   index: usize,
@@ -49,7 +51,7 @@ function addPairToTiles<T extends StripType>(
 }
 
 /** `scratch` holds one unpacked pair, 64 bytes a token, and 256 for `addPart` to carry sums in. */
-export function matmulStrips<T extends StripType>(
+export function matmulBlocks<T extends BlockType>(
   weights: usize,
   rows: usize,
   columns: usize,
