@@ -13,6 +13,7 @@ import type { Layer } from '../model/ops.js';
 import { bytesOn } from '../placement/cost-model.js';
 import { regionsOf } from '../placement/placement.js';
 import type { Phase } from '../placement/profile.js';
+import { Turns } from '../turns.js';
 import type { BackendPool, RunningBackend } from './backend-pool.js';
 import { LayerMover } from './layer-mover.js';
 import { requireMemory } from './memory-check.js';
@@ -25,7 +26,6 @@ import { runMetered } from './steering/metered-run.js';
 import { Pacer } from './steering/pacer.js';
 import { Placer } from './steering/placer.js';
 import { poolFor, sessionFor } from './steering/setup.js';
-import { Turns } from './steering/turns.js';
 import { Usage } from './steering/usage.js';
 import type { BackendStatus, EngineStatus, PipelineOptions, QuarantineStatus } from './types.js';
 

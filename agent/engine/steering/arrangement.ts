@@ -9,13 +9,13 @@ import type { Layer } from '../../model/ops.js';
 import { backendsOf, hasOwnPrefill, isSameLayout, type Layout } from '../../placement/layout.js';
 import { type Assignment, formatPlacement, formatRegions, regionsOf } from '../../placement/placement.js';
 import type { Phase } from '../../placement/profile.js';
+import { Turns } from '../../turns.js';
 import { type BackendPool, closedError, type RunningBackend } from '../backend-pool.js';
 import type { LayerMover } from '../layer-mover.js';
 import { RegionRunner } from '../region-runner.js';
 import type { EngineEvent } from '../types.js';
 import { Compiler } from './compiler.js';
 import type { Meters } from './metered-run.js';
-import { Turns } from './turns.js';
 
 export type Runners = Readonly<Record<Phase, RegionRunner>>;
 

@@ -6,6 +6,7 @@ import { moveCost, predict } from '../../placement/cost-model.js';
 import { backendsOf, countLayers, isSameLayout, type LayerCaps, type Layout } from '../../placement/layout.js';
 import { corrected } from '../../placement/live-timings.js';
 import { formatPlacement } from '../../placement/placement.js';
+import { Turns } from '../../turns.js';
 import { blaming, type EngineSettings, type Proposal, type Steering } from '../settings.js';
 import type { Arrangement } from './arrangement.js';
 import { Chooser, isPlanned } from './chooser.js';
@@ -13,7 +14,6 @@ import { type Demands, demandsOf, type Ground, isAllowed, refusingFaults } from 
 import type { Meters } from './metered-run.js';
 import { type Limits, looserOf } from './pacer.js';
 import { renewedBackends } from './renewal.js';
-import { Turns } from './turns.js';
 
 const REVIEW_EVERY_MS = 30_000;
 /** A review moves layers for this share of the time, if that repays the move within so many tokens. */

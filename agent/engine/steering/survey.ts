@@ -10,9 +10,9 @@ import { packageVersion } from '../../package-version.js';
 import { compilerMemoryIn } from '../../placement/compiler-memory.js';
 import { type BackendProfile, kindOf, type Profile } from '../../placement/profile.js';
 import { VersionedFile } from '../../store/versioned-file.js';
+import { Turns } from '../../turns.js';
 import { type BackendPool, compilesRegions, type OpenBackend, weightCopiesOf } from '../backend-pool.js';
 import { probe, probeSession, type Quietly } from './probe.js';
-import { Turns } from './turns.js';
 
 export interface SurveyOptions {
   readonly cacheFolder?: string;
