@@ -45,8 +45,6 @@ export async function blaming<T>(key: keyof EngineSettings, work: () => T | Prom
   }
 }
 
-export type { LayerCaps };
-
 /** The best placement under some caps, beside the one in force. */
 export interface Proposal {
   readonly placement: string;

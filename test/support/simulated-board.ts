@@ -3,9 +3,10 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Governor } from '../../agent/control/thermal/governor.js';
 import { Thermometer } from '../../agent/control/thermal/thermometer.js';
-import type { LayerCaps, Proposal, Steering } from '../../agent/engine/settings.js';
+import type { Proposal, Steering } from '../../agent/engine/settings.js';
 import type { ThermalEvent } from '../../agent/placement/governor.js';
 import { rulesOf, type ThermalPolicy } from '../../agent/placement/governor-rules.js';
+import type { LayerCaps } from '../../agent/placement/layout.js';
 
 export const LAYERS = 32;
 

@@ -5,7 +5,7 @@ import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { HexlingError } from '../../errors.js';
-import { get, parseWebUrl, type RetryOptions, showUrl, withRetries } from '../../model/hub/http.js';
+import { get, parseWebUrl, type RetryOptions, readBody, showUrl, withRetries } from '../../model/hub/http.js';
 import type { Wheel } from './pins.js';
 
 const ACCEPT = 'application/vnd.pypi.simple.v1+json, text/html;q=0.5';
@@ -57,20 +57,10 @@ function linksIn(page: string): string[] {
 export async function locateWheel(index: string, { project, file }: Wheel, options: RetryOptions): Promise<string> {
   const root = parseWebUrl(index.replace(/\/*$/, '/'), 'the package index (for one with a login, use --from)');
   const url = new URL(`${project}/`, root);
-  const readPage = async (body: AsyncIterable<Uint8Array>): Promise<string> => {
-    const chunks: Uint8Array[] = [];
-    let size = 0;
-    for await (const chunk of body) {
-      chunks.push(chunk);
-      size += chunk.length;
-      if (size > LARGEST_PAGE_BYTES) break;
-    }
-    return Buffer.concat(chunks).toString();
-  };
   const page = await withRetries(url.href, options, () =>
-    get(url.href, { accept: ACCEPT }, options, ({ body }) => readPage(body)),
+    get(url.href, { accept: ACCEPT }, options, (response) => readBody(response, LARGEST_PAGE_BYTES)),
   );
-  const link = linksIn(page).find((each) => each.split(/[?#]/)[0].split('/').pop() === file);
+  const link = linksIn(page?.toString() ?? '').find((each) => each.split(/[?#]/)[0].split('/').pop() === file);
   if (link) return parseWebUrl(link.split('#')[0], `the address of ${file}`, url).href;
   const remedy = 'name another index with --index-url, or a folder that has the file with --from';
   throw new HexlingError('download_failed', `${showUrl(url.href)} does not list ${file}; ${remedy}`);

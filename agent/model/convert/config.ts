@@ -2,10 +2,9 @@
 import { join } from 'node:path';
 import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
+import type { FamilyName } from '../families/index.js';
 import { quoted } from '../gguf/format.js';
 import { check, readJson } from '../safetensors/json.js';
-
-export type FamilyName = 'llama' | 'qwen2' | 'qwen3' | 'phi3' | 'qwen35';
 
 /** What transformers assumes where a family's config is silent. */
 const FAMILIES = new Map<string, { family: FamilyName } & Record<string, unknown>>([

@@ -34,10 +34,6 @@ export class StringArray implements Iterable<string> {
     return this.records[index + 1];
   }
 
-  bytesAt(index: number): Buffer {
-    return this.bytes.subarray(this.start(index), this.end(index));
-  }
-
   /** Unlike `TextDecoder`, this keeps a leading U+FEFF, which some tokens have. */
   at(index: number): string {
     return this.bytes.toString('utf8', this.start(index), this.end(index));

@@ -147,6 +147,18 @@ export async function get<T>(
   }
 }
 
+/** A whole answer, or undefined if it is longer than `mostBytes`. */
+export async function readBody({ body }: HttpResponse, mostBytes: number): Promise<Buffer | undefined> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of body) {
+    size += chunk.length;
+    if (size > mostBytes) return undefined;
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
 export interface RetryOptions extends HttpOptions {
   /** How far the job has come. A try that sets a new record is not counted against it. */
   readonly reached?: () => number;

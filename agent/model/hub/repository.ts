@@ -3,6 +3,7 @@ import { mkdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
+import { sum } from '../../sum.js';
 import { requireSpace } from '../disk.js';
 import type { JobOptions } from '../progress.js';
 import type { Digest } from './digest.js';
@@ -13,6 +14,7 @@ import {
   type HttpResponse,
   type Patience,
   parseWebUrl,
+  readBody,
   StatusError,
   withRetries,
 } from './http.js';
@@ -49,17 +51,11 @@ function isSafePath(path: string): boolean {
   return !/[\\\p{Cc}]/u.test(path) && path.split('/').every((part) => part !== '' && !part.startsWith('.'));
 }
 
-async function readListing(url: string, { body }: HttpResponse): Promise<RemoteFile[]> {
+async function readListing(url: string, response: HttpResponse): Promise<RemoteFile[]> {
   const unusable = () =>
     new HexlingError('download_failed', `${new URL(url).host} did not answer with a list of files; check HF_ENDPOINT`);
-  const chunks: Uint8Array[] = [];
-  let size = 0;
-  for await (const chunk of body) {
-    size += chunk.length;
-    if (size > MAX_PAGE_BYTES) throw unusable();
-    chunks.push(chunk);
-  }
-  const bytes = Buffer.concat(chunks);
+  const bytes = await readBody(response, MAX_PAGE_BYTES);
+  if (!bytes) throw unusable();
   if (looksLikeWebPage(bytes)) throw webPageError(url);
   try {
     return listingSchema
@@ -126,11 +122,7 @@ export class Repository {
     });
     await mkdir(folder, { recursive: true });
     const missing = await Promise.all(requests.map(bytesMissing));
-    await requireSpace(
-      folder,
-      missing.reduce((sum, bytes) => sum + bytes, 0),
-      this.id,
-    );
+    await requireSpace(folder, sum(missing), this.id);
     for (const request of requests) {
       await download(request, this.http).catch((error) =>
         this.explain(error, `${basename(request.path)} of ${this.id}`),

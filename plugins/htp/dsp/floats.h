@@ -11,7 +11,6 @@
 typedef vec floats;
 
 #define FLOAT_SIGN INT32_MIN
-#define FLOAT_ONE 0x3f800000
 #define FLOAT_LARGEST 0x7f7fffff
 #define FLOAT_INFINITY 0x7f800000
 
