@@ -49,16 +49,19 @@ export class BackendPool {
   /** For those that start from now on. */
   session: SessionOptions;
   power?: PowerMode;
+  readonly quarantinePolicy: QuarantinePolicy;
   /** All that need closing: also those that are starting, being replaced or being measured. */
   private readonly opened = new Set<Backend>();
   private readonly starting = new Map<string, Promise<RunningBackend>>();
   private readonly records = new Map<string, FaultRecord>();
   private readonly confined = new Map<string, { status: QuarantineStatus; timer?: NodeJS.Timeout }>();
   private readonly retrying = new Set<string>();
+  private readonly timers = new Set<NodeJS.Timeout>();
   closed = false;
 
   constructor(private readonly options: PoolOptions) {
     this.session = options.session;
+    this.quarantinePolicy = { ...DEFAULT_QUARANTINE, ...options.quarantine };
   }
 
   /** The running back end of that name, started if need be. */
@@ -111,10 +114,10 @@ export class BackendPool {
     const { backend, kind: cause, message: reason } = fault;
     for (const each of this.opened) if (each.name === backend) void this.discard(each);
     this.running.delete(backend);
-    const record = this.records.get(backend) ?? new FaultRecord({ ...DEFAULT_QUARANTINE, ...this.options.quarantine });
+    const record = this.records.get(backend) ?? new FaultRecord(this.quarantinePolicy);
     this.records.set(backend, record);
     const { faults, waitMs } = record.add();
-    const timer = waitMs === undefined ? undefined : setTimeout(() => this.retry(backend), waitMs).unref();
+    const timer = waitMs === undefined ? undefined : this.later(waitMs, () => void this.retry(backend));
     this.confined.set(backend, { status: { backend, cause, reason, faults, permanent: !timer }, timer });
     const outlook =
       waitMs === undefined ? 'It stays out until its quarantine is cleared' : `Next try in ${waitMs / 1000} s`;
@@ -144,6 +147,16 @@ export class BackendPool {
     return cleared.map(([each]) => each);
   }
 
+  /** A timer that keeps no process alive, and ends with the pool. */
+  later(ms: number, work: () => void): NodeJS.Timeout {
+    const timer = setTimeout(() => {
+      this.timers.delete(timer);
+      work();
+    }, ms).unref();
+    this.timers.add(timer);
+    return timer;
+  }
+
   /** Also holds for back ends that start later. */
   async setPower(mode: PowerMode): Promise<void> {
     this.power = mode;
@@ -153,7 +166,7 @@ export class BackendPool {
   /** Ends the plugins, in mid-call too, and starts no more. */
   async closePlugins(): Promise<void> {
     this.closed = true;
-    for (const { timer } of this.confined.values()) clearTimeout(timer);
+    for (const timer of this.timers) clearTimeout(timer);
     await Promise.all([...this.opened].filter(({ name }) => name !== CPU).map((plugin) => plugin.close()));
   }
 

@@ -95,7 +95,7 @@ export class Pipeline {
 
   /** For one back end, or all. Returns those that were out and are being tried again. */
   clearQuarantine(backend?: string): string[] {
-    return this.pool.clearQuarantine(backend);
+    return [...new Set([...this.pool.clearQuarantine(backend), ...this.steering.retryProfiles(backend)])];
   }
 
   /** The logits of the rows in `outputs`. */

@@ -8,8 +8,7 @@ import { backendsOf, countLayers, holdersOf, type LayerCaps, type Layout, within
 import { type Problem, planLayout } from '../../placement/planner.js';
 import { type Demands, type Ground, isAllowed } from './demands.js';
 import { installedKinds } from './presence.js';
-import type { Quietly } from './probe.js';
-import { Survey } from './survey.js';
+import { Survey, type SurveyOptions } from './survey.js';
 
 /** Where the layers of a written placement go when they may not stay. */
 const REFUGE = 'htp';
@@ -25,7 +24,7 @@ export class Chooser {
 
   constructor(
     private readonly ground: Ground,
-    private readonly quietly: Quietly,
+    private readonly surveying: Pick<SurveyOptions, 'quietly' | 'onFailure'>,
     private readonly mix: () => Mix,
   ) {}
 
@@ -34,9 +33,13 @@ export class Chooser {
     const key = `${session.threads} ${session.activations}`;
     const survey =
       this.surveys.get(key) ??
-      new Survey(model, session, pool, { cacheFolder: options.cacheFolder, quietly: this.quietly });
+      new Survey(model, session, pool, { cacheFolder: options.cacheFolder, ...this.surveying });
     this.surveys.set(key, survey);
     return survey;
+  }
+
+  forgetFailure(kind: string): void {
+    for (const survey of this.surveys.values()) survey.forgetFailure(kind);
   }
 
   /** The kinds of accelerator that may be given layers now: those whose device is there, and those that are named. */

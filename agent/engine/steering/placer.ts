@@ -13,6 +13,7 @@ import { Chooser, isPlanned } from './chooser.js';
 import { type Demands, demandsOf, type Ground, isAllowed, refusingFaults } from './demands.js';
 import type { Meters } from './metered-run.js';
 import { type Limits, looserOf } from './pacer.js';
+import { ProfileRetries } from './profile-retries.js';
 import { renewedBackends } from './renewal.js';
 
 const REVIEW_EVERY_MS = 30_000;
@@ -28,6 +29,7 @@ export class Placer implements Steering {
   private reviewedAt = performance.now();
   private learnedAt = performance.now();
   private readonly chooser: Chooser;
+  private readonly retries: ProfileRetries;
   private readonly changes = new Turns();
 
   constructor(
@@ -37,9 +39,13 @@ export class Placer implements Steering {
   ) {
     this.chooser = new Chooser(
       ground,
-      (work) => arrangement.inTurn(work),
+      { quietly: (work) => arrangement.inTurn(work), onFailure: (kind, reason) => this.retries.failed(kind, reason) },
       () => meters.usage.mix,
     );
+    this.retries = new ProfileRetries(ground, (kind) => {
+      this.chooser.forgetFailure(kind);
+      this.inBackground(this.measureAndReview());
+    });
   }
 
   /** The settings in force, and how many sequences they leave memory for. */
@@ -90,8 +96,13 @@ export class Placer implements Steering {
   reviewIfDue(): void {
     if (this.demands && isPlanned(this.demands) && performance.now() - this.reviewedAt > REVIEW_EVERY_MS) {
       this.reviewedAt = performance.now();
-      this.inBackground(this.review());
+      this.inBackground(this.measureAndReview());
     }
+  }
+
+  /** For one kind of back end, or all. Returns those that could not be measured and are being tried again. */
+  retryProfiles(kind?: string): string[] {
+    return this.retries.clear(kind);
   }
 
   review(): Promise<void> {
@@ -186,6 +197,14 @@ export class Placer implements Steering {
 
   private async measure(demands: Demands): Promise<void> {
     await this.chooser.surveyFor(demands).cover(await this.chooser.candidates(demands));
+  }
+
+  /** Measures outside a turn, so that a hot unit's cap does not wait for it. */
+  private async measureAndReview(): Promise<void> {
+    await this.changes.idle();
+    if (!this.demands || !isPlanned(this.demands)) return;
+    await this.measure(this.demands);
+    await this.review();
   }
 
   private async learn(): Promise<void> {

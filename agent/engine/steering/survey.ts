@@ -1,24 +1,24 @@
 /** The profile of this device: from the cache where that is current, and measured where it is not. */
-import { createHash } from 'node:crypto';
-import { availableParallelism, loadavg, release } from 'node:os';
-import { join } from 'node:path';
+import { availableParallelism, loadavg } from 'node:os';
 import type { SessionOptions } from '../../backend/backend.js';
 import { CPU } from '../../backend/names.js';
-import { HexlingError } from '../../errors.js';
+import { describeHardware } from '../../device/hardware.js';
+import { messageOf } from '../../errors.js';
 import type { Model } from '../../model/model.js';
-import { packageVersion } from '../../package-version.js';
 import { compilerMemoryIn } from '../../placement/compiler-memory.js';
-import { type BackendProfile, kindOf, type Profile } from '../../placement/profile.js';
-import { VersionedFile } from '../../store/versioned-file.js';
+import type { BackendProfile, Profile } from '../../placement/profile.js';
+import type { VersionedFile } from '../../store/versioned-file.js';
 import { Turns } from '../../turns.js';
 import { type BackendPool, compilesRegions, type OpenBackend, weightCopiesOf } from '../backend-pool.js';
 import { probe, probeSession, type Quietly } from './probe.js';
+import { cachedProfileFile } from './profile-cache.js';
 
 export interface SurveyOptions {
   readonly cacheFolder?: string;
   /** Measures again whatever the cache holds. */
   readonly afresh?: boolean;
   readonly quietly: Quietly;
+  readonly onFailure?: (kind: string, reason: string) => void;
 }
 
 const HOUR_MS = 3_600_000;
@@ -69,6 +69,11 @@ export class Survey {
     if (kinds.some((kind) => this.entries.has(kind))) await this.measureOnce(CPU);
   }
 
+  /** The next `cover` measures the kind again, if it has failed. */
+  forgetFailure(kind: string): void {
+    if (this.failures.delete(kind)) this.measuring.delete(kind);
+  }
+
   async update(profile: Profile): Promise<void> {
     for (const [kind, entry] of this.entries) entry.profile = profile[kind] ?? entry.profile;
     // The cache only saves time, so a full or read-only disk is no error.
@@ -96,22 +101,17 @@ export class Survey {
       this.entries.set(kind, { profile, file });
       if (!cached) await file?.write(profile).catch(() => {});
     } catch (error) {
-      if (!(error instanceof HexlingError)) throw error;
-      this.failures.set(kind, error.message);
+      this.failures.set(kind, messageOf(error));
+      this.options.onFailure?.(kind, messageOf(error));
     } finally {
       if (on) await this.pool.release(on.backend);
     }
   }
 
-  /** Times follow from the model's shapes and types, so those are hashed and not its gigabytes of weights. */
   private async fileFor({ backend, capabilities }: OpenBackend): Promise<VersionedFile<BackendProfile> | undefined> {
-    if (!this.options.cacheFolder) return undefined;
-    const { PROFILE_FORMAT, backendProfileSchema } = await import('../../placement/profile-schema.js');
-    const { layers, family, fileBytes } = this.model;
-    const { activations, maxRows } = this.session;
-    const software = [capabilities.device, capabilities.binaryHash, packageVersion(), process.version, release()];
-    const key = JSON.stringify([family, fileBytes, layers.map(kindOf), software, activations, maxRows]);
-    const name = `${backend.name}-${createHash('sha256').update(key).digest('hex').slice(0, 24)}.json`;
-    return new VersionedFile(join(this.options.cacheFolder, 'profiles', name), PROFILE_FORMAT, backendProfileSchema);
+    const { model, session, options } = this;
+    if (!options.cacheFolder) return undefined;
+    const hardware = await describeHardware();
+    return cachedProfileFile(options.cacheFolder, backend.name, { model, session, capabilities, hardware });
   }
 }

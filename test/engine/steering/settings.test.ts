@@ -1,5 +1,5 @@
 // The plugin `faulty` computes what the CPU does, so however the layers move, the result is the CPU's bit for bit.
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { openEngine } from '../../../agent/engine/engine.js';
@@ -148,6 +148,23 @@ test('traffic counts weights and state, and a held engine still closes', async (
   expect(await held).toBe('unavailable');
 });
 
+function slowDown(profilePath: string): void {
+  const stored = JSON.parse(readFileSync(profilePath, 'utf8'));
+  stored.data.correction = { prefill: 1e9, decode: 1e9 };
+  writeFileSync(profilePath, JSON.stringify(stored));
+}
+
+/** Holds a profile of the CPU alone, which any back end beats. */
+async function cacheWithSlowCpu(): Promise<string> {
+  const cacheFolder = scratchFolder();
+  await (await start({ cacheFolder, plugins: faultyPlugin() })).engine.close();
+  const folder = join(cacheFolder, 'profiles');
+  const [cpu, faulty] = readdirSync(folder).sort();
+  slowDown(join(folder, cpu));
+  rmSync(join(folder, faulty));
+  return cacheFolder;
+}
+
 describe('auto', () => {
   test('measures nothing where the CPU is the only back end', async () => {
     const cacheFolder = scratchFolder();
@@ -166,9 +183,7 @@ describe('auto', () => {
     const folder = join(options.cacheFolder, 'profiles');
     const files = readdirSync(folder).sort();
     expect(files).toEqual([expect.stringMatching(/^cpu-/), expect.stringMatching(/^faulty-/)]);
-    const stored = JSON.parse(readFileSync(join(folder, files[0]), 'utf8'));
-    stored.data.correction = { prefill: 1e9, decode: 1e9 };
-    writeFileSync(join(folder, files[0]), JSON.stringify(stored));
+    slowDown(join(folder, files[0]));
     const { engine, ask } = await start(options);
     expect(engine.steering.layers()).toEqual({ faulty: 6 });
     const proposal = await engine.steering.propose({ faulty: 4 });
@@ -179,9 +194,26 @@ describe('auto', () => {
     expect([engine.status().placement, await ask()]).toEqual([proposal.placement, expected]);
   });
 
-  test('runs on the CPU when a back end cannot be measured', async () => {
-    const { engine } = await start({ plugins: faultyPlugin({ fault: 'crash', during: 'load' }) });
+  test('runs on the CPU when a back end cannot be measured, and says so', async () => {
+    const { engine, events } = await start({ plugins: faultyPlugin({ fault: 'crash', during: 'load' }) });
     expect(engine.status().placement).toBe(ON_CPU);
+    const reason = expect.stringContaining('lost the device');
+    expect(events).toMatchObject([{ type: 'profiling_failed', backend: 'faulty', reason, retry_in_seconds: null }]);
+  });
+
+  test('in a service, measures such a back end again: after a pause, and at last only when told to', async () => {
+    const cacheFolder = await cacheWithSlowCpu();
+    const { engine, events } = await start({
+      cacheFolder,
+      plugins: faultyPlugin({ fault: 'crash', during: 'load', times: 2 }),
+      prepareInBackground: true,
+      quarantine: { backoffMs: 20, restarts: 1 },
+    });
+    await vi.waitFor(() => expect(events.map((event) => event.retry_in_seconds)).toEqual([0.02, null]), WAIT);
+    expect([engine.status().placement, engine.clearQuarantine('other')]).toEqual([ON_CPU, []]);
+    expect(engine.clearQuarantine()).toEqual(['faulty']);
+    await vi.waitFor(() => expect(engine.steering.layers()).toEqual({ faulty: 6 }), WAIT);
+    expect(engine.clearQuarantine()).toEqual([]);
   });
 });
 
