@@ -5,7 +5,7 @@ import { bytesPerStep, stateBytes } from '../../model/layer.js';
 import { DEFAULT_CONTEXT, type Model, openModel } from '../../model/model.js';
 import { isRecurrent } from '../batching/slot-plan.js';
 import { openPipeline, type Pipeline } from '../pipeline.js';
-import type { EngineOptions } from '../types.js';
+import type { EngineEvent, EngineOptions } from '../types.js';
 import { type CoolingOptions, observe } from './conditions.js';
 import { provenanceOf } from './provenance.js';
 import { type BenchRecord, backendRecords, RECORD_FORMAT } from './record.js';
@@ -41,14 +41,16 @@ export async function openBench(options: EngineOptions & Workload): Promise<Benc
   return { model, pipeline, trials };
 }
 
-function countBoundaries(placement: string): number {
-  const backends = placement.split(',').map((range) => range.split(':')[0]);
-  return backends.filter((backend, at) => at > 0 && backend !== backends[at - 1]).length;
-}
-
 export async function bench(options: BenchOptions, onTrial?: (trial: Trial) => void): Promise<BenchRecord> {
-  const { model, pipeline, trials } = await openBench(options);
+  let placementChanges = 0;
+  const onEvent = (event: EngineEvent): void => {
+    if (event.type === 'placement_changed') placementChanges++;
+    options.onEvent?.(event);
+  };
+  const { model, pipeline, trials } = await openBench({ ...options, onEvent });
   try {
+    // Those of the warm-up are in no figure.
+    placementChanges = 0;
     const before = pipeline.backends();
     const runs: Trial[] = [];
     const conditions = await observe(options, async () => {
@@ -74,7 +76,8 @@ export async function bench(options: BenchOptions, onTrial?: (trial: Trial) => v
       ...{ prefill, decode, depth, context: model.context, threads: session.threads, activations: session.activations },
       placement,
       prefill_placement: pipeline.prefillPlacement ?? placement,
-      boundaries: countBoundaries(placement),
+      boundaries: pipeline.traffic.boundaries,
+      placement_changes: placementChanges,
       emulated: backends.some(({ emulated }) => emulated),
       backends: backendRecords(before, backends),
       ...conditions,

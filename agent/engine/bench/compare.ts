@@ -9,8 +9,8 @@ const FIGURES = ['prefill_tps', 'decode_tps', 'bandwidth_mb_per_second', 'peak_r
 // biome-ignore format: a list
 const SETUP = [
   'device', 'software', 'model_sha256', 'binaries', 'context', 'threads', 'activations', 'placement',
-  'prefill_placement', 'emulated', 'prefill', 'decode', 'depth', 'condition', 'request', 'speculation.mode',
-  'speculation.parallel',
+  'prefill_placement', 'emulated', 'prefill', 'decode', 'depth', 'condition', 'cool_celsius', 'request',
+  'speculation.mode', 'speculation.parallel',
 ] as const;
 
 const figure = z.coerce.number();
@@ -59,6 +59,9 @@ export function compareRecords(first: StoredRecord, second: StoredRecord): Compa
   const either = (key: string, value: string): boolean => one.get(key) === value || other.get(key) === value;
   const warnings = [
     either('condition', 'contaminated') && 'other programs were busy during a run',
+    either('condition', 'warm') && 'a run began above the cool temperature, and may have been throttled',
+    [one, other].some((record) => Number(record.get('placement_changes')) > 0) &&
+      'layers moved during a benchmark, so its runs are not all of one placement',
     either('emulated', 'true') && 'a back end was emulated, so the speeds say nothing about hardware',
     either('software.dirty', 'true') && 'a build had uncommitted changes',
   ];

@@ -8,7 +8,6 @@ import { type BuildInfo, buildInfo } from '../../build-info.js';
 import { describeHardware, type Hardware } from '../../device/hardware.js';
 import { listSystemFolder } from '../../device/system-file.js';
 import { hashFile } from '../../model/hub/digest.js';
-import { weightsOf } from '../../model/layer.js';
 import type { Model } from '../../model/model.js';
 import { packagePath } from '../../package-path.js';
 import { packageVersion } from '../../package-version.js';
@@ -43,10 +42,9 @@ async function hashAll(paths: Iterable<string>): Promise<Hashes> {
   return hashes;
 }
 
-/** In the order of the files' names. A hash says what the model is; its name does not. */
-async function hashModel(model: Model): Promise<string[]> {
-  const parts = model.layers.flatMap(weightsOf).flatMap(({ ranges }) => ranges.map(({ path }) => path));
-  return Object.values(await hashAll([model.gguf.path, ...parts].sort()));
+/** In the order of its parts. A hash says what the model is; its name does not. */
+async function hashModel({ gguf }: Model): Promise<string[]> {
+  return Object.values(await hashAll(gguf.parts));
 }
 
 /** The kernels, and each plugin in use with the libraries in its own folder, such as the DSP's. */

@@ -27,6 +27,8 @@ export interface BenchRecord extends Trial, Workload, Conditions, Provenance {
   readonly prefill_placement: string;
   /** Changes of back end in one decode step. */
   readonly boundaries: number;
+  /** During the measured runs, as after a fault. Above 0, some of them did not run as `placement` says. */
+  readonly placement_changes: number;
   /** Whether any back end was; the speeds then say nothing about hardware. */
   readonly emulated: boolean;
   readonly backends: Readonly<Record<string, BackendRecord>>;
@@ -37,13 +39,13 @@ export interface BenchRecord extends Trial, Workload, Conditions, Provenance {
   readonly peak_rss_mb: number;
 }
 
-/** What each back end did between two readings. */
+/** What each back end did between two readings; of one whose counts have started again, since then. */
 export function backendRecords(
   before: readonly BackendStatus[],
   after: readonly BackendStatus[],
 ): Record<string, BackendRecord> {
   const records = after.map(({ name, device, emulated, busyMs, counters }): [string, BackendRecord] => {
-    const earlier = before.find((each) => each.name === name);
+    const earlier = before.find((each) => each.name === name && each.counters.runs <= counters.runs);
     const grown = (counter: string): number => (counters[counter] ?? 0) - (earlier?.counters[counter] ?? 0);
     const work = { calls: grown('runs'), ops: grown('ops'), busy_ms: Math.round(busyMs - (earlier?.busyMs ?? 0)) };
     return [name, { device, emulated, ...work, vtcm_overflow_bytes: counters.vtcm_overflow_bytes ?? 0 }];

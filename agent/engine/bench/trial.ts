@@ -71,7 +71,7 @@ export class TrialRunner {
     return this.rate(count, async () => {
       const sequence = this.tokens.slice(0, depth + 1);
       for (let at = depth; at < depth + count; at++) {
-        const logits = await this.pipeline.step(rowsOf(sequence, at, at + 1, 1));
+        const logits = await this.pipeline.step({ ...rowsOf(sequence, at, at + 1, 1), promptRows: 0 });
         sequence.push(argmax(logits));
         recycleOutput(logits);
       }
@@ -91,7 +91,8 @@ export class TrialRunner {
     let logits: Float32Array = new Float32Array(0);
     for (let start = from; start < to; start += this.pipeline.session.maxRows) {
       const end = Math.min(to, start + this.pipeline.session.maxRows);
-      logits = await this.pipeline.step(rowsOf(this.tokens, start, end, wantsLogits && end === to ? 1 : 0));
+      const rows = rowsOf(this.tokens, start, end, wantsLogits && end === to ? 1 : 0);
+      logits = await this.pipeline.step({ ...rows, promptRows: end - start });
     }
     return logits;
   }
