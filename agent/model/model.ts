@@ -121,5 +121,6 @@ export async function openModel(path: string, options: ModelOptions = {}): Promi
     vocabSize: embeddingTable(source).rows,
     ...contexts,
     ...built,
+    warnings: [...settings.warnings, ...built.warnings],
   };
 }

@@ -38,6 +38,14 @@ describe('openModel', () => {
     );
   });
 
+  it('warns that yarn_attn_factor has no effect, and refuses it outside YaRN', async () => {
+    const metadata = { 'llama.rope.scaling.yarn_attn_factor': f32(0.878) };
+    expect((await open({ ropeScaling: 'yarn', metadata })).warnings).toEqual([
+      expect.stringMatching(/^running without rope.scaling.yarn_attn_factor \(0.878\)/),
+    ]);
+    await expect(open({ metadata })).rejects.toThrow('yarn_attn_factor');
+  });
+
   it('merges row ranges that touch', async () => {
     const [table] = weightsOf((await open({})).layers[0]);
     expect(

@@ -37,8 +37,21 @@ export function trainedContext(settings: Settings): number {
   return Math.max(stated, Math.min(2 ** 31, Math.floor(originalContext(settings) * stretch(settings))));
 }
 
+/**
+ * Converters write two config keys to this one: a factor of YaRN's usual magnitude, and a replacement of it. The file
+ * does not say which, and llama.cpp applies neither in our families.
+ */
+function passOverAttentionFactor(settings: Settings): void {
+  const key = 'rope.scaling.yarn_attn_factor';
+  if (!settings.has(key)) return;
+  const value = Number(settings.positive(key).toPrecision(6));
+  const remedy = 'to have it applied, make the file from its safetensors with `hexling convert`';
+  settings.warnings.push(`running without ${key} (${value}), as llama.cpp does; ${remedy}`);
+}
+
 /** Pairs that turn often within the original context keep their speed, slow ones are stretched, and the rest blend. */
 function yarn(settings: Settings, dimensions: number, base: number): Scaling {
+  passOverAttentionFactor(settings);
   const factor = stretch(settings);
   const pairTurning = (turns: number) =>
     (dimensions * Math.log(originalContext(settings) / (2 * Math.PI * turns))) / (2 * Math.log(base));
