@@ -49,7 +49,7 @@ static void check_device(const device_need *need) {
   const char *root = getenv("HEXLING_DEV_ROOT");
   char path[PATH_MAX], refused[PATH_MAX] = "";
   struct stat status;
-  if (!root) root = "/dev";
+  if (!root || !*root) root = "/dev";
   for (int i = 0; i < 2 && need->names[i]; i++) {
     snprintf(path, sizeof path, "%s/%s", root, need->names[i]);
     if (access(path, need->rights) == 0) {

@@ -57,7 +57,7 @@ function loadLibraries(files: RuntimeFiles, emulated: boolean): Provider {
 }
 
 async function findDeviceNode(): Promise<string> {
-  const root = process.env.HEXLING_DEV_ROOT ?? '/dev';
+  const root = process.env.HEXLING_DEV_ROOT || '/dev';
   const nodes = (await findDeviceNodes(root)).filter(({ purpose }) => purpose === 'NPU');
   const usable = nodes.find((node) => node.usable);
   if (usable) return usable.path;

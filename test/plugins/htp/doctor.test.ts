@@ -30,7 +30,8 @@ describe.skipIf(!canEmulate)('doctor on htp', () => {
   });
 
   test.skipIf(onBoard)('never turns to the emulator by itself, and names what the machine lacks', async () => {
-    const { status, stdout } = await runCli(['doctor', '--backend', 'htp']);
+    // An empty variable counts as unset.
+    const { status, stdout } = await runCli(['doctor', '--backend', 'htp'], { env: { HEXLING_DEV_ROOT: '' } });
     expect(status).toBe(1);
     expect(stdout).toMatch(/device node: there is no \/dev\/fastrpc-cdsp\n +remedy: load the fastrpc kernel module/);
     expect(stdout).toMatch(/DMA heap: |\/dev\/dma_heap\/system/);
