@@ -1,4 +1,4 @@
-/** What a model is made of and what it asks of a board, from its header alone. The keys are those of `inspect --json`. */
+/** What a model is made of and what it asks of a board, without its matrices. The keys are those of `inspect --json`. */
 
 import { obstacleTo } from '../backend/backend.js';
 import { KNOWN_BACKENDS } from '../backend/registry.js';
