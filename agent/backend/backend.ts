@@ -73,7 +73,7 @@ export interface RunRequest {
   readonly outputs: Int32Array;
   /** Sleep within the run so that weights are read no faster than this. Absent or 0: no limit. */
   readonly bytesPerSecond?: number;
-  /** Return only this many of each row's values, the highest; no more than its width. Absent or 0: whole rows. */
+  /** Of an output head's rows, return only this many values, the highest. At most its width. Absent or 0: all. */
   readonly best?: number;
   /**
    * Rows that may be taken back, ascending: the last of their slot's, and never its first. The slot's next run may

@@ -1,7 +1,7 @@
 /** One request from submission to its end: its tokens, text and clocks. It knows nothing of queues or back ends. */
 import { HexlingError } from '../errors.js';
 import type { Tokenizer } from '../model/tokenizer/tokenizer.js';
-import { topLogprobs } from './logits.js';
+import { type LogitRow, topLogprobs } from './logits.js';
 import { DEFAULTS } from './request.js';
 import { Sampler } from './sampling.js';
 import { TextStream } from './text-stream.js';
@@ -97,12 +97,17 @@ export class Generation {
     await this.request.constraint?.ready().catch((error: unknown) => this.fail(error));
   }
 
+  /** How many of each row's highest logits the next `tokens` calls of `advance` need; Infinity for whole rows. */
+  shortlistFor(tokens: number): number {
+    return this.request.logprobs || this.request.constraint ? Infinity : this.sampler.shortlistFor(tokens);
+  }
+
   /** Extends the answer by one token, given the logits that follow `sequence`. True if it goes on, and with `drafted`. */
-  advance(logits: Float32Array, drafted?: number): boolean {
+  advance({ logits, ids }: LogitRow, drafted?: number): boolean {
     if (this.ended) return false;
     if (this.request.logprobs) this.logprobs.push(topLogprobs(logits, this.request.logprobs));
     this.request.constraint?.mask(logits);
-    const token = this.sampler.next(logits);
+    const token = this.sampler.next(logits, ids);
     this.request.constraint?.accept(token);
     this.sequence.push(token);
     if (drafted !== undefined) this.judged++;

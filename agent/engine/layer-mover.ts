@@ -111,7 +111,7 @@ export class LayerMover {
   private async carry({ layer, owners }: Holding, slot: number, to: RunningBackend): Promise<void> {
     const from = owners.get(slot);
     if (from && this.history.isLive(slot)) {
-      await to.backend.restore(layer.id, slot, await from.backend.save(layer.id, slot, this.history.lengthOf(slot)));
+      await to.backend.restore(layer.id, slot, await from.backend.save(layer.id, slot, this.history.settle(slot)));
     }
     owners.set(slot, to);
   }

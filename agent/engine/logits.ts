@@ -1,6 +1,34 @@
 /** Reading one row of logits. A row may have 250,000 entries and this runs on the event loop, so nothing sorts it. */
+import type { RunOutput } from '../backend/backend.js';
+import { recycleOutput } from '../backend/output-pool.js';
 import { HexlingError } from '../errors.js';
 import type { TokenLogprob } from './types.js';
+
+/** All of a row's logits, or with `ids` only those of some tokens. */
+export interface LogitRow {
+  readonly logits: Float32Array;
+  readonly ids?: Int32Array;
+}
+
+/** Row `row` of the `rows` that a run returned. */
+export function logitRow({ output, ids }: RunOutput, row: number, rows: number): LogitRow {
+  const width = output.length / rows;
+  if (!ids) return { logits: output.subarray(row * width, (row + 1) * width) };
+  const count = width - 1;
+  if (!Number.isFinite(output[row * width + count])) throw brokenLogits();
+  return {
+    logits: output.subarray(row * width, row * width + count),
+    ids: ids.subarray(row * count, (row + 1) * count),
+  };
+}
+
+/** The likeliest token of a run that returned one row, whose memory is then reused. */
+export function takeLikeliest(result: RunOutput): number {
+  const { logits, ids } = logitRow(result, 0, 1);
+  const token = ids ? ids[0] : argmax(logits);
+  recycleOutput(result.output);
+  return token;
+}
 
 function brokenLogits(): HexlingError {
   return new HexlingError(

@@ -2,24 +2,25 @@
  * A model's layers on their back ends. A plugin's fault stays in here: its layers move to the CPU, the lost state is
  * computed again from the tokens, and the call that met the fault returns its result as if nothing had happened.
  */
-import type { PowerMode, RunRequest, SessionOptions } from '../backend/backend.js';
+import type { PowerMode, RunOutput, RunRequest, SessionOptions } from '../backend/backend.js';
 import type { BackendFault } from '../backend/fault.js';
 import { CPU } from '../backend/names.js';
 import { hasFlatRow } from '../backend/output-check.js';
 import { readMemoryRoom } from '../device/memory.js';
 import { HexlingError } from '../errors.js';
+import { isRecurrent } from '../model/layer.js';
 import type { Model } from '../model/model.js';
 import type { Layer } from '../model/ops.js';
 import { bytesOn } from '../placement/cost-model.js';
 import { regionsOf } from '../placement/placement.js';
-import type { Phase } from '../placement/profile.js';
 import type { BackendPool, RunningBackend } from './backend-pool.js';
 import { LayerMover } from './layer-mover.js';
 import { requireMemory } from './memory-check.js';
-import type { RegionRunner, Step } from './region-runner.js';
+import type { Step } from './region-runner.js';
 import { checkRows, tokensOf } from './rows.js';
 import type { EngineSettings } from './settings.js';
 import { SlotHistory } from './slot-history.js';
+import { SlotStates } from './slot-states.js';
 import { Arrangement, type Runners } from './steering/arrangement.js';
 import { runMetered } from './steering/metered-run.js';
 import { Pacer } from './steering/pacer.js';
@@ -35,7 +36,7 @@ export interface HeadPlace {
   readonly freeBytes: number;
   cpu(): Promise<RunningBackend>;
   /** `backend.run` under the limits. `layers` are those that the request names. */
-  run(on: RunningBackend, layers: readonly Layer[], request: RunRequest): Promise<Float32Array>;
+  run(on: RunningBackend, layers: readonly Layer[], request: RunRequest): Promise<RunOutput>;
 }
 
 /** Calls may overlap; they are served in order. */
@@ -43,7 +44,7 @@ export class Pipeline {
   readonly steering: Placer;
   private readonly pool: BackendPool;
   private readonly history: SlotHistory;
-  private readonly mover: LayerMover;
+  private readonly states: SlotStates;
   private readonly arrangement: Arrangement;
   private readonly meters = { pacer: new Pacer(), usage: new Usage() };
   /** A call that waits for the pacer does so here, where it holds up no change of settings. */
@@ -58,8 +59,9 @@ export class Pipeline {
   ) {
     this.pool = poolFor(model, session, options);
     this.history = new SlotHistory(session.slots);
-    this.mover = new LayerMover(model.layers, this.pool, this.history);
-    this.arrangement = new Arrangement(model.layers, this.pool, this.mover, this.meters, options.onEvent);
+    const mover = new LayerMover(model.layers, this.pool, this.history);
+    this.arrangement = new Arrangement(model.layers, this.pool, mover, this.meters, options.onEvent);
+    this.states = new SlotStates(this.history, mover, this.arrangement, session.maxRows);
     const ground = { model, pool: this.pool, options, session, availableBytes };
     this.steering = new Placer(ground, this.arrangement, this.meters);
   }
@@ -99,7 +101,12 @@ export class Pipeline {
   }
 
   /** The logits of the rows in `outputs`. */
-  step(step: Step): Promise<Float32Array> {
+  async step(step: Omit<Step, 'best' | 'wantsHidden'>): Promise<Float32Array> {
+    return (await this.run(step)).output;
+  }
+
+  /** A step that may take shortcuts. One with tentative rows must be followed by `keep` for each of their slots. */
+  run(step: Step): Promise<RunOutput> {
     return this.inTurn(async () => {
       checkRows(step, this.session, this.model.vocabSize);
       const { positions, outputs } = step;
@@ -111,18 +118,30 @@ export class Pipeline {
       const faults: BackendFault[] = [];
       const readBefore = this.meters.usage.bytesRead;
       try {
-        const logits = await this.arrangement.withRecovery(async (runners) => {
-          await this.bringTo(phase, slots, runners[phase]);
-          return this.runOnce(runners[phase], step, slots);
-        }, faults);
-        if (faults.length > 0 && hasFlatRow(logits, this.model.vocabSize)) this.pardon(faults);
+        const advance = (runners: Runners) => this.states.advance(runners, phase, step, slots);
+        const result = await this.arrangement.withRecovery(advance, faults);
+        if (faults.length > 0 && hasFlatRow(result.output, result.output.length / outputs.length)) this.pardon(faults);
         this.count(step, promptRows, this.meters.usage.bytesRead - readBefore);
-        return logits;
+        return result;
       } catch (error) {
         if (error instanceof HexlingError && error.code === 'invalid_model') this.pardon(faults);
         throw error;
       }
     });
+  }
+
+  /** Whether tentative rows are taken back at no cost just now. If not, a checkpoint is far cheaper than they are. */
+  get keepsTentative(): boolean {
+    const { decode } = this.arrangement.actual;
+    return this.model.layers.filter(isRecurrent).every(({ id }) => {
+      const able = this.pool.running.get(decode[id])?.capabilities;
+      return able?.keepsTentative && Math.min(able.maxRows, this.session.maxRows) >= this.session.maxOutputs;
+    });
+  }
+
+  /** Takes back the tentative rows from position `length` on. Returns how many tokens are left: fewer after a move. */
+  keep(slot: number, length: number): number {
+    return this.history.settle(slot, length);
   }
 
   /** For tokens beyond one per sequence and step, such as accepted drafts. They count against the limit. */
@@ -133,24 +152,17 @@ export class Pipeline {
 
   /** Gives slot `to` the first `length` positions of `from`. A recurrent model needs `length` to be all of them. */
   copy(from: number, to: number, length: number): Promise<void> {
-    return this.copyState(from, to, length, length);
+    return this.recovering((runners) => this.states.copy(runners, from, to, length, length));
   }
 
   /** Keeps the recurrent state of `slot` in `spare`, which is good for nothing but `rollBack`. */
   checkpoint(slot: number, spare: number): Promise<void> {
-    return this.copyState(slot, spare, 0);
+    return this.recovering((runners) => this.states.copy(runners, slot, spare, 0));
   }
 
   /** Takes `slot` back to its checkpoint. */
   rollBack(slot: number, spare: number): Promise<void> {
-    let begun = false;
-    return this.recovering(async () => {
-      // A second round means that a fault cut the first one short.
-      if (begun) return this.history.markStale([slot]);
-      await this.mover.handOver([slot, spare], this.arrangement.actual.decode);
-      begun = true;
-      if (this.history.rollBack(slot, spare)) await this.mover.copy(spare, slot, 0);
-    });
+    return this.recovering(this.states.rollBack(slot, spare));
   }
 
   /** Runs `work` between two steps, with the back end that holds the head. After a fault it is run again. */
@@ -163,7 +175,7 @@ export class Pipeline {
         head,
         freeBytes: head.capabilities.memoryBytes - bytesOn({ ...this.model, session: this.session }, actual, name),
         cpu: () => this.pool.get(CPU),
-        run: async (on, layers, request) => (await runMetered(this.meters, on, layers, request)).output,
+        run: (on, layers, request) => runMetered(this.meters, on, layers, request),
       });
     });
   }
@@ -201,33 +213,6 @@ export class Pipeline {
 
   private recovering<T>(work: (runners: Runners) => Promise<T>): Promise<T> {
     return this.inTurn(() => this.arrangement.withRecovery(work));
-  }
-
-  private copyState(from: number, to: number, cached: number, length?: number): Promise<void> {
-    return this.recovering(async (runners) => {
-      if (this.history.isStale(from)) await this.bringTo('prefill', [from], runners.prefill);
-      this.history.markStale([to]);
-      await this.mover.copy(from, to, cached);
-      this.history.copy(from, to, length ?? this.history.lengthOf(from));
-    });
-  }
-
-  /** Makes the slots' state current where the phase runs: handed over, or computed again if it was lost. */
-  private async bringTo(phase: Phase, slots: readonly number[], runner: RegionRunner): Promise<void> {
-    await this.mover.handOver(slots, this.arrangement.actual[phase]);
-    for (const slot of slots) await this.history.refresh(slot, this.session.maxRows, (rows) => runner.run(rows));
-  }
-
-  private async runOnce(runner: RegionRunner, step: Step, slots: readonly number[]): Promise<Float32Array> {
-    try {
-      const logits = await runner.run(step);
-      this.history.record(step);
-      return logits;
-    } catch (error) {
-      // The regions before the one that failed have already advanced their recurrent state.
-      this.history.markStale(slots);
-      throw error;
-    }
   }
 
   private count(step: Step, promptRows: number, bytes: number): void {

@@ -1,22 +1,25 @@
 /** One pass of some rows through the regions, with each result checked where it crosses a boundary. */
-import type { RunRequest, SessionOptions } from '../backend/backend.js';
+import type { RunOutput, RunRequest, SessionOptions } from '../backend/backend.js';
 import { BackendFault } from '../backend/fault.js';
 import { CPU } from '../backend/names.js';
 import { hasFlatRow, isFinitelyValued, RepeatWatch } from '../backend/output-check.js';
 import { stepBytes } from '../backend/plugin/deadline.js';
 import { HexlingError } from '../errors.js';
-import { isStateful, outputWidth } from '../model/layer.js';
+import { isRecurrent, isStateful, outputWidth } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { formatRegions, type Region } from '../placement/placement.js';
 import { compilesRegions, type RunningBackend } from './backend-pool.js';
+import { cutToSize, joinPieces } from './request-pieces.js';
 import { type Rows, tokensOf } from './rows.js';
 import { bytesRead, type Meters, runMetered } from './steering/metered-run.js';
 
 export interface Step extends Rows {
   /** How many of the rows are a prompt's. By default all, if they start a sequence or some return nothing. */
   readonly promptRows?: number;
-  /** Is given the head's input for every row. */
-  readonly onHidden?: (rows: Float32Array) => void;
+  /** This many of each row's best logits would do. The result has `ids` if it was cut down to them. */
+  readonly best?: number;
+  /** Whether to return the head's input too, for every row. */
+  readonly wantsHidden?: boolean;
 }
 
 /** Under a limit a region runs in slices of about this length, and a new limit holds from the next one. */
@@ -43,6 +46,7 @@ function keepOutputs(step: Step): Step {
     positions,
     tokens: outputs.map((row) => step.tokens[row]),
     outputs: everyRow(outputs.length),
+    tentative: undefined,
   };
 }
 
@@ -52,27 +56,9 @@ function pickRows(values: Float32Array, rows: Int32Array, width: number): Float3
   return picked;
 }
 
-/** Cuts a request that is too large for a back end into several. */
-function* cutToSize(request: RunRequest, maxRows: number, maxOutputs: number): Generator<RunRequest> {
-  const rows = request.slots.length;
-  const width = request.input.length / rows;
-  for (let start = 0, returned = 0; start < rows; ) {
-    const end = Math.min(start + maxRows, request.outputs[returned + maxOutputs] ?? rows);
-    const outputs = request.outputs.subarray(returned, returned + maxOutputs).filter((row) => row < end);
-    yield {
-      ...request,
-      slots: request.slots.subarray(start, end),
-      positions: request.positions.subarray(start, end),
-      tokens: request.tokens.subarray(start, end),
-      input: request.input.subarray(start * width, end * width),
-      outputs: outputs.map((row) => row - start),
-    };
-    start = end;
-    returned += outputs.length;
-  }
-}
-
 export class RegionRunner {
+  /** The back ends that hold recurrent layers. */
+  private readonly recurrentOn: RunningBackend[];
   private readonly lastStateful: number;
   /** By a region's last layer. */
   private readonly watches = new Map<number, RepeatWatch>();
@@ -84,29 +70,58 @@ export class RegionRunner {
     private readonly meters: Meters,
   ) {
     this.lastStateful = layers.findLastIndex(isStateful);
+    const recurrent = regions.filter(({ first, last }) => layers.slice(first, last + 1).some(isRecurrent));
+    this.recurrentOn = recurrent.map(({ on }) => on);
   }
 
-  async run(whole: Step): Promise<Float32Array> {
+  /** Whether every recurrent layer keeps tentative rows, and gets the step in one piece. */
+  canTakeBack({ slots, outputs }: Step): boolean {
+    const isWhole = (on: RunningBackend) =>
+      slots.length <= this.maxRowsOn(on) && outputs.length <= this.session.maxOutputs;
+    return this.recurrentOn.every((on) => on.capabilities.keepsTentative && isWhole(on));
+  }
+
+  async run(whole: Step): Promise<RunOutput> {
     const head = this.layers.length - 1;
     const tokensPerByte = tokensOf(whole) / bytesRead(this.layers, whole);
     let step = whole;
-    let values: Float32Array = new Float32Array(0);
+    let result: RunOutput = { output: new Float32Array(0) };
+    let hidden: Float32Array | undefined;
     for (const region of this.slices(whole, tokensPerByte)) {
       const { first, last } = region;
-      const needsAllRows = last < (whole.onHidden ? head : this.lastStateful);
+      const needsAllRows = last < (whole.wantsHidden ? head : this.lastStateful);
       const outputs = needsAllRows ? everyRow(step.slots.length) : step.outputs;
       const { slots, positions, tokens } = step;
-      const request = { slots, positions, tokens, first, last, input: values, outputs };
-      values = await this.runRegion(region, request, tokensPerByte);
-      this.check(region, values, tokens, outputs);
-      if (whole.onHidden && last === head - 1) {
-        whole.onHidden(values);
-        values = pickRows(values, step.outputs, outputWidth(this.layers[last]));
+      const request = { slots, positions, tokens, first, last, input: result.output, outputs };
+      result = await this.runRegion(region, { ...request, ...this.shortcuts(region, step) }, tokensPerByte);
+      this.check(region, result, tokens, outputs);
+      hidden ??= result.hidden;
+      if (whole.wantsHidden && last === head - 1) {
+        hidden = result.output;
+        result = { output: pickRows(hidden, step.outputs, outputWidth(this.layers[last])) };
       }
-      if (values.length === 0) break;
+      if (result.output.length === 0) break;
       if (!needsAllRows || last === head - 1) step = keepOutputs(step);
     }
-    return values;
+    return { output: result.output, ids: result.ids, hidden };
+  }
+
+  /** What the step asks for, as far as it concerns this region and its back end offers it. */
+  private shortcuts(
+    { first, last, on }: PlacedRegion,
+    step: Step,
+  ): Pick<RunRequest, 'best' | 'hiddenRows' | 'tentative'> {
+    const rows = step.slots.length;
+    const isTentative = this.canTakeBack(step) && this.layers.slice(first, last + 1).some(isRecurrent);
+    const tentative = isTentative ? step.tentative : undefined;
+    if (last < this.layers.length - 1) return { tentative };
+    const { best = 0, wantsHidden } = step;
+    const chooses = best <= Math.min(on.capabilities.maxBest ?? 0, outputWidth(this.layers[last]));
+    return { tentative, best: chooses ? best : 0, hiddenRows: wantsHidden && first < last ? rows : 0 };
+  }
+
+  private maxRowsOn(on: RunningBackend): number {
+    return Math.min(this.session.maxRows, on.capabilities.maxRows);
   }
 
   /** Each slice is cut when its turn comes, under the limit of that moment. */
@@ -119,7 +134,10 @@ export class RegionRunner {
     };
     for (const region of this.regions) {
       for (let first = region.first, last = first; first <= region.last; first = ++last) {
-        const end = step.onHidden && first < head ? Math.min(region.last, head - 1) : region.last;
+        const end =
+          step.wantsHidden && !region.on.capabilities.returnsHidden && first < head
+            ? Math.min(region.last, head - 1)
+            : region.last;
         if (!pacer.isLimited || compilesRegions(region.on)) last = end;
         else for (let ms = msOf(first); last < end && ms + msOf(last + 1) <= SLICE_MS; ) ms += msOf(++last);
         yield { ...region, first, last };
@@ -135,41 +153,33 @@ export class RegionRunner {
     this.meters.usage.addSample({ backend, first, last: ran, phase, rows, depth: positions[0], ms });
   }
 
-  private async runRegion(region: PlacedRegion, request: RunRequest, tokensPerByte: number): Promise<Float32Array> {
+  private async runRegion(region: PlacedRegion, request: RunRequest, tokensPerByte: number): Promise<RunOutput> {
     const { on, first, last } = region;
-    const maxRows = Math.min(this.session.maxRows, on.capabilities.maxRows);
+    const maxRows = this.maxRowsOn(on);
     const endsInHead = last === this.layers.length - 1;
-    const maxOutputs = endsInHead ? this.session.maxOutputs : maxRows;
-    const pieces: Float32Array[] = [];
-    const requests = [...cutToSize(request, maxRows, maxOutputs)];
+    const requests = [...cutToSize(request, maxRows, endsInHead ? this.session.maxOutputs : maxRows)];
     const layers = this.layers.slice(first, last + 1);
+    const pieces: RunOutput[] = [];
     for (const piece of requests) {
-      const { output, ms } = await runMetered(this.meters, on, layers, piece, tokensPerByte / requests.length);
+      const { ms, ...result } = await runMetered(this.meters, on, layers, piece, tokensPerByte / requests.length);
       this.sample(region, piece, ms);
-      pieces.push(output);
+      pieces.push(result);
     }
-    if (pieces.length === 1) return pieces[0];
-    const joined = new Float32Array(request.outputs.length * outputWidth(this.layers[last]));
-    let at = 0;
-    for (const piece of pieces) {
-      joined.set(piece, at);
-      at += piece.length;
-    }
-    return joined;
+    return joinPieces(pieces);
   }
 
-  private check(region: Region, values: Float32Array, tokens: Int32Array, outputs: Int32Array): void {
+  private check(region: Region, { output: values, hidden }: RunOutput, tokens: Int32Array, outputs: Int32Array): void {
     const where = (): string => formatRegions([region], this.layers);
     const wrong = (what: string) =>
       new BackendFault(region.backend, 'wrong_values', `returned ${what} from ${where()}`);
-    if (!isFinitelyValued(values)) {
+    if (!isFinitelyValued(values) || (hidden && !isFinitelyValued(hidden))) {
       if (region.backend !== CPU) throw wrong('NaN or infinity');
       const remedy = 'its weights are probably damaged, so fetch or convert it again';
       throw new HexlingError('invalid_model', `the model computes NaN or infinity in ${where()}; ${remedy}`);
     }
     // An embedding table may well hold rows that are all zeros, or equal, for tokens that were never trained.
     if (region.backend === CPU || region.last === 0) return;
-    if (hasFlatRow(values, outputWidth(this.layers[region.last]))) throw wrong('a row of one constant');
+    if (hasFlatRow(values, values.length / outputs.length)) throw wrong('a row of one constant');
     const returnedTokens = outputs.map((row) => tokens[row]);
     const watch = this.watches.get(region.last) ?? new RepeatWatch();
     this.watches.set(region.last, watch);

@@ -20,6 +20,12 @@ function randomFraction(seed: number, index: number): number {
   return createHash('sha256').update(`${seed}:${index}`).digest().readUIntBE(0, 6) / 2 ** 48;
 }
 
+/** Ties go to the lower index, which must then be the lower id. */
+function inOrderOfIds(logits: Float32Array, ids: Int32Array): [Float32Array, Int32Array] {
+  const order = ids.map((_, index) => index).sort((a, b) => ids[a] - ids[b]);
+  return [Float32Array.from(order, (index) => logits[index]), order.map((index) => ids[index])];
+}
+
 export class Sampler {
   private readonly settings: Required<SamplingOptions>;
   private readonly recent: number[];
@@ -40,23 +46,47 @@ export class Sampler {
     this.recent = promptTokens.slice(-REPEAT_WINDOW);
   }
 
-  /** Draws the answer's next token. Penalties are written into `logits`; an entry of -Infinity is never drawn. */
-  next(logits: Float32Array): number {
-    this.penalize(logits);
-    const token = this.settings.temperature === 0 ? argmax(logits) : this.draw(logits);
+  /**
+   * How many of a row's highest logits decide each of the next `tokens` draws; Infinity if it may take all. A penalty
+   * that only lowers logits can push each token that it touches out of the top, and so let one more in.
+   */
+  shortlistFor(tokens: number): number {
+    const { temperature, topK, repeatPenalty, presencePenalty, frequencyPenalty } = this.settings;
+    const drawnFrom = temperature === 0 ? 1 : topK;
+    const raises = repeatPenalty < 1 || presencePenalty < 0 || frequencyPenalty < 0;
+    if (drawnFrom === 0 || drawnFrom > SHORT_LIST || raises) return Infinity;
+    const answered = presencePenalty > 0 || frequencyPenalty > 0 ? this.timesAnswered.size + tokens - 1 : 0;
+    return drawnFrom + answered + (repeatPenalty > 1 ? REPEAT_WINDOW : 0);
+  }
+
+  /**
+   * Draws the answer's next token from a whole row, or from a shortlist with its tokens. Penalties may be written into
+   * `row`; an entry of -Infinity is never drawn.
+   */
+  next(row: Float32Array, shortlist?: Int32Array): number {
+    const [logits, ids] = shortlist ? inOrderOfIds(row, shortlist) : [row];
+    this.penalize(logits, ids);
+    const index = this.settings.temperature === 0 ? argmax(logits) : this.draw(logits);
+    const token = ids ? ids[index] : index;
     this.answered++;
     this.timesAnswered.set(token, (this.timesAnswered.get(token) ?? 0) + 1);
     if (this.recent.push(token) > REPEAT_WINDOW) this.recent.shift();
     return token;
   }
 
-  private penalize(logits: Float32Array): void {
+  private penalize(logits: Float32Array, ids?: Int32Array): void {
     const { repeatPenalty, presencePenalty, frequencyPenalty } = this.settings;
+    const change = (id: number, penalized: (logit: number) => number): void => {
+      const index = ids ? ids.indexOf(id) : id;
+      if (index >= 0) logits[index] = penalized(logits[index]);
+    };
     if (repeatPenalty !== 1) {
-      for (const id of new Set(this.recent)) logits[id] *= logits[id] > 0 ? 1 / repeatPenalty : repeatPenalty;
+      for (const id of new Set(this.recent))
+        change(id, (logit) => logit * (logit > 0 ? 1 / repeatPenalty : repeatPenalty));
     }
     if (presencePenalty !== 0 || frequencyPenalty !== 0) {
-      for (const [id, times] of this.timesAnswered) logits[id] -= presencePenalty + times * frequencyPenalty;
+      for (const [id, times] of this.timesAnswered)
+        change(id, (logit) => logit - (presencePenalty + times * frequencyPenalty));
     }
   }
 

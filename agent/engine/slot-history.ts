@@ -6,6 +6,9 @@ export class SlotHistory {
   /** Slots whose state is not what their tokens say. Each is replayed only if and when it is used again. */
   private readonly stale = new Set<number>();
 
+  /** For slots whose last tokens are tentative: how many are not. */
+  private readonly sureLengths = new Map<number, number>();
+
   constructor(slots: number) {
     this.tokens = Array.from({ length: slots }, () => []);
   }
@@ -16,13 +19,23 @@ export class SlotHistory {
     for (const [row, slot] of slots.entries()) {
       if (row > 0 && slots[row - 1] === slot) continue;
       this.tokens[slot].length = positions[row];
+      this.sureLengths.delete(slot);
       touched.push(slot);
     }
     return touched;
   }
 
-  record({ slots, positions, tokens }: Rows): void {
+  record({ slots, positions, tokens, tentative }: Rows): void {
     for (const [row, slot] of slots.entries()) this.tokens[slot][positions[row]] = tokens[row];
+    for (const row of tentative ?? [])
+      if (!this.sureLengths.has(slots[row])) this.sureLengths.set(slots[row], positions[row]);
+  }
+
+  /** Forgets tentative tokens past `length`, and returns the slot's length. By default it forgets all of them. */
+  settle(slot: number, length = this.sureLengths.get(slot)): number {
+    this.sureLengths.delete(slot);
+    if (length !== undefined) this.tokens[slot].splice(length);
+    return this.lengthOf(slot);
   }
 
   copy(from: number, to: number, length: number): void {

@@ -96,6 +96,7 @@ typedef struct {
   uint32_t op_count;
   hx_op *ops;
   bool stateful;         /* if not, rows that nobody asked for may be skipped when it ends a region */
+  bool is_head;          /* no state, and an output that is not its input */
   uint64_t weight_bytes; /* that one pass reads */
   uint64_t step_bytes;   /* during a run: those, and the state that its rows read */
   void *user;            /* the plugin's own */

@@ -13,12 +13,14 @@
 
 #define HX_PRINTF(format_at, arguments_at) __attribute__((format(printf, format_at, arguments_at)))
 
+#define HX_MAX_TENTATIVE_ROWS 7 /* of one slot in a run */
+
 typedef struct {
   uint32_t index;       /* 1 for `htp.1`; each session has its own process */
   uint32_t context;     /* positions per sequence */
   uint32_t slots;       /* sequences kept at once */
   uint32_t max_rows;    /* in one run */
-  uint32_t max_outputs; /* rows that one run returns from an output head: no state, and an output that is not its input */
+  uint32_t max_outputs; /* rows that one run returns from an output head */
   uint32_t threads;
   bool float_activations;
   const char *cache_folder; /* exists, is this plugin's own and survives restarts; "" when there is none */
@@ -31,6 +33,10 @@ typedef struct {
   uint32_t ops, weight_types; /* masks of HX_BIT() */
   uint64_t memory_bytes;
   uint32_t max_rows, max_slots; /* preset to the session's */
+  /* Shortcuts, all optional. A run asks for none that is not offered here. */
+  uint32_t max_best;
+  bool keeps_tentative, returns_hidden;
+  bool shares_weights; /* layers that name the same matrix hold it once */
 } hx_capabilities;
 
 /* Row i belongs to slots[i] at positions[i]. A slot's rows are adjacent and consecutive; position 0 starts it afresh. */
@@ -44,6 +50,14 @@ typedef struct {
   const int32_t *outputs;    /* the rows to return, ascending; may be none */
   float *output;             /* to fill: output_count × the last layer's output_width */
   uint64_t bytes_per_second; /* 0: no limit */
+
+  /* Shortcuts; docs/plugins.md has their rules. Each count is 0 when it is not asked for. */
+  uint32_t best; /* `output` then has best + 1 values a row: the highest, falling, and the lowest or NaN */
+  int32_t *ids;  /* to fill: output_count × best */
+  uint32_t tentative_count;
+  const int32_t *tentative; /* rows that may be taken back, ascending: the last of their slot's, never its first */
+  uint32_t hidden_rows;
+  float *hidden; /* to fill: the last layer's input for that many rows at the end of the run */
 } hx_run;
 
 typedef enum {

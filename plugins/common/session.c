@@ -14,6 +14,14 @@ static hx_layer *layers[HX_MAX_LAYERS];
 
 static bool is_within(uint32_t size, uint32_t most) { return size >= 1 && size <= most; }
 
+/* As facts, which an agent that does not know them ignores. */
+static void offer_shortcuts(void) {
+  if (capabilities.max_best > 0) hx_fact("max_best", capabilities.max_best);
+  if (capabilities.keeps_tentative) hx_fact("keeps_tentative", 1);
+  if (capabilities.returns_hidden) hx_fact("returns_hidden", 1);
+  if (capabilities.shares_weights) hx_fact("shares_weights", 1);
+}
+
 static bool answer_open(const hx_plugin *plugin, hx_reader *request, hx_writer *reply) {
   static char cache_folder[PATH_MAX], binary_hash[65];
   if (is_open) return hx_fail("the session is already open");
@@ -37,6 +45,7 @@ static bool answer_open(const hx_plugin *plugin, hx_reader *request, hx_writer *
   hx_forget_facts();
   if (!plugin->open(&session, &capabilities)) return false;
   is_open = true;
+  offer_shortcuts();
   hx_write_string(reply, plugin->name);
   hx_write_string(reply, capabilities.device);
   hx_write_u32(reply, capabilities.emulated);
@@ -64,6 +73,7 @@ static bool can_load(const hx_layer *layer) {
 static bool answer_load(const hx_plugin *plugin, hx_reader *request, hx_writer *reply) {
   hx_layer *layer = hx_parse_layer(request);
   if (!layer) return false;
+  layer->is_head = !layer->stateful && layer->input != HX_NO_VALUE && layer->output != layer->input;
   hx_forget_facts();
   if (!can_load(layer) || !plugin->load(layer)) return hx_free_layer(layer), false;
   layers[layer->id] = layer;
@@ -115,6 +125,31 @@ static bool check_rows(const hx_run *run) {
   return true;
 }
 
+static bool check_tentative(const hx_run *run) {
+  for (uint32_t i = 0, in_slot = 0; i < run->tentative_count; i++) {
+    const uint32_t row = (uint32_t)run->tentative[i];
+    const bool follows = row > 0 && row < run->rows && run->slots[row - 1] == run->slots[row] &&
+                         (i == 0 || run->tentative[i - 1] < run->tentative[i]);
+    const bool ends_slot = follows && (row + 1 == run->rows || run->slots[row + 1] != run->slots[row]);
+    const bool goes_on = i + 1 < run->tentative_count && (uint32_t)run->tentative[i + 1] == row + 1;
+    if (!follows || !(ends_slot || goes_on) || ++in_slot > HX_MAX_TENTATIVE_ROWS)
+      return hx_fail("tentative rows must be the last of their slot's, not its first, and at most %d",
+                     HX_MAX_TENTATIVE_ROWS);
+    if (ends_slot) in_slot = 0;
+  }
+  return true;
+}
+
+static bool check_shortcuts(const hx_run *run, const hx_layer *last) {
+  if (run->best > capabilities.max_best || (run->tentative_count > 0 && !capabilities.keeps_tentative) ||
+      (run->hidden_rows > 0 && !capabilities.returns_hidden))
+    return hx_fail("the run asks for a shortcut that this plugin does not offer");
+  if (run->best > (last->is_head ? last->output_width : 0))
+    return hx_fail("layer %s is no output head with %u values to choose", last->name, run->best);
+  if (run->hidden_rows > run->rows) return hx_fail("the run has no %u rows of hidden state", run->hidden_rows);
+  return check_tentative(run);
+}
+
 static bool check_tokens(const hx_run *run, const hx_layer *layer) {
   for (const hx_op *op = layer->ops; op < layer->ops + layer->op_count; op++)
     for (uint32_t row = 0; op->kind == HX_EMBED && row < run->rows; row++)
@@ -134,7 +169,27 @@ static uint64_t bytes_read(const hx_run *run, const hx_layer *layer) {
   return bytes;
 }
 
-static bool answer_run(const hx_plugin *plugin, hx_reader *request, hx_writer *reply) {
+/* Appends an array of 4-byte elements, and returns where they start: the reply moves as it grows. */
+static size_t leave_room(hx_writer *reply, uint64_t count) {
+  hx_write_u32(reply, (uint32_t)count);
+  const size_t start = reply->length;
+  hx_write_space(reply, 4 * count);
+  return start;
+}
+
+static bool leave_room_for_results(hx_run *run, const hx_layer *last, bool with_shortcuts, hx_writer *reply) {
+  const uint64_t rows = run->output_count;
+  const size_t output = leave_room(reply, rows * (run->best > 0 ? run->best + 1 : last->output_width));
+  const size_t ids = with_shortcuts ? leave_room(reply, rows * run->best) : 0;
+  const size_t hidden = with_shortcuts ? leave_room(reply, (uint64_t)run->hidden_rows * last->input_width) : 0;
+  if (reply->bad) return hx_fail("no memory for %u rows of output", run->output_count);
+  run->output = (float *)(reply->bytes + output);
+  if (run->best > 0) run->ids = (int32_t *)(reply->bytes + ids);
+  if (run->hidden_rows > 0) run->hidden = (float *)(reply->bytes + hidden);
+  return true;
+}
+
+static bool answer_run(const hx_plugin *plugin, hx_reader *request, hx_writer *reply, bool with_shortcuts) {
   uint32_t first = hx_read_u32(request), last = hx_read_u32(request), positions, tokens, inputs;
   hx_run run = {.bytes_per_second = hx_read_u64(request)};
   run.slots = hx_read_array(request, sizeof(int32_t), &run.rows);
@@ -142,16 +197,20 @@ static bool answer_run(const hx_plugin *plugin, hx_reader *request, hx_writer *r
   run.tokens = hx_read_array(request, sizeof(int32_t), &tokens);
   run.outputs = hx_read_array(request, sizeof(int32_t), &run.output_count);
   run.input = hx_read_array(request, sizeof(float), &inputs);
+  if (with_shortcuts) {
+    run.best = hx_read_u32(request);
+    run.hidden_rows = hx_read_u32(request);
+    run.tentative = hx_read_array(request, sizeof(int32_t), &run.tentative_count);
+  }
   if (!hx_read_end(request) || !check_region(first, last)) return false;
   run.layers = &layers[first];
   run.layer_count = last - first + 1;
   const hx_layer *end = layers[last];
-  bool is_head = !end->stateful && end->input != HX_NO_VALUE && end->output != end->input;
-  if (!is_within(run.rows, session.max_rows) || (is_head && run.output_count > session.max_outputs))
+  if (!is_within(run.rows, session.max_rows) || (end->is_head && run.output_count > session.max_outputs))
     return hx_fail("%u rows with %u outputs do not fit the session", run.rows, run.output_count);
   if (positions != run.rows || tokens != run.rows || inputs != (uint64_t)run.rows * layers[first]->input_width)
     return hx_fail("the request's arrays disagree on the number of rows");
-  if (!check_rows(&run)) return false;
+  if (!check_rows(&run) || !check_shortcuts(&run, end)) return false;
   uint32_t ops = 0;
   for (uint32_t id = first; id <= last; id++) {
     if (!check_tokens(&run, layers[id])) return false;
@@ -159,11 +218,7 @@ static bool answer_run(const hx_plugin *plugin, hx_reader *request, hx_writer *r
     layers[id]->step_bytes = bytes_read(&run, layers[id]);
   }
 
-  uint64_t floats = (uint64_t)run.output_count * end->output_width;
-  hx_write_u32(reply, (uint32_t)floats);
-  run.output = hx_write_space(reply, floats * sizeof(float));
-  if (!run.output) return hx_fail("no memory for %u rows of output", run.output_count);
-  if (!plugin->run(&run)) return false;
+  if (!leave_room_for_results(&run, end, with_shortcuts, reply) || !plugin->run(&run)) return false;
   hx_count("runs", 1);
   hx_count("ops", ops);
   hx_write_counters(reply);
@@ -234,7 +289,8 @@ bool hx_answer(const hx_plugin *plugin, uint32_t type, hx_reader *request, hx_wr
   switch (type) {
     case HX_FRAME_LOAD: return answer_load(plugin, request, reply);
     case HX_FRAME_DROP: return answer_drop(plugin, request);
-    case HX_FRAME_RUN: return answer_run(plugin, request, reply);
+    case HX_FRAME_RUN: return answer_run(plugin, request, reply, false);
+    case HX_FRAME_RUN_WITH_SHORTCUTS: return answer_run(plugin, request, reply, true);
     case HX_FRAME_COPY: return answer_copy(plugin, request);
     case HX_FRAME_SAVE: return answer_save(plugin, request, reply);
     case HX_FRAME_RESTORE: return answer_restore(plugin, request);

@@ -65,10 +65,10 @@ bool buffer_from_floats(buffer *self, hx_floats floats) {
   return mapped && buffer_unmap(self, memcpy(mapped, floats.data, self->bytes));
 }
 
-bool buffer_clear(const buffer *self) {
+bool buffer_clear(const buffer *self, size_t offset, size_t bytes) {
   static const uint16_t zero = 0;
-  return self->bytes == 0 ||
-         cl_check(cl.EnqueueFillBuffer(device.queue, self->memory, &zero, sizeof zero, 0, self->bytes, NO_EVENTS),
+  return bytes == 0 ||
+         cl_check(cl.EnqueueFillBuffer(device.queue, self->memory, &zero, sizeof zero, offset, bytes, NO_EVENTS),
                   "clear a buffer");
 }
 

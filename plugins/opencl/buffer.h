@@ -20,7 +20,7 @@ bool buffer_from_floats(buffer *self, hx_floats floats);
 
 void buffer_release(buffer *self);
 
-bool buffer_clear(const buffer *self);
+bool buffer_clear(const buffer *self, size_t offset, size_t bytes);
 bool buffer_write(const buffer *self, size_t offset, size_t bytes, const void *from);
 bool buffer_read(const buffer *self, size_t offset, size_t bytes, void *into);
 bool buffer_copy(const buffer *from, size_t from_offset, const buffer *to, size_t to_offset, size_t bytes);

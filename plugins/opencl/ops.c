@@ -1,4 +1,4 @@
-/* Loading and enqueueing a layer's ops. The simple ones are here; matmul.c and attention.c have the others. */
+/* Loading and enqueueing a layer's ops. The simple ones are here; matmul.c, attention.c and recurrent.c have more. */
 #include "ops.h"
 
 #include <stdlib.h>
@@ -8,7 +8,6 @@
 
 #define WIDE_NORM 1024
 #define WIDE_NORM_LANES 256
-#define DELTA_LANES_PER_DIMENSION 8
 
 static bool embed_load(const hx_op *op, loaded_op *self) {
   self->kernels[0] = kernel_named("embed");
@@ -70,34 +69,6 @@ static bool gate_enqueue(const hx_op *op, const loaded_op *self, step *now) {
                 VALUE(now, op->gate.output), MEM(&work.staged), U32(width), U32(now->rows), U32(op->gate.sigmoid));
 }
 
-static bool conv_load(const hx_op *op, loaded_op *self) {
-  self->kernels[0] = kernel_named("conv");
-  return buffer_from_floats(&self->vectors[0], op->conv.kernel);
-}
-
-static bool conv_enqueue(const hx_op *op, const loaded_op *self, step *now) {
-  const uint32_t channels = now->layer->widths[op->conv.input];
-  return LAUNCH(self->kernels[0], lanes_for(channels, now->spans), VALUE(now, op->conv.input),
-                VALUE(now, op->conv.output), MEM(&self->vectors[0]), MEM(&self->states[0]), MEM(now->table),
-                U32(channels), U32(op->conv.taps));
-}
-
-static bool delta_load(const hx_op *op, loaded_op *self) {
-  self->kernels[0] =
-      kernel_with("delta", LANES, "-DHEAD_SIZE=%u -DPARTS=%d", op->delta.head_size, DELTA_LANES_PER_DIMENSION);
-  return buffer_from_floats(&self->vectors[0], op->delta.decay) &&
-         buffer_from_floats(&self->vectors[1], op->delta.alpha_bias);
-}
-
-static bool delta_enqueue(const hx_op *op, const loaded_op *self, step *now) {
-  const grid groups = {divide_up(op->delta.head_size * DELTA_LANES_PER_DIMENSION, LANES), op->delta.value_heads,
-                       now->spans};
-  return LAUNCH(self->kernels[0], groups, VALUE(now, op->delta.input), VALUE(now, op->delta.alpha),
-                VALUE(now, op->delta.beta), VALUE(now, op->delta.output), MEM(&self->vectors[0]),
-                MEM(&self->vectors[1]), MEM(&self->states[0]), MEM(now->table), U32(op->delta.key_heads),
-                U32(op->delta.value_heads), F32(op->delta.epsilon));
-}
-
 #define OP(kind, name) [kind] = {name##_load, name##_enqueue, "ops_" #name}
 static const struct {
   bool (*load)(const hx_op *op, loaded_op *self);
@@ -125,6 +96,7 @@ void ops_drop(hx_layer *layer) {
     matrix_release(loaded[i].weights);
     for (size_t j = 0; j < COUNT(loaded->vectors); j++) buffer_release(&loaded[i].vectors[j]);
     for (size_t j = 0; j < COUNT(loaded->states); j++) buffer_release(&loaded[i].states[j]);
+    buffer_release(&loaded[i].journal);
   }
   free(loaded);
   layer->user = NULL;

@@ -16,6 +16,7 @@ typedef struct {
   kernel *kernels[5];
   buffer vectors[3];
   buffer states[2]; /* each holds all slots in turn; attention has keys and values, and the others one state */
+  buffer journal;   /* of a recurrent op, likewise */
 } loaded_op;
 
 bool ops_load(hx_layer *layer);
@@ -28,5 +29,14 @@ bool matmul_load(const hx_op *op, loaded_op *self);
 bool matmul_enqueue(const hx_op *op, const loaded_op *self, step *now);
 bool attention_load(const hx_op *op, loaded_op *self);
 bool attention_enqueue(const hx_op *op, const loaded_op *self, step *now);
+bool conv_load(const hx_op *op, loaded_op *self);
+bool conv_enqueue(const hx_op *op, const loaded_op *self, step *now);
+bool delta_load(const hx_op *op, loaded_op *self);
+bool delta_enqueue(const hx_op *op, const loaded_op *self, step *now);
+
+/* Of one slot; 0 for an op that is not recurrent. */
+uint64_t journal_bytes(const hx_op *op);
+/* Enqueues what brings a recurrent op's state to `length` positions, and empties its journal. */
+bool journal_settle(const hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length);
 
 #endif

@@ -14,6 +14,8 @@
   X(attention_merge, NULL)                                     \
   X(attention_prepare, source_rotation)                        \
   X(attention_store, NULL)                                     \
+  X(choose, source_choice)                                     \
+  X(chunk_peaks, source_choice)                                \
   X(conv, NULL)                                                \
   X(copy, NULL)                                                \
   X(delta, NULL)                                               \
@@ -29,6 +31,7 @@
 
 INCLUDE(layout, "layout.h")
 INCLUDE(common, "common.cl")
+INCLUDE(choice, "choice.cl")
 INCLUDE(int8, "int8.cl")
 INCLUDE(weights, "weights.cl")
 INCLUDE(product, "product.cl")

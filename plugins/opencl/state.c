@@ -7,47 +7,52 @@ static uint64_t bytes_for(const hx_op *op, uint32_t length) { return hx_op_state
 
 static size_t offset_of(const hx_op *op, uint32_t slot) { return slot * bytes_for(op, session.context); }
 
-static const buffer *states_of(const hx_layer *layer, uint32_t op_index) {
-  return ((const loaded_op *)layer->user)[op_index].states;
+static const loaded_op *loaded_of(const hx_layer *layer, uint32_t op_index) {
+  return (const loaded_op *)layer->user + op_index;
 }
 
-/* Clearing makes a driver that allocates lazily do so now, where failing is cheap. */
+/* Clearing also makes a driver that allocates lazily do so now, where failing is cheap. */
+static bool allocate_slots(buffer *self, uint64_t slot_bytes) {
+  return buffer_reserve(self, session.slots * slot_bytes, "a layer's cache") && buffer_clear(self, 0, self->bytes);
+}
+
 bool state_allocate(const hx_op *op, loaded_op *loaded) {
   for (uint32_t i = 0; i < buffers_of(op); i++)
-    if (!buffer_reserve(&loaded->states[i], session.slots * bytes_for(op, session.context), "a layer's cache") ||
-        !buffer_clear(&loaded->states[i]))
-      return false;
-  return true;
+    if (!allocate_slots(&loaded->states[i], bytes_for(op, session.context))) return false;
+  return allocate_slots(&loaded->journal, journal_bytes(op));
+}
+
+static bool copy_op(const hx_op *op, const loaded_op *loaded, uint32_t from, uint32_t to, uint32_t length) {
+  for (const buffer *state = loaded->states; state < loaded->states + buffers_of(op); state++)
+    if (!buffer_copy(state, offset_of(op, from), state, offset_of(op, to), bytes_for(op, length))) return false;
+  const size_t size = journal_bytes(op);
+  return buffer_copy(&loaded->journal, from * size, &loaded->journal, to * size, size);
 }
 
 bool state_copy(hx_layer *const *layers, uint32_t layer_count, uint32_t from, uint32_t to, uint32_t length) {
-  for (uint32_t l = 0; l < layer_count; l++) {
-    for (uint32_t index = 0; index < layers[l]->op_count; index++) {
-      const hx_op *op = &layers[l]->ops[index];
-      const buffer *states = states_of(layers[l], index);
-      for (uint32_t i = 0; i < buffers_of(op); i++)
-        if (!buffer_copy(&states[i], offset_of(op, from), &states[i], offset_of(op, to), bytes_for(op, length)))
-          return false;
-    }
-  }
+  for (uint32_t l = 0; l < layer_count; l++)
+    for (uint32_t index = 0; index < layers[l]->op_count; index++)
+      if (!copy_op(&layers[l]->ops[index], loaded_of(layers[l], index), from, to, length)) return false;
   /* The queue is in order, so whatever comes next sees the copy; nothing need wait for it. */
   return cl_check(cl.Flush(device.queue), "start its work");
 }
 
 bool state_save(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes) {
   const hx_op *op = &layer->ops[op_index];
+  const buffer *states = loaded_of(layer, op_index)->states;
   const size_t size = bytes_for(op, length);
-  bool enqueued = true;
+  bool enqueued = journal_settle(layer, op_index, slot, length);
   for (uint32_t i = 0; enqueued && i < buffers_of(op); i++)
-    enqueued = buffer_read(&states_of(layer, op_index)[i], offset_of(op, slot), size, (char *)bytes + i * size);
+    enqueued = buffer_read(&states[i], offset_of(op, slot), size, (char *)bytes + i * size);
   return device_wait() && enqueued;
 }
 
 bool state_restore(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, const void *bytes) {
   const hx_op *op = &layer->ops[op_index];
+  const loaded_op *loaded = loaded_of(layer, op_index);
   const size_t size = bytes_for(op, length);
-  bool enqueued = true;
+  bool enqueued = buffer_clear(&loaded->journal, slot * journal_bytes(op), journal_bytes(op));
   for (uint32_t i = 0; enqueued && i < buffers_of(op); i++)
-    enqueued = buffer_write(&states_of(layer, op_index)[i], offset_of(op, slot), size, (const char *)bytes + i * size);
+    enqueued = buffer_write(&loaded->states[i], offset_of(op, slot), size, (const char *)bytes + i * size);
   return device_wait() && enqueued;
 }

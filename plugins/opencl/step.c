@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "choice.h"
 #include "kernels/layout.h"
 #include "ops.h"
 
@@ -25,12 +26,11 @@ static bool reserve_values(const hx_layer *layer, uint32_t rows) {
 
 bool workspace_reserve(const hx_layer *layer) {
   /* An output head only ever sees the requested rows, and logits for a whole chunk would be vast. */
-  const bool is_head = !layer->stateful && value_buffer(layer, layer->output) != &work.residual;
-  const uint32_t rows = is_head ? smaller(session.max_outputs, session.max_rows) : session.max_rows;
+  const uint32_t rows = layer->is_head ? smaller(session.max_outputs, session.max_rows) : session.max_rows;
   const size_t table_bytes = session.max_rows * sizeof(step_row);
   gather = kernel_named("gather");
   if (!host_tables && !(host_tables = malloc(2 * table_bytes))) return fail_for_memory();
-  return reserve_values(layer, rows) &&
+  return reserve_values(layer, rows) && (!layer->is_head || choice_reserve(layer, rows)) &&
          buffer_reserve(&work.residual, float_bytes(session.max_rows, layer->input_width), "the residual") &&
          buffer_reserve(&work.spare, layer->stateful ? 0 : float_bytes(rows, layer->input_width), "the residual") &&
          buffer_reserve(&work.all_rows, table_bytes, "a table of rows") &&
@@ -38,8 +38,8 @@ bool workspace_reserve(const hx_layer *layer) {
 }
 
 void workspace_release(void) {
-  buffer *singles[] = {&work.residual,         &work.spare,    &work.staged,
-                       &work.attention_splits, &work.all_rows, &work.requested_rows};
+  buffer *singles[] = {&work.residual,    &work.spare,    &work.staged,   &work.attention_splits, &work.peaks,
+                       &work.best_values, &work.best_ids, &work.all_rows, &work.requested_rows};
   for (size_t i = 0; i < COUNT(singles); i++) buffer_release(singles[i]);
   for (size_t i = 0; i < HX_MAX_VALUES; i++) buffer_release(&work.values[i]);
   free(host_tables);
@@ -52,10 +52,14 @@ static bool begin(step *now, const hx_run *run, const int32_t *chosen) {
   *now = (step){.table = chosen ? &work.requested_rows : &work.all_rows,
                 .rows = chosen ? run->output_count : run->rows,
                 .pacer = now->pacer};
-  for (uint32_t i = 0; i < now->rows; i++) {
+  for (uint32_t i = 0, tentative = 0; i < now->rows; i++) {
     const int32_t source = chosen ? chosen[i] : (int32_t)i;
-    table[i] = (step_row){run->slots[source], run->positions[source], run->tokens[source], source, 0, 0};
+    table[i] = (step_row){run->slots[source], run->positions[source], run->tokens[source], source, 0, 0, 0};
     if (i == 0 || table[i].slot != table[i - 1].slot) table[now->spans++].span_first = (int)i;
+    if (tentative < run->tentative_count && run->tentative[tentative] == source) {
+      table[now->spans - 1].span_tentative++;
+      tentative++;
+    }
     now->longest_span = larger(now->longest_span, (uint32_t)++table[now->spans - 1].span_rows);
     now->longest_sequence = larger(now->longest_sequence, (uint32_t)table[i].position + 1);
   }
@@ -69,8 +73,14 @@ static bool keep_requested_rows(step *now, const hx_run *run, uint32_t width) {
                         buffer_copy(&work.spare, 0, &work.residual, 0, float_bytes(now->rows, width)));
 }
 
+static bool read_hidden(const hx_run *run, uint32_t width) {
+  return buffer_read(&work.residual, float_bytes(run->rows - run->hidden_rows, width),
+                     float_bytes(run->hidden_rows, width), run->hidden);
+}
+
 /* One read for each run of neighbouring rows. */
 static bool read_outputs(const step *now, const hx_run *run, const hx_layer *last) {
+  if (run->best > 0) return choice_enqueue(run, last);
   const buffer *result = value_buffer(last, last->output);
   const size_t row_bytes = float_bytes(1, last->output_width);
   if (now->rows == run->output_count) return buffer_read(result, 0, now->rows * row_bytes, run->output);
@@ -110,6 +120,7 @@ static bool enqueue_region(const hx_run *run) {
   for (uint32_t i = 0; i < run->layer_count; i++) {
     const hx_layer *layer = run->layers[i];
     const bool is_last = i + 1 == run->layer_count;
+    if (is_last && !read_hidden(run, layer->input_width)) return false;
     if (is_last && !layer->stateful && run->output_count < run->rows) {
       if (run->output_count == 0) return true;
       if (!keep_requested_rows(&now, run, layer->input_width)) return false;

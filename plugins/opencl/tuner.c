@@ -54,7 +54,7 @@ static bool launch(const trial *self, const product_kernel *how, uint32_t times)
 static bool compute(const trial *self, const product_kernel *how, float *into) {
   return (!takes_int8(self->weights) ||
           quantize_launch(kernel_named("quantize"), self->weights, &self->floats, &self->quantized, self->tokens)) &&
-         buffer_clear(&self->output) && launch(self, how, 1) &&
+         buffer_clear(&self->output, 0, self->output.bytes) && launch(self, how, 1) &&
          buffer_read(&self->output, 0, output_count(self) * sizeof(float), into) && device_wait();
 }
 

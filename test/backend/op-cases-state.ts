@@ -176,6 +176,79 @@ const BEHAVIOURS: Record<string, OpCase['check']> = {
   },
 };
 
+type Draft = { slot: number; position: number; sure: number; tentative: number; kept: number };
+
+/** One run in which each slot has tentative rows. The reference then starts over, with only those that are to be kept. */
+async function runTentatively(rig: Rig, data: CaseData, ...drafts: Draft[]): Promise<void> {
+  rig.require('keepsTentative');
+  const [{ id }] = rig.layers;
+  const isTentative = drafts.flatMap(({ sure, tentative }) => [
+    ...Array(sure).fill(false),
+    ...Array(tentative).fill(true),
+  ]);
+  const input = data.grid(isTentative.length, SELECT_WIDTH);
+  const before = [];
+  for (const { slot, position } of drafts) before.push(position > 0 && (await rig.reference.save(id, slot, position)));
+  await rig.compare({
+    spans: drafts.map(({ slot, position, sure, tentative }) => [slot, position, sure + tentative]),
+    input,
+    tentative: isTentative.flatMap((is, row) => (is ? row : [])),
+  });
+  let row = 0;
+  for (const [index, { slot, position, sure, tentative, kept }] of drafts.entries()) {
+    if (before[index]) await rig.reference.restore(id, slot, before[index]);
+    const tokens = new Int32Array(sure + kept);
+    await rig.reference.run({
+      ...{ first: id, last: id, tokens, outputs: new Int32Array(0) },
+      ...{ slots: tokens.map(() => slot), positions: tokens.map((_, at) => position + at) },
+      input: input.slice(row * SELECT_WIDTH, (row + tokens.length) * SELECT_WIDTH),
+    });
+    row += sure + tentative;
+  }
+}
+
+/** What a recurrent op must do on a back end that keeps tentative rows. */
+const TENTATIVE_BEHAVIOURS: Record<string, OpCase['check']> = {
+  async 'all, some or none are kept, in several slots'(rig, data) {
+    let [one, other] = [0, 0];
+    for (const [sure, tentative, kept] of [
+      [9, 7, 7],
+      [1, 7, 3],
+      [1, 2, 0],
+      [2, 0, 0],
+      [1, 1, 1],
+    ]) {
+      const second = { slot: 0, position: other, sure: 1, tentative: 7 - tentative, kept: Math.min(2, 7 - tentative) };
+      await runTentatively(rig, data, { slot: 2, position: one, sure, tentative, kept }, second);
+      [one, other] = [one + sure + kept, other + 1 + second.kept];
+    }
+    await rig.compare({ spans: [[0, other, 1]] });
+    await rig.compare({ spans: [[2, one, 1]] });
+  },
+
+  async 'a copy passes them on, and a save keeps those within its length'(rig, data) {
+    await runTentatively(rig, data, { slot: 0, position: 0, sure: 2, tentative: 5, kept: 2 });
+    await rig.both((each) => each.copy(0, 1, 4));
+    await rig.compare({ spans: [[1, 4, 2]] });
+    await rig.compareSaved(0, 4);
+    await rig.compare({ spans: [[0, 4, 1]] });
+  },
+
+  async 'a restore or position 0 forgets them'(rig, data) {
+    const [{ id }] = rig.layers;
+    const draft = { position: 0, sure: 2, tentative: 5, kept: 0 };
+    await runTentatively(rig, data, { ...draft, slot: 0 }, { ...draft, slot: 1 });
+    await rig.compare({ spans: [[0, 0, 4]] });
+    const state = await rig.reference.save(id, 0, 4);
+    await rig.both((each) => each.restore(id, 1, state));
+    await rig.compare({ spans: [[0, 4, 1]] });
+    await rig.compare({ spans: [[1, 4, 1]] });
+  },
+};
+
+/** The channels fill more than one task of the CPU, and a head several work-groups of a GPU. */
+const RECURRENT = { conv: conv(1056, 4), delta: delta(1, 2, 32) };
+
 const SMALL = { attention: attention(4, 2, 32), conv: conv(96, 4), delta: delta(2, 4, 32) };
 
 /** Heads, KV heads and head size: groups of 1 to 7. */
@@ -233,5 +306,10 @@ export const STATE_CASES: OpCase[] = [
   ),
   ...Object.entries(SMALL).flatMap(([op, ops]) =>
     Object.entries(BEHAVIOURS).map(([name, check]) => stateCase(`${op}: ${name}`, ops, check)),
+  ),
+  ...Object.entries(RECURRENT).flatMap(([op, ops]) =>
+    Object.entries(TENTATIVE_BEHAVIOURS).map(([name, check]) =>
+      stateCase(`tentative rows of ${op}: ${name}`, ops, check),
+    ),
   ),
 ];

@@ -17,7 +17,8 @@ function harness({ context = 100, queueLimit = 1, parallel = 1 } = {}) {
   const step = (rows: Rows) => new Promise<Float32Array>((resolve, reject) => steps.push({ rows, resolve, reject }));
   const pool = new SlotPool({ slots: parallel, recurrent: false, prefixReuse: false });
   const speculator = new Speculator({ pool, maxOutputs: parallel });
-  const scheduler = new Scheduler({ pipeline: { step }, pool, speculator, chunk: 4, parallel, queueLimit });
+  const pipeline = { run: async (rows) => ({ output: await step(rows) }), keep: (_, length) => length };
+  const scheduler = new Scheduler({ pipeline, pool, speculator, chunk: 4, parallel, queueLimit });
   const begun = () => vi.waitUntil(() => steps[0], { timeout: 60_000, interval: 1 });
 
   function submit(request = {}, promptTokens = [1]) {

@@ -1,6 +1,6 @@
 /** The rows of one run, and what they may be. */
 import { HexlingError } from '../../errors.js';
-import type { RunRequest, SessionOptions } from '../backend.js';
+import { MOST_TENTATIVE_ROWS, type RunRequest, type SessionOptions } from '../backend.js';
 
 /** Adjacent rows of one slot. */
 export interface Sequence {
@@ -8,6 +8,8 @@ export interface Sequence {
   readonly row: number;
   readonly position: number;
   count: number;
+  /** Of its rows, at the end. */
+  tentative: number;
 }
 
 export interface Batch extends Pick<RunRequest, 'slots' | 'positions' | 'tokens'> {
@@ -15,12 +17,15 @@ export interface Batch extends Pick<RunRequest, 'slots' | 'positions' | 'tokens'
   readonly sequences: readonly Sequence[];
 }
 
-export function batchOf({ slots, positions, tokens }: Pick<RunRequest, 'slots' | 'positions' | 'tokens'>): Batch {
+export function batchOf(rows: Pick<RunRequest, 'slots' | 'positions' | 'tokens' | 'tentative'>): Batch {
+  const { slots, positions, tokens, tentative } = rows;
   const sequences: Sequence[] = [];
   slots.forEach((slot, row) => {
-    const last = sequences.at(-1);
-    if (last?.slot === slot) last.count++;
-    else sequences.push({ slot, row, position: positions[row], count: 1 });
+    if (sequences.at(-1)?.slot !== slot)
+      sequences.push({ slot, row, position: positions[row], count: 0, tentative: 0 });
+    const sequence = sequences[sequences.length - 1];
+    sequence.count++;
+    if (tentative?.includes(row)) sequence.tentative++;
   });
   return { slots, positions, tokens, count: slots.length, sequences };
 }
@@ -45,12 +50,16 @@ export function checkRows(request: RunRequest, session: SessionOptions): void {
   checkRange('row count', count, 1, session.maxRows);
   insist(positions.length === count, 'every row needs a slot and a position');
   insist(new Set(sequences.map(({ slot }) => slot)).size === sequences.length, "a slot's rows must be adjacent");
-  for (const { slot, row, position, count: length } of sequences) {
+  const lastRows: number[] = [];
+  for (const { slot, row, position, count: length, tentative } of sequences) {
     checkRange('slot', slot, 0, session.slots - 1);
     checkRange('position', position, 0, session.context - length);
     const consecutive = positions.subarray(row, row + length).every((each, index) => each === position + index);
     insist(consecutive, "a slot's positions must be consecutive");
+    checkRange('tentative row count', tentative, 0, Math.min(length - 1, MOST_TENTATIVE_ROWS));
+    for (let last = row + length - tentative; last < row + length; last++) lastRows.push(last);
   }
+  insist(lastRows.join() === (request.tentative?.join() ?? ''), "tentative rows must be the last of their slot's");
   request.outputs.forEach((row, index) => {
     checkRange('output row', row, index > 0 ? request.outputs[index - 1] + 1 : 0, count - 1);
   });

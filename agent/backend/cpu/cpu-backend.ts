@@ -70,6 +70,7 @@ export class CpuBackend implements Backend {
         memoryBytes: totalmem(),
         maxRows: session.maxRows,
         maxSlots: session.slots,
+        keepsTentative: true,
       };
     } catch (error) {
       await pool.close();
@@ -102,7 +103,7 @@ export class CpuBackend implements Backend {
 
   async run(request: RunRequest): Promise<RunResult> {
     const { session, pool } = this.require();
-    const { input, bytesPerSecond, first, last, slots, positions, tokens, outputs } = request;
+    const { input, bytesPerSecond, first, last, slots, positions, tokens, outputs, tentative } = request;
     const count = slots.length;
     checkRows(request, session);
     const region = Array.from({ length: last - first + 1 }, (_, at) => this.loaded(first + at));
@@ -124,7 +125,7 @@ export class CpuBackend implements Backend {
     const pace = bytesPerSecond ? { bytesPerSecond, start: clock() } : undefined;
     const layers = region.map(({ plan }) => plan.layer);
     const allowedMs = (): number => runMs(layers, request) + pacedMs(layers, request);
-    await pool.onAll({ call: 'run', first, last, slots, positions, tokens, outputs, pace }, allowedMs);
+    await pool.onAll({ call: 'run', first, last, slots, positions, tokens, outputs, tentative, pace }, allowedMs);
 
     const width = outputWidth(exit.plan.layer);
     const output = takeOutput(outputs.length * width);

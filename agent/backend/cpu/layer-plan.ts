@@ -1,9 +1,10 @@
 /** Where everything of one layer lies in its arena. A pure function, so every thread works out the same plan. */
-import { isStateful } from '../../model/layer.js';
+import { isRecurrentOp, isStateful } from '../../model/layer.js';
 import { type AttentionOp, type Layer, type Op, RESIDUAL } from '../../model/ops.js';
 import { storedBytes } from '../../model/weight-types.js';
 import type { SessionOptions } from '../backend.js';
 import { CACHE_LINE, GROUP, packedBytes, preparedRowBytes, roundUp, rowStride } from './formats.js';
+import { journalLayout } from './journal.js';
 import { FIRST_ADDRESS } from './kernels.js';
 import { planScratch } from './scratch-plan.js';
 import { planStages, type StagePlan, valuesOf } from './stage-plan.js';
@@ -58,8 +59,7 @@ function vectorBytes(op: Op): number {
 
 function slotBytes(op: Op, context: number): number {
   if (op.op === 'attention') return 2 * op.kvHeads * headCacheBytes(op, context);
-  if (op.op === 'conv') return (op.taps - 1) * rowStride(op.kernel.length / op.taps);
-  if (op.op === 'delta') return op.valueHeads * op.headSize * rowStride(op.headSize);
+  if (isRecurrentOp(op)) return journalLayout(op).slotBytes;
   return 0;
 }
 
@@ -71,7 +71,7 @@ function threadBytes(op: Op, session: SessionOptions): number {
   }
   if (op.op === 'attention') return QUERY_TILE * (rowStride(op.headSize) + rowStride(session.context + GROUP) + 4);
   if (op.op === 'rope') return 2 * rowStride(op.frequencies.length);
-  if (op.op === 'delta') return 3 * rowStride(op.headSize);
+  if (isRecurrentOp(op)) return journalLayout(op).threadBytes;
   return 0;
 }
 

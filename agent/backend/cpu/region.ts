@@ -1,5 +1,5 @@
 /** Turns a run over loaded layers into the list of jobs that every thread walks. */
-import { isStateful } from '../../model/layer.js';
+import { isRecurrentOp, isStateful } from '../../model/layer.js';
 import { RESIDUAL } from '../../model/ops.js';
 import { type Batch, pickRows } from './batch.js';
 import { floatsOfRow, type PlacedLayer } from './placed-layer.js';
@@ -7,7 +7,7 @@ import type { Job } from './scheduler.js';
 import type { StagePlan } from './stage-plan.js';
 import { attentionStage } from './stages/attention.js';
 import { matmulsStage } from './stages/matmuls.js';
-import { convStage, deltaStage } from './stages/recurrent.js';
+import { recurrentStage } from './stages/recurrent.js';
 import { rowsStage } from './stages/rows.js';
 import type { Stage } from './stages/stage.js';
 
@@ -26,9 +26,8 @@ function stageOf(placed: PlacedLayer, plan: StagePlan): Stage {
     case 'attention':
       return attentionStage(placed, plan);
     case 'conv':
-      return convStage(placed, plan);
     case 'delta':
-      return deltaStage(placed, plan);
+      return recurrentStage(placed, plan);
   }
 }
 
@@ -61,7 +60,7 @@ function leavesInputFor(from: PlacedLayer, to: PlacedLayer): boolean {
 
 /** Jobs after the last one that leaves something behind are of no use to a run that returns nothing. */
 function writesState(plan: StagePlan): boolean {
-  return plan.op === 'conv' || plan.op === 'delta' || (plan.op === 'rows' && plan.steps.at(-1)?.op === 'cache');
+  return isRecurrentOp(plan) || (plan.op === 'rows' && plan.steps.at(-1)?.op === 'cache');
 }
 
 export function regionJobs(layers: readonly ReadyLayer[], batch: Batch, outputs: Int32Array): Job[] {

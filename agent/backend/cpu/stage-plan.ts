@@ -1,5 +1,5 @@
 /** Groups a layer's ops into stages. Threads meet only between stages, so fewer is faster. */
-import { inputsOf, outputOf } from '../../model/layer.js';
+import { inputsOf, isStatefulOp, outputOf } from '../../model/layer.js';
 import type {
   AttentionOp,
   ConvOp,
@@ -64,7 +64,7 @@ export function planStages(ops: readonly Op[]): StagePlan[] {
         addRowStep({ op: 'prepare', input, output, form: ACTIVATION_FORMS[weight.type] });
       }
       stages.push({ op: 'matmuls', matmuls });
-    } else if (op.op === 'attention' || op.op === 'conv' || op.op === 'delta') {
+    } else if (isStatefulOp(op)) {
       if (op.op === 'attention') addRowStep({ op: 'cache', attention: op });
       stages.push(op);
     } else {

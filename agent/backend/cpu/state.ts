@@ -1,17 +1,15 @@
 /** Moves a slot's KV cache and recurrent state: to another slot, and to and from the format that back ends share. */
-import { opStateBytes } from '../../model/layer.js';
-import type { AttentionOp, ConvOp, DeltaOp, Op } from '../../model/ops.js';
+import { isRecurrentOp, isStatefulOp, opStateBytes } from '../../model/layer.js';
+import type { AttentionOp, ConvOp, DeltaOp } from '../../model/ops.js';
 import type { LayerState, OpState } from '../backend.js';
 import { insist } from './batch.js';
 import { GROUP, roundUp, rowStride } from './formats.js';
+import { journalLayout } from './journal.js';
 import { headCacheBytes } from './layer-plan.js';
 import type { PlacedLayer } from './placed-layer.js';
+import { settleJournal } from './stages/recurrent.js';
 
 type StatefulOp = AttentionOp | ConvOp | DeltaOp;
-
-function statefulOps(ops: readonly Op[]): StatefulOp[] {
-  return ops.filter((op) => op.op === 'attention' || op.op === 'conv' || op.op === 'delta');
-}
 
 function elementTypeOf(op: StatefulOp): OpState['elementType'] {
   return op.op === 'attention' ? 'f16' : 'f32';
@@ -64,7 +62,8 @@ function slotOf(placed: PlacedLayer, op: StatefulOp, slot: number): Uint8Array {
 }
 
 export function saveState(placed: PlacedLayer, slot: number, length: number): LayerState {
-  const ops = statefulOps(placed.plan.layer.ops).map((op): OpState => {
+  const ops = placed.plan.layer.ops.filter(isStatefulOp).map((op): OpState => {
+    if (isRecurrentOp(op) && length > 0) settleJournal(placed, op, slot, length);
     const bytes = new Uint8Array(opStateBytes(op, length));
     const [saved, held] = [elements(op, bytes), elements(op, slotOf(placed, op, slot))];
     let next = 0;
@@ -77,11 +76,12 @@ export function saveState(placed: PlacedLayer, slot: number, length: number): La
 }
 
 export function restoreState(placed: PlacedLayer, slot: number, { length, ops: states }: LayerState): void {
-  const ops = statefulOps(placed.plan.layer.ops);
+  const ops = placed.plan.layer.ops.filter(isStatefulOp);
   const fits = (op: StatefulOp, at: number): boolean =>
     states[at].elementType === elementTypeOf(op) && states[at].bytes.length === opStateBytes(op, length);
   insist(ops.length === states.length && ops.every(fits), `the saved state is not of layer ${placed.plan.layer.name}`);
   ops.forEach((op, at) => {
+    if (isRecurrentOp(op)) slotOf(placed, op, slot).fill(0, journalLayout(op).stateBytes);
     // A copy, since the caller's bytes need not be aligned.
     const [saved, held] = [elements(op, new Uint8Array(states[at].bytes)), elements(op, slotOf(placed, op, slot))];
     let next = 0;
@@ -92,7 +92,7 @@ export function restoreState(placed: PlacedLayer, slot: number, { length, ops: s
 }
 
 export function copyState(placed: PlacedLayer, from: number, to: number, length: number): void {
-  for (const op of statefulOps(placed.plan.layer.ops)) {
+  for (const op of placed.plan.layer.ops.filter(isStatefulOp)) {
     const [source, target] = [slotOf(placed, op, from), slotOf(placed, op, to)];
     const stride = op.op === 'attention' ? headCacheBytes(op, placed.session.context) : source.length;
     const used = op.op === 'attention' ? headCacheBytes(op, length) : source.length;

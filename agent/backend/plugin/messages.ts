@@ -1,7 +1,7 @@
 /** Every request and its reply, field by field. plugins/common/session.c is the other end. */
 import { OP_NAMES } from '../../model/ops.js';
 import { WEIGHT_TYPE_NAMES } from '../../model/weight-types.js';
-import { type Capabilities, type OpState, POWER_MODES, type SessionOptions } from '../backend.js';
+import { type Capabilities, type OpState, POWER_MODES, type SessionOptions, type Shortcuts } from '../backend.js';
 import { type Finding, SEVERITIES } from '../finding.js';
 import * as field from './codec.js';
 import { type Codec, i64, integers, nothing, struct, text, u32 } from './codec.js';
@@ -54,7 +54,32 @@ const session = struct<PluginSession>({
   binaryHash: text,
 });
 
-const handshake = struct<Handshake>({
+/** Shortcuts travel as facts, which an end that does not know them ignores. */
+const SHORTCUT_FACTS = {
+  maxBest: 'max_best',
+  keepsTentative: 'keeps_tentative',
+  returnsHidden: 'returns_hidden',
+  sharesWeights: 'shares_weights',
+} as const satisfies Record<keyof Shortcuts, string>;
+
+function withShortcutsAsFacts(offer: Handshake): Handshake {
+  const offered = (Object.keys(SHORTCUT_FACTS) as (keyof Shortcuts)[]).filter((key) => offer[key]);
+  const facts = Object.fromEntries(offered.map((key) => [SHORTCUT_FACTS[key], Number(offer[key])]));
+  return { ...offer, facts: { ...offer.facts, ...facts } };
+}
+
+function withShortcutsFromFacts(offer: Omit<Handshake, keyof Shortcuts>): Handshake {
+  const { facts } = offer;
+  return {
+    ...offer,
+    maxBest: facts[SHORTCUT_FACTS.maxBest] ?? 0,
+    keepsTentative: facts[SHORTCUT_FACTS.keepsTentative] === 1,
+    returnsHidden: facts[SHORTCUT_FACTS.returnsHidden] === 1,
+    sharesWeights: facts[SHORTCUT_FACTS.sharesWeights] === 1,
+  };
+}
+
+const handshakeFields = struct<Omit<Handshake, keyof Shortcuts>>({
   name: text,
   device: text,
   emulated: field.flag,
@@ -66,7 +91,9 @@ const handshake = struct<Handshake>({
   facts: figures,
 });
 
-const rows = struct({
+const handshake = field.via(handshakeFields, withShortcutsAsFacts, withShortcutsFromFacts);
+
+const rows = {
   first: u32,
   last: u32,
   bytesPerSecond: i64,
@@ -75,7 +102,7 @@ const rows = struct({
   tokens: integers,
   outputs: integers,
   input: field.floats,
-});
+};
 
 const states = field.rest(struct<OpState>({ elementType: field.choice(['f32', 'f16'] as const), bytes: field.bytes }));
 const span = { layerId: u32, slot: u32, length: u32 };
@@ -84,12 +111,18 @@ export const DIAGNOSE = message('diagnose', 1, nothing, field.list(finding));
 export const OPEN = message('open', 2, session, handshake);
 export const LOAD = message('load', 3, layerCodec, figures);
 export const DROP = message('drop', 4, u32, nothing);
-export const RUN = message('run', 5, rows, struct({ output: field.floats, counters: figures }));
+export const RUN = message('run', 5, struct(rows), struct({ output: field.floats, counters: figures }));
 export const COPY = message('copy', 6, struct({ from: u32, to: u32, length: u32 }), nothing);
 export const SAVE = message('save', 7, struct(span), states);
 export const RESTORE = message('restore', 8, struct({ ...span, ops: states }), nothing);
 export const SET_POWER = message('set_power', 9, field.choice(POWER_MODES), nothing);
 export const PREPARE = message('prepare', 10, struct({ bytesPerSecond: i64, layers: field.list(layerCodec) }), nothing);
+export const RUN_WITH_SHORTCUTS = message(
+  'run',
+  11,
+  struct({ ...rows, best: u32, hiddenRows: u32, tentative: integers }),
+  struct({ output: field.floats, ids: integers, hidden: field.floats, counters: figures }),
+);
 
 export const OK = { type: 128 };
 export const ERROR = { type: 129, payload: text };

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { liveness } from '../../device/liveness.js';
 import { HexlingError } from '../../errors.js';
 import { hashFile } from '../../model/hub/digest.js';
-import { isStateful, opStateBytes, outputWidth, stateBytes } from '../../model/layer.js';
+import { isStatefulOp, opStateBytes, outputWidth, stateBytes } from '../../model/layer.js';
 import type { Layer } from '../../model/ops.js';
 import { stateFolderAround } from '../../store/state-folder.js';
 import type { Backend, LayerState, PowerMode, RunRequest, RunResult, SessionOptions } from '../backend.js';
@@ -119,17 +119,13 @@ export class PluginBackend implements Backend {
   }
 
   async run(request: RunRequest): Promise<RunResult> {
-    const { first, last, outputs, bytesPerSecond = 0 } = request;
+    const { first, last, outputs, best = 0 } = request;
     const layers: Layer[] = [];
     for (let id = first; id <= last; id++) layers.push(this.loaded(id).layer);
-    const due = outputs.length * outputWidth(this.loaded(last).layer);
-    const kind = `${first} ${last} ${Math.ceil(Math.log2(request.slots.length))} ${due > 0}`;
+    const kind = `${first} ${last} ${Math.ceil(Math.log2(request.slots.length))} ${outputs.length > 0} ${best > 0}`;
     const workMs = this.scale * (runMs(layers, request) + (this.warm.has(kind) ? 0 : COMPILE_MS));
-    const limits = { ms: (this.options.runDeadlineMs ?? workMs) + pacedMs(layers, request), dataBytes: 4 * due };
-    const result = await liveness.during(this.running().call(messages.RUN, { ...request, bytesPerSecond }, limits));
-    if (result.output.length !== due) {
-      throw this.running().fail('malformed_frame', `returned ${result.output.length} values where ${due} are due`);
-    }
+    const ms = (this.options.runDeadlineMs ?? workMs) + pacedMs(layers, request);
+    const result = await liveness.during(this.callRun(request, this.loaded(last).layer, ms));
     this.warm.add(kind);
     const overflows = [...this.layers.values()].flatMap(({ facts }) => facts.vtcm_overflow_bytes ?? []);
     if (overflows.length === 0) return result;
@@ -146,7 +142,7 @@ export class PluginBackend implements Backend {
     const ms = stateMs([layer], length);
     const ops = await this.call(messages.SAVE, { layerId, slot, length }, ms, stateBytes(layer, length));
     const due = layer.ops
-      .filter((op) => isStateful({ ...layer, ops: [op] }))
+      .filter(isStatefulOp)
       .map((op) => `${opStateBytes(op, length)} bytes of ${op.op === 'attention' ? 'f16' : 'f32'}`);
     const got = ops.map(({ bytes, elementType }) => `${bytes.length} bytes of ${elementType}`);
     if (got.join() !== due.join()) {
@@ -172,6 +168,32 @@ export class PluginBackend implements Backend {
   async close(): Promise<void> {
     this.closed = true;
     await this.process?.close();
+  }
+
+  /** A run that needs no shortcut goes in the form that every plugin knows. */
+  private async callRun(request: RunRequest, last: Layer, ms: number): Promise<RunResult> {
+    const { outputs, bytesPerSecond = 0, best = 0, hiddenRows = 0, tentative = new Int32Array(0) } = request;
+    const width = outputWidth(last);
+    const due = {
+      output: outputs.length * (best > 0 ? best + 1 : width),
+      ids: outputs.length * best,
+      hidden: hiddenRows * last.inputWidth,
+    };
+    const plugin = this.running();
+    const fields = { ...request, bytesPerSecond, best, hiddenRows, tentative };
+    const limits = { ms, dataBytes: 4 * (due.output + due.ids + due.hidden) };
+    const result: RunResult =
+      best + hiddenRows + tentative.length > 0
+        ? await plugin.call(messages.RUN_WITH_SHORTCUTS, fields, limits)
+        : await plugin.call(messages.RUN, fields, limits);
+    for (const part of ['output', 'ids', 'hidden'] as const) {
+      const count = result[part]?.length ?? 0;
+      if (count !== due[part])
+        throw plugin.fail('malformed_frame', `returned ${count} values where ${due[part]} are due`);
+    }
+    const stray = result.ids?.find((id) => id < 0 || id >= width);
+    if (stray !== undefined) throw plugin.fail('malformed_frame', `chose value ${stray} of a row of ${width}`);
+    return { ...result, ids: best > 0 ? result.ids : undefined, hidden: hiddenRows > 0 ? result.hidden : undefined };
   }
 
   private async start(): Promise<void> {

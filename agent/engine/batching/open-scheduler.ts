@@ -56,6 +56,7 @@ export async function openScheduler(
   const speculator = new Speculator({
     pool,
     maxOutputs,
+    pipeline,
     mtp,
     draftTokens: options.draftTokens,
     onEvent: options.onEvent,

@@ -3,8 +3,9 @@
  * thing: the tokens that the model has not read yet, and logits for the last of them.
  */
 import { recycleOutput } from '../../backend/output-pool.js';
+import { type LogitRow, logitRow } from '../logits.js';
 import type { Pipeline } from '../pipeline.js';
-import type { Rows } from '../rows.js';
+import type { Step } from '../region-runner.js';
 import type { Sequence } from './sequences.js';
 import type { Slot } from './slot-pool.js';
 
@@ -13,7 +14,7 @@ export interface Share {
   readonly sequence: Sequence;
   readonly end: number;
   readonly draft: readonly number[];
-  /** Keeps the recurrent state from before the pass, in case the draft is wrong. */
+  /** Keeps the recurrent state from before the pass, in case the draft is wrong. Without, its rows are tentative. */
   readonly spare?: Slot;
   /** Takes the last block's output for the rows that turn out to be true, from position `start`. */
   readonly onHidden?: (start: number, rows: Float32Array) => void;
@@ -26,7 +27,7 @@ export interface PassResult {
   readonly committed: readonly number[][];
 }
 
-export type PassPipeline = Pick<Pipeline, 'step' | 'checkpoint' | 'rollBack' | 'countTokens'>;
+export type PassPipeline = Pick<Pipeline, 'run' | 'keep' | 'checkpoint' | 'rollBack' | 'countTokens'>;
 
 export function rowCount({ sequence, end, draft }: Share): number {
   return end - sequence.slot.length + draft.length;
@@ -36,9 +37,9 @@ function outputCount({ sequence, end, draft }: Share): number {
   return end === sequence.generation.sequence.length ? 1 + draft.length : 0;
 }
 
-function rowsOfShares(shares: readonly Share[]): Rows & { promptRows: number } {
-  const [slots, positions, tokens, outputs]: number[][] = [[], [], [], []];
-  let promptRows = 0;
+function stepOf(shares: readonly Share[]): Step {
+  const [slots, positions, tokens, outputs, tentative]: number[][] = [[], [], [], [], []];
+  let [promptRows, best] = [0, 0];
   for (const share of shares) {
     const { generation, slot } = share.sequence;
     for (const [index, token] of [...generation.sequence.slice(slot.length, share.end), ...share.draft].entries()) {
@@ -47,34 +48,36 @@ function rowsOfShares(shares: readonly Share[]): Rows & { promptRows: number } {
       tokens.push(token);
     }
     for (let row = tokens.length - outputCount(share); row < tokens.length; row++) outputs.push(row);
+    if (outputCount(share) > 0) best = Math.max(best, generation.shortlistFor(outputCount(share)));
+    if (!share.spare) tentative.push(...outputs.slice(outputs.length - share.draft.length));
     if (generation.answered === 0) promptRows += rowCount(share);
   }
-  const [s, p, t, o] = [slots, positions, tokens, outputs].map((values) => Int32Array.from(values));
-  return { slots: s, positions: p, tokens: t, outputs: o, promptRows };
-}
-
-/** Cuts `values` into one part for each count, in proportion. */
-function divide(values: Float32Array, counts: readonly number[]): Float32Array[] {
-  const width = values.length / (counts.reduce((sum, count) => sum + count, 0) || 1);
-  let at = 0;
-  return counts.map((count) => {
-    at += count * width;
-    return values.subarray(at - count * width, at);
-  });
+  return {
+    slots: Int32Array.from(slots),
+    positions: Int32Array.from(positions),
+    tokens: Int32Array.from(tokens),
+    outputs: Int32Array.from(outputs),
+    tentative: Int32Array.from(tentative),
+    promptRows,
+    best,
+    wantsHidden: shares.some((share) => share.onHidden),
+  };
 }
 
 /**
  * Every token is drawn from the model's own logits, just as without a draft. The draft only decides whether the next
  * row of logits follows the right token, so it cannot change an answer.
  */
-async function commit({ sequence: { generation }, draft }: Share, logits: Float32Array): Promise<number[]> {
+async function commit(
+  { sequence: { generation }, draft }: Share,
+  logitsOf: (row: number) => LogitRow,
+): Promise<number[]> {
   const before = generation.sequence.length;
-  const width = logits.length / (1 + draft.length);
   generation.drafted += draft.length;
   try {
     for (let row = 0; row <= draft.length; row++) {
       await generation.ready();
-      if (!generation.advance(logits.subarray(row * width, (row + 1) * width), draft[row])) break;
+      if (!generation.advance(logitsOf(row), draft[row])) break;
     }
   } catch (error) {
     generation.fail(error);
@@ -84,32 +87,32 @@ async function commit({ sequence: { generation }, draft }: Share, logits: Float3
 
 /** If it rejects, no answer has changed and no slot has moved on. */
 export async function runPass(pipeline: PassPipeline, shares: readonly Share[]): Promise<PassResult> {
-  const [rowCounts, outputCounts] = [shares.map(rowCount), shares.map(outputCount)];
-  let hidden: Float32Array[] = [];
-  const keepHidden = (rows: Float32Array): void => {
-    hidden = divide(rows, rowCounts);
-  };
+  const step = stepOf(shares);
   const startedAt = performance.now();
   for (const { sequence, spare } of shares) if (spare) await pipeline.checkpoint(sequence.slot.id, spare.id);
-  const onHidden = shares.some((share) => share.onHidden) ? keepHidden : undefined;
-  const output = await pipeline.step({ ...rowsOfShares(shares), onHidden });
-  const logits = divide(output, outputCounts);
+  const result = await pipeline.run(step);
   let ms = performance.now() - startedAt;
+  const { hidden = new Float32Array(0) } = result;
+  const width = hidden.length / step.slots.length;
 
   const committed: number[][] = [];
-  for (const [index, share] of shares.entries()) {
+  let [firstRow, firstOutput] = [0, 0];
+  for (const share of shares) {
     const { sequence, end, draft, spare } = share;
     const { generation, slot } = sequence;
     generation.fed = end;
-    const tokens = outputCounts[index] > 0 ? await commit(share, logits[index]) : [];
+    const outputs = outputCount(share);
+    const logitsOf = (row: number): LogitRow => logitRow(result, firstOutput + row, step.outputs.length);
+    const tokens = outputs > 0 ? await commit(share, logitsOf) : [];
     committed.push(tokens);
     const accepted = Math.max(0, tokens.length - 1);
     if (accepted > 0) pipeline.countTokens(accepted);
-    const trueShare = (end + accepted - slot.length) / rowCounts[index];
-    share.onHidden?.(slot.length, hidden[index].subarray(0, Math.round(hidden[index].length * trueShare)));
+    const trueRows = end + accepted - slot.length;
+    share.onHidden?.(slot.length, hidden.subarray(firstRow * width, (firstRow + trueRows) * width));
+    firstRow += rowCount(share);
+    firstOutput += outputs;
     if (!spare || accepted === draft.length) {
-      // In a KV cache, rejected rows lie past the slot's length and are overwritten.
-      slot.length = end + accepted;
+      slot.length = pipeline.keep(slot.id, end + accepted);
       continue;
     }
     // A recurrent state goes back to before the pass. The accepted tokens are read again as part of the next one.
@@ -120,6 +123,6 @@ export async function runPass(pipeline: PassPipeline, shares: readonly Share[]):
     });
     ms += performance.now() - rollBackAt;
   }
-  recycleOutput(output);
+  recycleOutput(result.output);
   return { ms, committed };
 }

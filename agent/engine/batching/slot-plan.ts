@@ -1,6 +1,6 @@
 /** How many sequences an engine keeps. What the user did not ask for gives way when memory is short. */
 import type { SessionOptions } from '../../backend/backend.js';
-import { stateBytes } from '../../model/layer.js';
+import { isRecurrentOp } from '../../model/layer.js';
 import type { Model } from '../../model/model.js';
 import type { Layer } from '../../model/ops.js';
 import { memoryNeed } from '../memory-check.js';
@@ -24,7 +24,7 @@ export interface SlotPlan extends Pick<SessionOptions, 'slots' | 'maxOutputs'> {
 type Wishes = Pick<EngineOptions, 'parallel' | 'cacheMb' | 'prefixReuse'>;
 
 export function isRecurrent({ layers }: Pick<Model, 'layers'>): boolean {
-  return layers.some((layer) => stateBytes(layer, 0) > 0);
+  return layers.some((layer) => layer.ops.some(isRecurrentOp));
 }
 
 /** Only what was asked for by name. */

@@ -1,7 +1,6 @@
 /** One timed pass of `bench`: a prefill and a decode, each starting at the same depth, as llama-bench times them. */
-import { recycleOutput } from '../../backend/output-pool.js';
 import { HexlingError } from '../../errors.js';
-import { argmax } from '../logits.js';
+import { argmax, takeLikeliest } from '../logits.js';
 import type { Pipeline } from '../pipeline.js';
 import { rowsOf } from '../rows.js';
 
@@ -71,9 +70,7 @@ export class TrialRunner {
     return this.rate(count, async () => {
       const sequence = this.tokens.slice(0, depth + 1);
       for (let at = depth; at < depth + count; at++) {
-        const logits = await this.pipeline.step(rowsOf(sequence, at, at + 1, 1));
-        sequence.push(argmax(logits));
-        recycleOutput(logits);
+        sequence.push(takeLikeliest(await this.pipeline.run({ ...rowsOf(sequence, at, at + 1, 1), best: 1 })));
       }
     });
   }

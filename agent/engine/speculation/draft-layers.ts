@@ -2,14 +2,22 @@
  * The MTP block on a back end. It is loaded at the first draft, beside the output head, and follows when that moves.
  * Its cache is not carried along: the drafter fills it again.
  */
-import { type Backend, obstacleTo, type SessionOptions } from '../../backend/backend.js';
+import {
+  type Backend,
+  obstacleTo,
+  type RunOutput,
+  type RunRequest,
+  type SessionOptions,
+} from '../../backend/backend.js';
 import type { Mtp } from '../../model/families/ends.js';
 import { bytesPerStep, weightsOf } from '../../model/layer.js';
 import type { Model } from '../../model/model.js';
 import type { Layer, RmsNormOp } from '../../model/ops.js';
 import { residentBytes } from '../../placement/assign.js';
 import type { RunningBackend } from '../backend-pool.js';
+import { takeLikeliest } from '../logits.js';
 import type { HeadPlace, Pipeline } from '../pipeline.js';
+import { cutToSize, joinPieces } from '../request-pieces.js';
 import type { Rows } from '../rows.js';
 
 export type ModelWithMtp = Pick<Model, 'layers' | 'width'> & { readonly mtp: Mtp };
@@ -18,10 +26,15 @@ export type ModelWithMtp = Pick<Model, 'layers' | 'width'> & { readonly mtp: Mtp
 export interface DraftSession {
   /** Differs whenever the block has been loaded anew, with an empty cache. */
   readonly loads: number;
-  /** The block's output for `rows.outputs`, before its norm. */
-  block(rows: Rows, hidden: Float32Array): Promise<Float32Array>;
-  /** The logits of one row of that output, up to a positive factor. */
-  logits(output: Float32Array): Promise<Float32Array>;
+  /** `rows.outputs` is the last row alone. */
+  read(rows: Rows, hidden: Float32Array): Promise<Guess>;
+}
+
+/** What follows the last row that the block has read. */
+export interface Guess {
+  readonly token: number;
+  /** The block's output, before its norm. */
+  readonly output: Float32Array;
 }
 
 const ONE_ROW: Rows = {
@@ -53,10 +66,9 @@ export function layersToDraft(model: ModelWithMtp): Layer[] {
 
 export class DraftLayers {
   private readonly ratio: Float32Array | undefined;
-  private readonly layers: Layer[];
   /** Back ends that failed to load them once. Another try would cost the model's layers their place again. */
   private readonly unfit = new Set<string>();
-  private holder?: Backend;
+  private held?: { readonly backend: Backend; readonly layers: readonly Layer[] };
   private loads = 0;
 
   constructor(
@@ -64,7 +76,6 @@ export class DraftLayers {
     private readonly pipeline: Pick<Pipeline, 'besideHead' | 'session'>,
   ) {
     this.ratio = gainRatio(model);
-    this.layers = layersToDraft(model);
   }
 
   get session(): SessionOptions {
@@ -81,62 +92,83 @@ export class DraftLayers {
   use<T>(work: (session: DraftSession) => Promise<T>): Promise<T> {
     return this.pipeline.besideHead(async (place) => {
       const on = this.fitsBeside(place) ? place.head : await place.cpu();
-      await this.moveTo(on.backend);
-      const { layers, mtp } = this.model;
-      const { ratio } = this;
-      return work({
-        loads: this.loads,
-        block: (rows, hidden) => this.run(place, on, mtp.block, rows, hidden),
-        logits: (output) => {
-          if (!ratio) return this.run(place, on, mtp.head, ONE_ROW, output);
-          const scaled = output.map((value, index) => value * ratio[index]);
-          return this.run(place, place.head, layers[layers.length - 1], ONE_ROW, scaled);
-        },
-      });
+      const layers = await this.moveTo(on);
+      return work({ loads: this.loads, read: (rows, hidden) => this.read(place, on, layers, rows, hidden) });
     });
   }
 
+  /** Gives their memory back until the next draft. */
+  async unload(): Promise<void> {
+    if (this.held) await this.pipeline.besideHead(() => this.drop());
+  }
+
   private fitsBeside({ head, freeBytes }: HeadPlace): boolean {
-    const bytes = this.layers.reduce((sum, layer) => sum + residentBytes(layer, this.session), 0);
-    const runs = this.layers.every((layer) => !obstacleTo(layer, head.capabilities));
+    const layers = layersToDraft(this.model);
+    const bytes = layers.reduce((sum, layer) => sum + residentBytes(layer, this.session), 0);
+    const runs = layers.every((layer) => !obstacleTo(layer, head.capabilities));
     return runs && bytes <= freeBytes && !this.unfit.has(head.backend.name);
   }
 
-  private async moveTo(backend: Backend): Promise<void> {
-    if (this.holder === backend) return;
-    // The last holder may be dead, which is why they move.
-    for (const { id } of this.layers) await this.holder?.drop(id).catch(() => {});
-    this.holder = undefined;
+  private async drop(): Promise<void> {
+    const { held } = this;
+    this.held = undefined;
+    // The holder may be dead, which is why they leave it.
+    for (const { id } of held?.layers ?? []) await held?.backend.drop(id).catch(() => {});
+  }
+
+  /** Returns the layers that are loaded: the block, and its own head if that is needed or takes no memory. */
+  private async moveTo({ backend, capabilities }: RunningBackend): Promise<readonly Layer[]> {
+    if (this.held?.backend === backend) return this.held.layers;
+    await this.drop();
+    const { block, head } = this.model.mtp;
+    const layers = capabilities.sharesWeights ? [block, head] : layersToDraft(this.model);
     this.unfit.add(backend.name);
-    for (const layer of this.layers) await backend.load(layer);
+    for (const layer of layers) await backend.load(layer);
     this.unfit.delete(backend.name);
-    this.holder = backend;
+    this.held = { backend, layers };
     this.loads++;
+    return layers;
+  }
+
+  private async read(
+    place: HeadPlace,
+    on: RunningBackend,
+    [block, ownHead]: readonly Layer[],
+    rows: Rows,
+    hidden: Float32Array,
+  ): Promise<Guess> {
+    const bestOn = ({ capabilities }: RunningBackend): number => Math.min(1, capabilities.maxBest ?? 0);
+    if (ownHead && on.capabilities.returnsHidden) {
+      const both = await this.run(place, on, [block, ownHead], {
+        ...rows,
+        input: hidden,
+        best: bestOn(on),
+        hiddenRows: 1,
+      });
+      return { token: takeLikeliest(both), output: both.hidden as Float32Array };
+    }
+    const { output } = await this.run(place, on, [block], { ...rows, input: hidden });
+    const { layers } = this.model;
+    const ratio = ownHead ? undefined : this.ratio;
+    const [headOn, head] = ratio ? [place.head, layers[layers.length - 1]] : [on, ownHead];
+    const input = ratio ? output.map((value, index) => value * ratio[index]) : output;
+    return {
+      token: takeLikeliest(await this.run(place, headOn, [head], { ...ONE_ROW, input, best: bestOn(headOn) })),
+      output,
+    };
   }
 
   private async run(
     place: HeadPlace,
     on: RunningBackend,
-    layer: Layer,
-    rows: Rows,
-    input: Float32Array,
-  ): Promise<Float32Array> {
-    const maxRows = Math.min(this.session.maxRows, on.capabilities.maxRows);
-    const { width } = this.model;
-    let output: Float32Array = new Float32Array(0);
-    // Only the last row is ever wanted, so only the last piece returns anything.
-    for (let start = 0; start < rows.slots.length; start += maxRows) {
-      const end = start + maxRows;
-      output = await place.run(on, [layer], {
-        first: layer.id,
-        last: layer.id,
-        slots: rows.slots.subarray(start, end),
-        positions: rows.positions.subarray(start, end),
-        tokens: rows.tokens.subarray(start, end),
-        input: input.subarray(start * width, end * width),
-        outputs: rows.outputs.filter((row) => row >= start && row < end).map((row) => row - start),
-      });
+    layers: readonly Layer[],
+    rows: Omit<RunRequest, 'first' | 'last'>,
+  ): Promise<RunOutput> {
+    const request = { ...rows, first: layers[0].id, last: layers[layers.length - 1].id };
+    const pieces: RunOutput[] = [];
+    for (const piece of cutToSize(request, Math.min(this.session.maxRows, on.capabilities.maxRows), 1)) {
+      pieces.push(await place.run(on, layers, piece));
     }
-    return output;
+    return joinPieces(pieces);
   }
 }

@@ -9,7 +9,7 @@ export interface Prospect {
   /** Rows that the pass reads anyway: the last token, and those that a recurrent model has to read again. */
   readonly unread: number;
   /** Whether a rejection has the whole pass read again. */
-  readonly recurrent: boolean;
+  readonly rereads: boolean;
 }
 
 export interface Choice {
@@ -19,13 +19,13 @@ export interface Choice {
 }
 
 /** Of at least one token, even at a loss, unless there are none to draft. */
-export function bestDraft({ chances, draftCost, unread, recurrent }: Prospect, costs: Pick<PassCosts, 'of'>): Choice {
+export function bestDraft({ chances, draftCost, unread, rereads }: Prospect, costs: Pick<PassCosts, 'of'>): Choice {
   const rowCost = (costs.of(MOST_ROWS) - 1) / (MOST_ROWS - 1);
   let best = { length: 0, gain: 0 };
   let [allAccepted, tokens, rowsAgain] = [1, 1, 0];
   for (const [index, chance] of chances.entries()) {
     const length = index + 1;
-    if (recurrent) rowsAgain += allAccepted * (1 - chance) * (unread + index);
+    if (rereads) rowsAgain += allAccepted * (1 - chance) * (unread + index);
     allAccepted *= chance;
     tokens += allAccepted;
     const check = Math.max(0, costs.of(unread + length) - costs.of(unread));

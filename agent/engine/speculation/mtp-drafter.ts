@@ -5,10 +5,8 @@
  * The block attends over a window. Rotary positions are relative, so the window's first token is given position 0,
  * and a full window starts again from its later half. No kernel has to know.
  */
-import { recycleOutput } from '../../backend/output-pool.js';
 import type { RmsNormOp } from '../../model/ops.js';
-import { argmax } from '../logits.js';
-import { type DraftLayers, type DraftSession, normOf } from './draft-layers.js';
+import { type DraftLayers, type DraftSession, type Guess, normOf } from './draft-layers.js';
 
 function normalized(row: Float32Array, { gain, epsilon }: RmsNormOp): Float32Array {
   let squares = 0;
@@ -17,12 +15,6 @@ function normalized(row: Float32Array, { gain, epsilon }: RmsNormOp): Float32Arr
   const result = new Float32Array(row.length);
   for (let index = 0; index < row.length; index++) result[index] = row[index] * scale * gain[index];
   return result;
-}
-
-function likeliestOf(logits: Float32Array): number {
-  const token = argmax(logits);
-  recycleOutput(logits);
-  return token;
 }
 
 export class MtpDrafter {
@@ -59,19 +51,19 @@ export class MtpDrafter {
   /** The likeliest `count` tokens to follow, each fed back with the block's own output. `count` ≤ window / 2. */
   draft(sequence: readonly number[], count: number): Promise<number[]> {
     return this.layers.use(async (session) => {
-      let output = await this.catchUp(session, sequence, count);
-      const tokens = [likeliestOf(await session.logits(output))];
+      let guess = await this.catchUp(session, sequence, count);
+      const tokens = [guess.token];
       while (tokens.length < count) {
-        const hidden = normalized(output, normOf(this.layers.model.mtp.head));
-        output = await this.read(session, sequence.length + tokens.length - 1, tokens.slice(-1), hidden);
-        tokens.push(likeliestOf(await session.logits(output)));
+        const hidden = normalized(guess.output, normOf(this.layers.model.mtp.head));
+        guess = await this.read(session, sequence.length + tokens.length - 1, [guess.token], hidden);
+        tokens.push(guess.token);
       }
       return tokens;
     });
   }
 
-  /** Has the block read the true rows that it lacks, over those of earlier drafts, and returns the last one's output. */
-  private async catchUp(session: DraftSession, sequence: readonly number[], count: number): Promise<Float32Array> {
+  /** Has the block read the true rows that it lacks, over those of earlier drafts. */
+  private async catchUp(session: DraftSession, sequence: readonly number[], count: number): Promise<Guess> {
     const { length } = sequence;
     const { width } = this.layers.model;
     // Position 0 needs no hidden state: its input is zeros.
@@ -86,18 +78,18 @@ export class MtpDrafter {
     for (let position = Math.max(from, 1); position < length; position++) {
       hidden.set(this.hidden[position - 1 - this.firstHidden], (position - from) * width);
     }
-    const output = await this.read(session, from, sequence.slice(from), hidden);
+    const guess = await this.read(session, from, sequence.slice(from), hidden);
     this.cache.end = length;
-    return output;
+    return guess;
   }
 
-  private read(session: DraftSession, from: number, tokens: number[], hidden: Float32Array): Promise<Float32Array> {
+  private read(session: DraftSession, from: number, tokens: number[], hidden: Float32Array): Promise<Guess> {
     const rows = {
       slots: new Int32Array(tokens.length).fill(this.slot),
       positions: Int32Array.from(tokens, (_, row) => from + row - this.cache.start),
       tokens: Int32Array.from(tokens),
       outputs: Int32Array.of(tokens.length - 1),
     };
-    return session.block(rows, hidden);
+    return session.read(rows, hidden);
   }
 }

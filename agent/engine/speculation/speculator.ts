@@ -2,6 +2,7 @@
 import type { Share } from '../batching/pass.js';
 import type { Sequence } from '../batching/sequences.js';
 import type { SlotPool } from '../batching/slot-pool.js';
+import type { Pipeline } from '../pipeline.js';
 import type { EngineEvent, SpeculationMode } from '../types.js';
 import { Acceptance } from './acceptance.js';
 import { bestDraft, type Choice } from './draft-length.js';
@@ -14,6 +15,7 @@ export interface SpeculatorOptions {
   readonly pool: SlotPool;
   /** Most rows of logits in a pass. */
   readonly maxOutputs: number;
+  readonly pipeline: Pick<Pipeline, 'keepsTentative'>;
   readonly mtp?: MtpSource;
   /** Every draft of `ngram` and `mtp` is this long, if there is room. By default the length is chosen. */
   readonly draftTokens?: number;
@@ -48,7 +50,7 @@ export class Speculator {
   /** The sources that the mode has to draw on. */
   get sources(): ('ngram' | 'mtp')[] {
     const { pool, maxOutputs, mtp } = this.options;
-    if (maxOutputs < 2 || (pool.options.recurrent && pool.options.slots < 2)) return [];
+    if (maxOutputs < 2 || (pool.options.slots < 2 && this.needsSpare)) return [];
     const all = mtp && !mtp.broken ? (['ngram', 'mtp'] as const) : (['ngram'] as const);
     return all.filter((source) => this.mode === 'auto' || this.mode === source);
   }
@@ -76,10 +78,11 @@ export class Speculator {
     const { length, gain } = byMtp ? fromBlock : fromContext;
 
     const wanted = length > 0 && (this.mode !== 'auto' || gain >= WORTHWHILE);
-    const spare = wanted && pool.options.recurrent ? pool.borrow() : undefined;
+    const { needsSpare } = this;
+    const spare = wanted && needsSpare ? pool.borrow() : undefined;
     const drafter = this.drafterOf(sequence);
     let draft: readonly number[] = [];
-    if (wanted && (spare || !pool.options.recurrent)) {
+    if (wanted && (spare || !needsSpare)) {
       draft =
         byMtp && mtp && drafter ? await mtp.draft(drafter, tokens, length, this.costs) : lookup.tokens.slice(0, length);
     }
@@ -97,6 +100,11 @@ export class Speculator {
       if (proposal.byMtp) this.options.mtp?.acceptance.learn(0, share.draft, committed[index]);
       if (shares.length === 1) this.costs.record(rows[index], ms);
     }
+  }
+
+  /** Whether a draft needs a checkpoint of the recurrent state, and a rejection has the whole pass read again. */
+  private get needsSpare(): boolean {
+    return this.options.pool.options.recurrent && !this.options.pipeline.keepsTentative;
   }
 
   private get fixedLength(): number | undefined {
@@ -119,14 +127,14 @@ export class Speculator {
   private choose({ generation, slot }: Sequence, chances: number[], draftCost: number): Choice {
     if (this.fixedLength !== undefined) return { length: chances.length, gain: chances.length };
     const unread = generation.sequence.length - slot.length;
-    return bestDraft({ chances, draftCost, unread, recurrent: this.options.pool.options.recurrent }, this.costs);
+    return bestDraft({ chances, draftCost, unread, rereads: this.needsSpare }, this.costs);
   }
 
   private chooseForMtp(sequence: Sequence, room: number): Choice {
-    const { mtp, pool } = this.options;
+    const { mtp } = this.options;
     if (!mtp || !this.drafterOf(sequence)?.canDraft(sequence.generation.sequence)) return NO_DRAFT;
     const [chances, draftCost] = [mtp.acceptance.chances(0, MOST_ROWS - 1), mtp.cost.value];
-    const atBest = bestDraft({ chances, draftCost, unread: 1, recurrent: pool.options.recurrent }, this.costs);
+    const atBest = bestDraft({ chances, draftCost, unread: 1, rereads: this.needsSpare }, this.costs);
     if (this.mode !== 'auto' || atBest.gain >= WORTHWHILE)
       return this.choose(sequence, chances.slice(0, room), draftCost);
     mtp.rest();

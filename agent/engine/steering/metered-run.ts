@@ -1,5 +1,5 @@
 /** The one way in which rows reach a back end: under the limits, and counted. */
-import type { RunRequest } from '../../backend/backend.js';
+import type { RunOutput, RunRequest } from '../../backend/backend.js';
 import { stepBytes } from '../../backend/plugin/deadline.js';
 import { isStateful } from '../../model/layer.js';
 import type { Layer } from '../../model/ops.js';
@@ -26,15 +26,15 @@ export function runMetered(
   layers: readonly Layer[],
   request: RunRequest,
   tokensPerByte = 0,
-): Promise<{ output: Float32Array; ms: number }> {
+): Promise<RunOutput & { ms: number }> {
   const bytes = bytesRead(layers, request);
   return pacer.run({ bytes, tokens: bytes * tokensPerByte }, compilesRegions(on), async (bytesPerSecond) => {
     const startedAt = performance.now();
-    const { output, counters } = await on.backend.run({ ...request, bytesPerSecond });
+    const { counters, ...result } = await on.backend.run({ ...request, bytesPerSecond });
     const ms = performance.now() - startedAt;
     on.counters = counters;
     on.busyMs += ms;
     usage.countBytes(bytes);
-    return { output, ms };
+    return { ...result, ms };
   });
 }

@@ -2,7 +2,15 @@
 import { type LayerState, obstacleTo, type RunRequest, type SessionOptions } from '../../backend/backend.js';
 import { PluginBackend } from '../../backend/plugin/plugin-backend.js';
 import { noise } from '../../backend/self-test-layers.js';
-import { bytesPerStep, defineLayer, isStateful, opStateBytes, weightBytes, weightsOf } from '../../model/layer.js';
+import {
+  bytesPerStep,
+  defineLayer,
+  isRecurrent,
+  isStateful,
+  opStateBytes,
+  weightBytes,
+  weightsOf,
+} from '../../model/layer.js';
 import { type Layer, type Op, RESIDUAL } from '../../model/ops.js';
 import { type BackendProfile, kindOf, type LayerCost } from '../../placement/profile.js';
 import { compilesRegions, type OpenBackend } from '../backend-pool.js';
@@ -121,8 +129,7 @@ class Probe {
 
   private async depthMs(region: readonly Layer[], shallowMs: number): Promise<number> {
     const depth = this.session.context - 1;
-    if (depth < 1 || region[0].ops.some(({ op }) => op === 'conv' || op === 'delta') || !isStateful(region[0]))
-      return 0;
+    if (depth < 1 || isRecurrent(region[0]) || !isStateful(region[0])) return 0;
     for (const layer of region) {
       const state = emptyCache(layer, depth);
       const startedAt = performance.now();

@@ -1,6 +1,9 @@
 /*
  * The gated delta rule. The rows of a head's matrix M evolve independently, so PARTS lanes hold one of them in
  * registers for a whole span. With N = a M + d k^T, the output N q is a (M q) + d (k.q): one reduction a token.
+ *
+ * A journal's entry is k, d and a, so replaying it needs no reduction. A head's work-groups share the entries and do
+ * not wait for each other, so they read one page and write the other. A mark's lowest bit says which was written last.
  */
 #define HELD ((HEAD_SIZE + PARTS - 1) / PARTS)
 #define EACH_HELD(i, column) \
@@ -10,8 +13,8 @@ INLINE float softplus(float x) { return x > 20.0f ? x : log1p(exp(x)); }
 
 KERNEL void delta(__global const float *restrict input, __global const float *restrict alphas,
                   __global const float *restrict betas, __global float *restrict output, __global const float *decay,
-                  __global const float *alpha_bias, __global float *states, __global const step_row *table,
-                  uint key_heads, uint value_heads, float epsilon) {
+                  __global const float *alpha_bias, __global float *states, __global float *journals,
+                  __global const step_row *table, uint key_heads, uint value_heads, float epsilon) {
   __local float4 lane_sums[GROUP]; /* M.k, M.q, k.k, q.q */
   __local float lane_overlaps[GROUP]; /* k.q */
   const uint lane = get_local_id(0), head = get_group_id(1);
@@ -19,13 +22,26 @@ KERNEL void delta(__global const float *restrict input, __global const float *re
   const bool inside = get_global_id(0) / PARTS < HEAD_SIZE;
   const uint dimension = min((uint)get_global_id(0) / PARTS, (uint)HEAD_SIZE - 1);
   const uint first = table[get_group_id(2)].span_first, end = first + table[get_group_id(2)].span_rows;
-  const bool resumes = inside && table[first].position != 0;
+  const uint sure_end = end - table[get_group_id(2)].span_tentative;
+  const int position = table[first].position;
   __global float *state = states + ((table[first].slot * value_heads + head) * HEAD_SIZE + dimension) * HEAD_SIZE;
+  __global float *journal = journals + (table[first].slot * value_heads + head) * DELTA_JOURNAL_WORDS(HEAD_SIZE);
+  __global int *marks = (__global int *)journal;
+  const int mark = marks[get_group_id(0)], read_page = mark & 1, written_page = 1 - read_page;
+#define ENTRY(page, row) (journal + HEAD_SIZE + ((page) * JOURNAL_ROWS + (row)) * DELTA_ENTRY_WORDS(HEAD_SIZE))
 
   float held[HELD];
-  EACH_HELD(i, column) held[i] = resumes ? state[column] : 0.0f;
+  EACH_HELD(i, column) held[i] = inside && position != 0 ? state[column] : 0.0f;
+  for (int row = 0; row < rows_to_replay(mark >> 1, position); row++) {
+    __global const float *entry = ENTRY(read_page, row);
+    const float change = entry[HEAD_SIZE + dimension], keep = entry[2 * HEAD_SIZE];
+    EACH_HELD(i, column) held[i] = keep * held[i] + change * entry[column];
+  }
+  barrier(CLK_GLOBAL_MEM_FENCE);
+  if (lane == 0) marks[get_group_id(0)] = sure_end < end ? 2 * (position + sure_end - first) + written_page : 0;
 
   for (uint row = first; row < end; row++) {
+    if (inside && row == sure_end) EACH_HELD(i, column) state[column] = held[i];
     __global const float *heads = input + row * (2 * key_heads + value_heads) * HEAD_SIZE;
     __global const float *query = heads + head % key_heads * HEAD_SIZE, *key = query + key_heads * HEAD_SIZE;
     const float value = heads[(2 * key_heads + head) * HEAD_SIZE + dimension];
@@ -56,7 +72,13 @@ KERNEL void delta(__global const float *restrict input, __global const float *re
       output[(row * value_heads + head) * HEAD_SIZE + dimension] =
           (keep * sums.y + change * overlap) * query_scale * rsqrt((float)HEAD_SIZE);
     }
+    if (inside && part == 0 && row >= sure_end) {
+      __global float *entry = ENTRY(written_page, row - sure_end);
+      entry[dimension] = key[dimension];
+      entry[HEAD_SIZE + dimension] = change;
+      if (get_global_id(0) == 0) entry[2 * HEAD_SIZE] = keep;
+    }
     SYNC();
   }
-  if (inside) EACH_HELD(i, column) state[column] = held[i];
+  if (inside && sure_end == end) EACH_HELD(i, column) state[column] = held[i];
 }

@@ -44,6 +44,24 @@ typedef struct {
   int slot, position, token;
   int source;                /* in the table of requested rows: the row's place in the whole step */
   int span_first, span_rows; /* entry i also describes span i */
+  int span_tentative;        /* of its rows, at the end */
 } step_row;
+
+/*
+ * A recurrent state stays where it was before a span's tentative rows, and a journal keeps what they would do to it.
+ * The next span first replays those that lie before its own position. A journal's mark is the position of its first
+ * row, or 0 when it is empty.
+ */
+#define JOURNAL_ROWS 7
+
+/* A channel's share of a slot's journal, in words: its mark, then its inputs. */
+#define CONV_JOURNAL_WORDS (1 + JOURNAL_ROWS)
+
+/* A head's share: a mark for each work-group (they are fewer than `size`), then two pages of entries. */
+#define DELTA_ENTRY_WORDS(size) (2 * (size) + 1)
+#define DELTA_JOURNAL_WORDS(size) ((size) + 2 * JOURNAL_ROWS * DELTA_ENTRY_WORDS(size))
+
+/* The best values of a row are found through the peaks of chunks of this many. */
+#define CHOICE_CHUNK 1024
 
 #endif

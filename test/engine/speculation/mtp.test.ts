@@ -37,8 +37,8 @@ describe('drafts agree with those of transformers', () => {
       const chosen = cases.filter((each) => each.window === window && each.length % every === 0);
       let read = 0;
       for (const { length, draft } of chosen) {
-        const onHidden = (rows) => drafter.observe(read, rows);
-        await pipeline.step({ ...rowsOf(ORACLE_TOKENS, read, length - 1, 0), onHidden });
+        const { hidden } = await pipeline.run({ ...rowsOf(ORACLE_TOKENS, read, length - 1, 0), wantsHidden: true });
+        drafter.observe(read, hidden);
         read = length - 1;
         expect(await drafter.draft(ORACLE_TOKENS.slice(0, length), 3), `after ${length} tokens`).toEqual(draft);
       }

@@ -1,0 +1,48 @@
+/** Cuts a request that is too large for a back end into several, and puts their results together. */
+import type { RunOutput, RunRequest } from '../backend/backend.js';
+
+/** Tentative rows cannot be cut: a request that has some must fit. */
+export function* cutToSize(request: RunRequest, maxRows: number, maxOutputs: number): Generator<RunRequest> {
+  const rows = request.slots.length;
+  const width = request.input.length / rows;
+  const firstHidden = rows - (request.hiddenRows ?? 0);
+  for (let start = 0, returned = 0; start < rows; ) {
+    const end = Math.min(start + maxRows, request.outputs[returned + maxOutputs] ?? rows);
+    const outputs = request.outputs.subarray(returned, returned + maxOutputs).filter((row) => row < end);
+    yield {
+      ...request,
+      slots: request.slots.subarray(start, end),
+      positions: request.positions.subarray(start, end),
+      tokens: request.tokens.subarray(start, end),
+      input: request.input.subarray(start * width, end * width),
+      outputs: outputs.map((row) => row - start),
+      hiddenRows: Math.max(0, end - Math.max(start, firstHidden)),
+    };
+    start = end;
+    returned += outputs.length;
+  }
+}
+
+function join<T extends Float32Array | Int32Array>(
+  Type: new (length: number) => T,
+  parts: readonly (T | undefined)[],
+): T {
+  const joined = new Type(parts.reduce((sum, part) => sum + (part?.length ?? 0), 0));
+  let at = 0;
+  for (const part of parts.filter((each) => each !== undefined)) {
+    joined.set(part, at);
+    at += part.length;
+  }
+  return joined;
+}
+
+export function joinPieces(pieces: readonly RunOutput[]): RunOutput {
+  if (pieces.length === 1) return pieces[0];
+  const all = <Part extends keyof RunOutput>(part: Part) => pieces.map((piece) => piece[part]);
+  const { ids, hidden } = pieces[pieces.length - 1];
+  return {
+    output: join<Float32Array>(Float32Array, all('output')),
+    ids: ids && join<Int32Array>(Int32Array, all('ids')),
+    hidden: hidden && join<Float32Array>(Float32Array, all('hidden')),
+  };
+}

@@ -1,0 +1,24 @@
+#include "choice.h"
+
+#include "kernels/layout.h"
+
+#define WORD_BYTES sizeof(float)
+#define PEAK_WORDS 3 /* chunk_peak in choice.cl */
+
+bool choice_reserve(const hx_layer *head, uint32_t rows) {
+  const uint64_t chunks = divide_up(head->output_width, CHOICE_CHUNK), column_bytes = rows * WORD_BYTES;
+  return buffer_reserve(&work.peaks, chunks * PEAK_WORDS * column_bytes, "the best logits") &&
+         buffer_reserve(&work.best_values, (MAX_BEST + 1) * column_bytes, "the best logits") &&
+         buffer_reserve(&work.best_ids, MAX_BEST * column_bytes, "the best logits");
+}
+
+bool choice_enqueue(const hx_run *run, const hx_layer *head) {
+  const buffer *logits = value_buffer(head, head->output);
+  const uint32_t rows = run->output_count, width = head->output_width, chunks = divide_up(width, CHOICE_CHUNK);
+  const grid each_chunk = {chunks, rows, 1}, each_row = {rows, 1, 1};
+  return LAUNCH(kernel_named("chunk_peaks"), each_chunk, MEM(logits), MEM(&work.peaks), U32(width), U32(chunks)) &&
+         LAUNCH(kernel_named("choose"), each_row, MEM(logits), MEM(&work.peaks), MEM(&work.best_values),
+                MEM(&work.best_ids), U32(width), U32(chunks), U32(run->best)) &&
+         buffer_read(&work.best_values, 0, rows * WORD_BYTES * (run->best + 1), run->output) &&
+         buffer_read(&work.best_ids, 0, rows * WORD_BYTES * run->best, run->ids);
+}

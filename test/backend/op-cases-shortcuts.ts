@@ -1,0 +1,95 @@
+// Cases for the best values of a row, and for the last layer's input. Tentative rows are with the recurrent ops.
+import { deepStrictEqual, ok } from 'node:assert';
+import type { RunRequest } from '../../agent/backend/backend.js';
+import { defineLayer } from '../../agent/model/layer.js';
+import { type Layer, RESIDUAL } from '../../agent/model/ops.js';
+import { storedBytes } from '../../agent/model/weight-types.js';
+import { randomWeights } from '../support/random-weights.js';
+import type { CaseData } from './op-data.js';
+import type { OpCase, Rig } from './op-rig.js';
+
+const WIDTH = 32;
+const ROWS = 4;
+
+/** Its rows are drawn from a few, so most values have equals all over a row. */
+function head(data: CaseData, tokens: number, bias?: Float32Array): Layer {
+  const [distinct, size] = [1 + (tokens >> 3), storedBytes('Q8_0', WIDTH)];
+  const pool = randomWeights('Q8_0', distinct * WIDTH, 0.1, data);
+  const starts = Array.from({ length: tokens }, () => data.index(distinct) * size);
+  const weight = data.weight('Q8_0', WIDTH, Buffer.concat(starts.map((start) => pool.subarray(start, start + size))));
+  return defineLayer(2, 'head', WIDTH, [{ op: 'matmul', input: RESIDUAL, output: 'y', weight, bias }]);
+}
+
+function requestFor({ layers }: Rig, data: CaseData, outputs: number[]): RunRequest {
+  const positions = Int32Array.from({ length: ROWS }, (_, row) => row);
+  const rows = { slots: new Int32Array(ROWS), positions, tokens: positions, outputs: Int32Array.from(outputs) };
+  return { ...rows, first: layers[0].id, last: layers[layers.length - 1].id, input: data.grid(ROWS, WIDTH) };
+}
+
+function bestCase(tokens: number): OpCase {
+  return {
+    name: `best: of ${tokens} values with ties, as sorting the whole row gives them`,
+    async check(rig, data) {
+      const most = Math.min(rig.require('maxBest'), tokens);
+      // The last value wins in some rows.
+      await rig.load(head(data, tokens, new Float32Array(tokens).with(-1, 2)));
+      for (const [best, outputs] of [
+        [1, [0, 1, 2, 3]],
+        [most, [1, 3]],
+        [most, []],
+      ] as const) {
+        const request = requestFor(rig, data, [...outputs]);
+        const whole = (await rig.backend.run(request)).output.slice();
+        const rows = outputs.map((_, row) => whole.subarray(row * tokens, (row + 1) * tokens));
+        const orders = rows.map((row) => [...row.keys()].sort((a, b) => row[b] - row[a] || a - b));
+        const values = orders.flatMap((order, row) =>
+          [...order.slice(0, best), order[tokens - 1]].map((id) => rows[row][id]),
+        );
+        const { output, ids = [] } = await rig.backend.run({ ...request, best });
+        deepStrictEqual([[...ids], [...output]], [orders.flatMap((order) => order.slice(0, best)), values]);
+      }
+    },
+  };
+}
+
+export const SHORTCUT_CASES: OpCase[] = [
+  ...[5, 2100, 70_001].map(bestCase),
+  {
+    name: 'best: NaN or an infinity anywhere shows in the lowest value',
+    async check(rig, data) {
+      const [tokens, best] = [1100, Math.min(3, rig.require('maxBest'))];
+      const zeros = new Float32Array(tokens);
+      const biases = [zeros.with(0, NaN), zeros.with(-1, NaN), zeros.with(77, Infinity), zeros.with(1030, -Infinity)];
+      for (const bias of [...biases, zeros.map(() => NaN)]) {
+        await rig.load(head(data, tokens, bias));
+        const { output, ids = [-1] } = await rig.backend.run({ ...requestFor(rig, data, [2]), best });
+        ok(Number.isNaN(output[best]), `the lowest value is ${output[best]}`);
+        ok(
+          [...ids].every((id) => id >= 0 && id < tokens),
+          `it chose ${ids}`,
+        );
+      }
+    },
+  },
+  {
+    name: "hidden: the last layer's input, whichever rows are returned",
+    async check(rig, data) {
+      rig.require('returnsHidden');
+      const norm = {
+        op: 'rmsnorm',
+        input: RESIDUAL,
+        output: RESIDUAL,
+        gain: data.floats(WIDTH, 1, 2),
+        epsilon: 1e-5,
+      } as const;
+      await rig.load(defineLayer(1, '0', WIDTH, [norm]), head(data, 40));
+      for (const [hiddenRows, ...outputs] of [[ROWS, 0, 1, 2, 3], [1, 3], [3, 0], [ROWS]]) {
+        const request = requestFor(rig, data, outputs);
+        const before = await rig.backend.run({ ...request, last: request.first, outputs: request.positions });
+        const plain = await rig.backend.run(request);
+        const { output, hidden = [] } = await rig.backend.run({ ...request, hiddenRows });
+        deepStrictEqual([[...hidden], [...output]], [[...before.output.slice(-hiddenRows * WIDTH)], [...plain.output]]);
+      }
+    },
+  },
+];
