@@ -11,7 +11,7 @@ import { addNarrow, DOT32, dotQuads, madd, widenPairs, zero } from '../simd';
 import { CENTRING, CORRECTION, SCALE, SIGN_MASKS } from './activations';
 import { BlockType } from './block-type';
 
-/** How far past its totals a signed block's first part leaves its integer sums: beyond the last token's. */
+/** How far past its totals a block's first part leaves its integer sums: beyond the last token's. */
 const CARRY: usize = 256;
 
 /** Four bytes in every lane. Offsets are spelled out because only a literal one folds into the instruction. */
@@ -29,9 +29,12 @@ function splatQuad(block: usize, quad: i32): v128 {
   }
 }
 
-/** Signed weights go in two parts of four quads, as they need the other registers for the activations' masks. */
+/**
+ * Whether a block goes in two parts of four quads, or in one of eight. Q6_K needs the other registers to unpack, and
+ * signed weights for the activations' masks.
+ */
 export function inHalves<T extends BlockType>(): bool {
-  return changetype<T>(0).valueBits() === 8;
+  return changetype<T>(0).valueBits() >= 6;
 }
 
 /** The quad that comes `step`th in a part. Outside Q6_K, quads n and n + 4 share bytes, so they follow each other. */
@@ -51,7 +54,7 @@ export function scaleOf<T extends BlockType>(block: T, part: i32, header: usize)
 /** The activations under that quad. For signed weights, steps 4 to 7 are the masks of steps 0 to 3. */
 export function activationQuad<T extends BlockType>(block: usize, part: i32, step: i32): v128 {
   if (!inHalves<T>() || step < 4) return splatQuad(block, quadOf<T>(part, step));
-  return splatQuad(block + SIGN_MASKS, quadOf<T>(part, step - 4));
+  return changetype<T>(0).valueBits() === 8 ? splatQuad(block + SIGN_MASKS, quadOf<T>(part, step - 4)) : zero();
 }
 
 function addQuads(sums: v128, w0: v128, w1: v128, w2: v128, w3: v128, a0: v128, a1: v128, a2: v128, a3: v128): v128 {
@@ -100,21 +103,19 @@ export function addPart<T extends BlockType>(
   a0: v128, a1: v128, a2: v128, a3: v128, a4: v128, a5: v128, a6: v128, a7: v128, block: usize, part: i32, totals: usize,
 ): void {
   const bits = changetype<T>(0).valueBits();
-  let sums: v128;
+  let sums = part ? v128.load(totals + CARRY) : zero();
   if (bits === 8) {
-    const carried = part ? v128.load(totals + CARRY) : zero();
-    sums = addQuads(carried, a0, a1, a2, a3, v128.xor(w0, a4), v128.xor(w1, a5), v128.xor(w2, a6), v128.xor(w3, a7));
-    if (part === 0) {
-      v128.store(totals + CARRY, sums);
-      return;
-    }
+    sums = addQuads(sums, a0, a1, a2, a3, v128.xor(w0, a4), v128.xor(w1, a5), v128.xor(w2, a6), v128.xor(w3, a7));
   } else if (bits === 6) {
-    const early = addHalf(v128.load32_splat(block, CENTRING), w0, w1, w2, w3, a0, a1, a2, a3);
-    const late = addHalf(v128.load32_splat(block + 4, CENTRING), w4, w5, w6, w7, a4, a5, a6, a7);
-    sums = i32x4.add(timesScales(early, scalesOfHalf(offset, 0)), timesScales(late, scalesOfHalf(offset, 1)));
+    const centring = part ? v128.load32_splat(block, CENTRING + 4) : v128.load32_splat(block, CENTRING);
+    sums = i32x4.add(sums, timesScales(addHalf(centring, w0, w1, w2, w3, a0, a1, a2, a3), scalesOfHalf(offset, part)));
   } else {
     const early = widened(addHalf(zero(), w0, w1, w2, w3, a0, a1, a2, a3));
     sums = i32x4.add(early, widened(addHalf(zero(), w4, w5, w6, w7, a4, a5, a6, a7)));
+  }
+  if (inHalves<T>() && part === 0) {
+    v128.store(totals + CARRY, sums);
+    return;
   }
 
   const d = v128.load32_splat(block, SCALE);
