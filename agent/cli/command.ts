@@ -24,7 +24,7 @@ function print(name: CommandName, { device, result, error }: Outcome): void {
 async function run(name: CommandName, flags: Flags): Promise<void> {
   const { sendCommand } = await import('../control/commands/send.js');
   const { describeTarget } = await import('../control/protocol/topics.js');
-  const { isOnline, Roster } = await import('../control/updates/roster.js');
+  const { isOnline, Roster } = await import('../control/fleet/roster.js');
   const { key, target, connected } = await operatorFrom(flags);
   const { lines, prefill, decode, repeat, timeout = SLOW.includes(name) ? 600 : 60 } = flags;
   const args = { backend: flags.backend?.trim().toLowerCase(), lines, prefill, decode, repeat };

@@ -1,12 +1,10 @@
 /** `hexling convert`: writes a GGUF file in one type, or in the mix that best fits a size. */
-import { readFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
 import type { Fitted } from '../engine/precision/fit-budget.js';
 import { HexlingError } from '../errors.js';
 import type { Converted } from '../model/convert/convert.js';
 import { DEFAULT_QUANT } from '../model/convert/recipes.js';
-import { explainDiskError } from '../model/disk.js';
 import type { JobOptions } from '../model/progress.js';
 import { WEIGHT_TYPE_NAMES, type WeightType } from '../model/weight-types.js';
 import {
@@ -21,6 +19,7 @@ import {
 } from './options.js';
 import { formatBytes, printJson, printLine } from './output.js';
 import { withProgressBar } from './progress-bar.js';
+import { readTextFile } from './text-input.js';
 
 interface ConvertFlags extends ModelFlags {
   readonly out: string;
@@ -42,18 +41,13 @@ async function typesOfBackend(name: string): Promise<readonly WeightType[]> {
   );
 }
 
-async function readText(path: string): Promise<string> {
-  const bytes = await readFile(path).catch((error) => Promise.reject(explainDiskError(error, path)));
-  return new TextDecoder().decode(bytes).replaceAll('\r\n', '\n');
-}
-
 async function convert(spec: string, flags: ConvertFlags, job: JobOptions): Promise<Converted | Fitted> {
   const { out, budgetMb, backend, calibration, threads } = flags;
   if (budgetMb === undefined && (backend ?? calibration) !== undefined) {
     throw new HexlingError('usage', '--backend and --calibration steer the planner; add --budget-mb');
   }
   const weightTypes = backend === undefined ? undefined : await typesOfBackend(backend);
-  const calibrationText = calibration === undefined ? undefined : await readText(calibration);
+  const calibrationText = calibration === undefined ? undefined : await readTextFile(calibration);
   const { resolveSource } = await import('../model/resolve.js');
   const { path, name } = await resolveSource(spec, { ...job, folder: modelsFolderFrom(flags) });
   if (budgetMb === undefined) {

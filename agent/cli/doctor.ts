@@ -2,7 +2,7 @@
 import type { Command } from 'commander';
 import type { Finding } from '../backend/finding.js';
 import type { DoctorReport } from '../engine/doctor/doctor.js';
-import { stateFolder, statePath } from '../store/state-folder.js';
+import { pluginCacheFolder, stateFolder } from '../store/state-folder.js';
 import { jsonOption, optionWithVariable, repeated, stateDirOption } from './options.js';
 import { oneLine, printError, printJson, printLine, printNote } from './output.js';
 
@@ -47,7 +47,7 @@ export function register(program: Command): void {
       const report = await examine({
         backends,
         sysfsRoot: flags.sysfsRoot,
-        plugins: { cacheFolder: statePath(stateFolder(flags.stateDir), 'cache', 'plugins') },
+        plugins: { cacheFolder: pluginCacheFolder(stateFolder(flags.stateDir)) },
         onBackend: (name) => process.stderr.isTTY && printNote(`Testing ${name}…`),
       });
       if (flags.json) printJson(report);

@@ -15,7 +15,6 @@ const commands: Promise<{ register(program: Command): void }>[] = [
   import('./policy.js'),
   import('./command.js'),
   import('./fleet.js'),
-  // One line per command.
   import('./generate.js'),
   import('./tokenize.js'),
   import('./inspect.js'),

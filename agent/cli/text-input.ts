@@ -1,4 +1,4 @@
-/** Reading the text that `tokenize` and `perplexity` work on. */
+/** Reading the text that a command works on. */
 import { readFile } from 'node:fs/promises';
 import { HexlingError, messageOf } from '../errors.js';
 

@@ -4,9 +4,10 @@ import type { Logger } from 'pino';
 import type { Engine, EngineEvent, EngineOptions } from '../engine/types.js';
 import { HexlingError, messageOf } from '../errors.js';
 import { pluginCacheFolder } from '../store/state-folder.js';
+import { atMost } from './at-most.js';
 import type { Config } from './config/schema.js';
 import { EngineSlot } from './engine-slot.js';
-import { atMost, type Link } from './mqtt/link.js';
+import type { Link } from './mqtt/link.js';
 import type { Incoming } from './mqtt/subscriptions.js';
 import { type Identity, Presence } from './presence.js';
 import { Responder } from './prompts/responder.js';
@@ -14,8 +15,6 @@ import { type PromptJournal, PromptService } from './prompts/service.js';
 import { EVERY_DEVICE, targetTopic } from './protocol/topics.js';
 
 export interface Hooks {
-  /** Adjusts the options of every engine that is opened. */
-  engineOptions?(options: EngineOptions): EngineOptions;
   /** Opens every engine, by calling `open`: with other options, or more than once. */
   openEngine?(options: EngineOptions, open: (options: EngineOptions) => Promise<Engine>): Promise<Engine>;
   /** Opens the first engine in place of `otherwise`, which opens the configured model. */
@@ -140,21 +139,31 @@ export class Agent {
 
   /** Opens a model as configured. To put it in force, pass it to `engine.replace`. */
   openEngine(modelPath: string, overrides: Partial<EngineOptions> = {}): Promise<Engine> {
-    const { placement, threads, context, activations, prompts } = this.config;
-    const onEvent = (event: EngineEvent): void => this.emit(event);
-    const cacheFolder = pluginCacheFolder(this.stateFolder);
-    const placing = { placement, prefillPlacement: this.config.prefill_placement, prepareInBackground: true };
-    let options: EngineOptions = { modelPath, ...placing, threads, context, activations, cacheFolder, onEvent };
-    const { speculation, draft_tokens: draftTokens, draft_window: draftWindow, parallel } = this.config;
-    const { cache_mb: cacheMb, prefix_reuse: prefixReuse } = this.config;
-    options = { ...options, speculation, draftTokens, draftWindow, parallel, cacheMb, prefixReuse };
-    for (const hooks of this.hooks) options = hooks.engineOptions?.(options) ?? options;
+    const { config } = this;
+    const options: EngineOptions = {
+      modelPath,
+      placement: config.placement,
+      prefillPlacement: config.prefill_placement,
+      threads: config.threads,
+      context: config.context,
+      activations: config.activations,
+      speculation: config.speculation,
+      draftTokens: config.draft_tokens,
+      draftWindow: config.draft_window,
+      parallel: config.parallel,
+      cacheMb: config.cache_mb,
+      prefixReuse: config.prefix_reuse,
+      // The prompt service keeps the queue's limit. The spare room is for features' own requests, such as a trial.
+      queueLimit: config.prompts.queue_limit + 8,
+      prepareInBackground: true,
+      cacheFolder: pluginCacheFolder(this.stateFolder),
+      onEvent: (event) => this.emit(event),
+    };
     const open = this.hooks.reduce(
       (inner, hooks) => (chosen) => hooks.openEngine?.(chosen, inner) ?? inner(chosen),
       this.parts.openEngine,
     );
-    // The prompt service keeps the queue's limit. The spare room is for features' own requests, such as a trial.
-    return open({ ...options, queueLimit: prompts.queue_limit + 8, ...overrides });
+    return open({ ...options, ...overrides });
   }
 
   /** Refuses new prompts with this retryable error, and leaves groups' prompts to others, until the result is called. */

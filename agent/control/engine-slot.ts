@@ -2,6 +2,7 @@
 import { EventEmitter, once } from 'node:events';
 import type { Completion, Engine, EngineStatus, GenerationRequest } from '../engine/types.js';
 import { HexlingError } from '../errors.js';
+import { Turns } from '../turns.js';
 
 export interface Answer extends Completion {
   readonly model: string;
@@ -17,7 +18,7 @@ export class EngineSlot extends EventEmitter<{ changed: [] }> {
   current?: Engine;
   private readonly running = new Set<Promise<unknown>>();
   private replacements = 0;
-  private lastReplacement: Promise<unknown> = Promise.resolve();
+  private readonly turns = new Turns();
   private closed = false;
 
   constructor() {
@@ -66,8 +67,8 @@ export class EngineSlot extends EventEmitter<{ changed: [] }> {
    */
   replace(next: (old: Engine | undefined) => Engine | Promise<Engine>): Promise<void> {
     this.replacements++;
-    const done = this.lastReplacement
-      .then(async () => {
+    return this.turns
+      .take(async () => {
         await Promise.allSettled(this.running);
         const old = this.current;
         this.current = await next(old);
@@ -78,8 +79,6 @@ export class EngineSlot extends EventEmitter<{ changed: [] }> {
         this.replacements--;
         this.emit('changed');
       });
-    this.lastReplacement = done.catch(() => {});
-    return done;
   }
 
   async close(): Promise<void> {

@@ -26,5 +26,4 @@ export const FEATURES: readonly Feature[] = [
   followPolicies,
   governHeat,
   serveChatApi,
-  // One line per feature.
 ];

@@ -5,6 +5,7 @@
  */
 import { type FileHandle, open, readFile } from 'node:fs/promises';
 import { HexlingError, messageOf } from '../errors.js';
+import { Turns } from '../turns.js';
 import { writeFailure, writeFileAtomically } from './atomic-file.js';
 
 export interface JournalEntry<Request, Result> {
@@ -38,7 +39,7 @@ export class Journal<Request, Result> {
   /** Undefined after a failed write: the next one then rewrites the file from memory. */
   private file?: FileHandle;
   private closed = false;
-  private lastWrite: Promise<unknown> = Promise.resolve();
+  private readonly writes = new Turns();
 
   private constructor(
     private readonly path: string,
@@ -69,7 +70,7 @@ export class Journal<Request, Result> {
 
   /** Resolves when the request is on disk. If it rejects, the journal does not have it. */
   accept(id: string, request: Request): Promise<void> {
-    return this.inOrder(async () => {
+    return this.writes.take(async () => {
       const entry = { id, request, attempts: 1 };
       this.apply(entry);
       try {
@@ -99,14 +100,14 @@ export class Journal<Request, Result> {
   }
 
   close(): Promise<void> {
-    return this.inOrder(async () => {
+    return this.writes.take(async () => {
       this.closed = true;
       await this.closeFile();
     });
   }
 
   private change(fields: Partial<JournalEntry<Request, Result>> & { id: string }, flush: boolean): Promise<void> {
-    return this.inOrder(async () => {
+    return this.writes.take(async () => {
       if (!this.byId.has(fields.id)) return;
       this.apply(fields);
       await this.write(fields, flush);
@@ -178,11 +179,5 @@ export class Journal<Request, Result> {
   private async closeFile(): Promise<void> {
     await this.file?.close().catch(() => {});
     this.file = undefined;
-  }
-
-  private inOrder(step: () => Promise<void>): Promise<void> {
-    const done = this.lastWrite.then(step);
-    this.lastWrite = done.catch(() => {});
-    return done;
   }
 }

@@ -2,10 +2,15 @@
 import { homedir } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
 
+/** For a path that no shell has seen. */
+export function expandHome(path: string): string {
+  return path.replace(/^~(?=\/|$)/, homedir);
+}
+
 /** The folder asked for, else HEXLING_STATE_DIR, else systemd's `StateDirectory=`, else the user's XDG state folder. */
 export function stateFolder(requested?: string, env: NodeJS.ProcessEnv = process.env): string {
   const chosen = requested || env.HEXLING_STATE_DIR || env.STATE_DIRECTORY?.split(':')[0];
-  if (chosen) return resolve(chosen.replace(/^~(?=\/|$)/, homedir));
+  if (chosen) return resolve(expandHome(chosen));
   const base = env.XDG_STATE_HOME;
   return join(base && isAbsolute(base) ? base : join(homedir(), '.local/state'), 'hexling');
 }

@@ -1,6 +1,7 @@
 /** A small JSON document in the state folder, stored as `{"format": N, "data": …}` and replaced atomically. */
 import { readFile, rm } from 'node:fs/promises';
 import { HexlingError, messageOf } from '../errors.js';
+import { Turns } from '../turns.js';
 import { writeFileAtomically } from './atomic-file.js';
 
 /** A zod schema fits. */
@@ -9,7 +10,7 @@ export interface Validator<T> {
 }
 
 export class VersionedFile<T> {
-  private lastWrite: Promise<unknown> = Promise.resolve();
+  private readonly writes = new Turns();
 
   constructor(
     readonly path: string,
@@ -33,16 +34,10 @@ export class VersionedFile<T> {
   /** Writes take effect in the order of the calls. */
   write(data: T): Promise<void> {
     const text = `${JSON.stringify({ format: this.format, data })}\n`;
-    return this.inOrder(() => writeFileAtomically(this.path, text));
+    return this.writes.take(() => writeFileAtomically(this.path, text));
   }
 
   remove(): Promise<void> {
-    return this.inOrder(() => rm(this.path, { force: true }));
-  }
-
-  private inOrder(change: () => Promise<void>): Promise<void> {
-    const done = this.lastWrite.then(change);
-    this.lastWrite = done.catch(() => {});
-    return done;
+    return this.writes.take(() => rm(this.path, { force: true }));
   }
 }

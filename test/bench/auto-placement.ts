@@ -3,8 +3,9 @@
 //     HEXLING_OPENCL_DEVICE=NAME npx tsx test/bench/auto-placement.ts [--model FILE] [--rounds N]
 import { parseArgs } from 'node:util';
 import { printTable } from '../../agent/cli/output.js';
-import { median, type Trial, TrialRunner } from '../../agent/engine/bench/trial.js';
+import { type Trial, TrialRunner } from '../../agent/engine/bench/trial.js';
 import { openPipeline } from '../../agent/engine/pipeline.js';
+import { median } from '../../agent/median.js';
 import { openModel } from '../../agent/model/model.js';
 import { DEFAULT_MIX } from '../../agent/placement/cost-model.js';
 import { realModel } from '../support/real-model.js';

@@ -6,9 +6,9 @@
 import { readFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
 import { runPairs, type Side } from '../../agent/engine/bench/answers.js';
-import { median } from '../../agent/engine/bench/trial.js';
 import { openEngine } from '../../agent/engine/engine.js';
 import type { Engine, GenerationRequest } from '../../agent/engine/types.js';
+import { median } from '../../agent/median.js';
 import { packagePath } from '../../agent/package-path.js';
 import { REAL_SHAPES } from '../support/model-shapes.js';
 import { predictableModel } from '../support/predictable-model.js';

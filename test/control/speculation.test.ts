@@ -15,9 +15,9 @@ describe.skipIf(!MOSQUITTO)('an agent that speculates', () => {
     const { agent } = await start({ engine, config: { ...settings, telemetry: { interval_seconds: 0.05 } } });
     let given: unknown;
     agent.hooks.push({
-      engineOptions(each) {
+      openEngine(each, open) {
         given = each;
-        return each;
+        return open(each);
       },
     });
     await agent.openEngine('another');

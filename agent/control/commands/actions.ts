@@ -1,6 +1,5 @@
 /** What each command does. */
 import type { BenchRecord } from '../../engine/bench/bench.js';
-import type { EngineOptions } from '../../engine/types.js';
 import { HexlingError } from '../../errors.js';
 import { pluginCacheFolder } from '../../store/state-folder.js';
 import type { Agent } from '../agent.js';
@@ -25,8 +24,7 @@ async function bench(agent: Agent, { prefill = 128, decode = 32, repeat = 3 }: C
     const placement = agent.engine.status()?.placement;
     const cacheFolder = pluginCacheFolder(agent.stateFolder);
     await inPlaceOfEngine(agent, async (modelPath) => {
-      let options: EngineOptions = { modelPath, placement, threads, context, activations, cacheFolder };
-      for (const hooks of agent.hooks) options = hooks.engineOptions?.(options) ?? options;
+      const options = { modelPath, placement, threads, context, activations, cacheFolder };
       const cooling = { sysfsRoot: agent.config.sysfs_root, coolWaitSeconds: 30, signal: agent.signal };
       record = await measure({ ...options, ...cooling, prefill, decode, repeat, depth: 0 }, () =>
         agent.signal.throwIfAborted(),

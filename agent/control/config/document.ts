@@ -1,9 +1,9 @@
 /** Reads a JSON or YAML file that a person wrote. */
-import { readFile } from 'node:fs/promises';
 import stripJsonComments from 'strip-json-comments';
 import { parse } from 'yaml';
 import { HexlingError, messageOf } from '../../errors.js';
 import { decodeText } from '../protocol/payload.js';
+import { readNamedFile } from './named-file.js';
 
 const LOOKS_LIKE_JSON = /^\s*(\/[/*]|\{\s*(\/[/*]|"))/;
 
@@ -12,9 +12,7 @@ const LOOKS_LIKE_JSON = /^\s*(\/[/*]|\{\s*(\/[/*]|"))/;
  * Were YAML left to guess, the device id 0012e4 would be the number 120000. Comments alone are `{}`.
  */
 export async function readDocument(path: string): Promise<unknown> {
-  const bytes = await readFile(path).catch((error: unknown) => {
-    throw new HexlingError('usage', `Cannot read ${path} (${messageOf(error)}). Check the path and its permissions.`);
-  });
+  const bytes = await readNamedFile(path);
   const text = decodeText(bytes, path, 'usage').replace(/\r\n?/g, '\n');
   // More likely a failed copy than a wish for every default, which would take a board off its broker.
   if (text.trim() === '') throw new HexlingError('usage', `${path} is empty. Restore it, or write {} in it.`);

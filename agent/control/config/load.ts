@@ -1,8 +1,8 @@
 /** Layers the configuration: flags over HEXLING_* variables over the file over the defaults. */
-import { homedir } from 'node:os';
 import { dirname, resolve } from 'node:path';
 import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
+import { expandHome } from '../../store/state-folder.js';
 import { isRecord } from '../../values.js';
 import { knownSpelling, validate } from '../protocol/fields.js';
 import { readDocument } from './document.js';
@@ -47,7 +47,7 @@ function fromFile(fields: z.ZodRawShape, document: Layer, file: string): Layer {
   const anchor = (key: string, value: unknown): unknown => {
     if (Array.isArray(value)) return value.map((item) => anchor(key, item));
     if (typeof value !== 'string' || !isPath(key, value)) return value;
-    return resolve(dirname(file), value.replace(/^~(?=\/|$)/, homedir));
+    return resolve(dirname(file), expandHome(value));
   };
   const entries = new Map<string, unknown>();
   for (const [written, value] of Object.entries(document)) {

@@ -80,7 +80,6 @@ export const configSchema = section({
     port: integerField(0, 65_535).optional(),
     key_file: textField().optional(),
   }).prefault({}),
-  // A feature's keys go above this line.
 });
 
 export type Config = z.output<typeof configSchema>;

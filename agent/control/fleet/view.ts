@@ -8,8 +8,8 @@ import { readMessage } from '../protocol/payload.js';
 import { EVERY_DEVICE, type Target, targetTopic } from '../protocol/topics.js';
 import { readUnverified } from '../signing/signed.js';
 import { telemetrySchema } from '../telemetry/schema.js';
-import { isOnline, type Member, Roster } from '../updates/roster.js';
 import { fallbacksOf, lagOf, type Wanted } from './judge.js';
+import { isOnline, type Member, Roster } from './roster.js';
 
 const figuresSchema = z.object(telemetrySchema.shape).pick({ celsius: true, decode_tps: true, prefill_tps: true });
 const versionSchema = z.object({ version: z.int() });
@@ -82,7 +82,8 @@ export class FleetView {
   }
 
   private rowOf(member: Member): DeviceRow {
-    const { id: device, state = 'lost', groups = [EVERY_DEVICE], reported = {} } = member;
+    const { id: device, state = 'lost', reported } = member;
+    const { groups = [EVERY_DEVICE] } = reported;
     const targets = [{ device }, ...groups.toReversed().map((group) => ({ group }))];
     const topics = targets.map((target) => targetTopic(this.root, target));
     const figures = isOnline(member) ? this.figures.get(device) : undefined;

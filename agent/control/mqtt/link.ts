@@ -3,6 +3,7 @@ import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { IPublishPacket } from 'mqtt';
 import { messageOf } from '../../errors.js';
+import { atMost } from '../at-most.js';
 import { backoffMs } from './backoff.js';
 import { type Connection, openConnection, type Session } from './connection.js';
 import { Outbox, type Outcome, type Outgoing } from './outbox.js';
@@ -25,12 +26,6 @@ export interface LinkOptions extends Session {
 const FIRST_RETRY_MS = 1000;
 // A connection that ends sooner counts as a failure, so two boards that push each other out slow down.
 const STABLE_MS = 10_000;
-
-/** Waits for `work`, but no longer than `ms`. */
-export async function atMost(ms: number, work: Promise<unknown>): Promise<void> {
-  const timer = new AbortController();
-  await Promise.race([work, sleep(ms, undefined, { signal: timer.signal })]).finally(() => timer.abort());
-}
 
 export class Link extends EventEmitter<LinkEvents> {
   online = false;

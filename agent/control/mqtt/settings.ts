@@ -1,11 +1,11 @@
 /** How to reach a broker: its address, and the secrets, which are read anew for each connection. */
 import { existsSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createSecureContext } from 'node:tls';
 import type { IClientOptions } from 'mqtt';
 import type { z } from 'zod';
 import { HexlingError, messageOf } from '../../errors.js';
+import { readNamedFile } from '../config/named-file.js';
 import { choiceField, integerField, numberField, textField } from '../protocol/fields.js';
 import { decodeText } from '../protocol/payload.js';
 import { DEFAULT_ROOT, isPlainTopic } from '../protocol/topics.js';
@@ -61,10 +61,7 @@ export function displayUrl(url: string): string {
 async function readSecret(file: string | undefined, credential: string): Promise<Buffer | undefined> {
   const folder = process.env.CREDENTIALS_DIRECTORY;
   const path = file ?? (folder && existsSync(join(folder, credential)) ? join(folder, credential) : undefined);
-  if (path === undefined) return undefined;
-  return readFile(path).catch((error: unknown) => {
-    throw new HexlingError('usage', `Cannot read ${path} (${messageOf(error)}). Check the path and its permissions.`);
-  });
+  return path === undefined ? undefined : readNamedFile(path);
 }
 
 async function tlsOptions(settings: BrokerSettings): Promise<IClientOptions> {

@@ -1,6 +1,8 @@
 /** Finds out whether a broker has shared subscriptions. Some, such as aedes, grant one and then deliver nothing. */
+
+import { atMost } from '../at-most.js';
 import type { Connection } from './connection.js';
-import { atMost, type Link } from './link.js';
+import type { Link } from './link.js';
 import { sharedFilter } from './subscriptions.js';
 
 const PROBE_MS = 3000;

@@ -1,15 +1,13 @@
 /** The operator's side: publishes a target's policy, and hears what each device makes of it. */
-import { once } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { HexlingError } from '../../errors.js';
 import type { ClientLink } from '../client/connect.js';
-import { atMost } from '../mqtt/link.js';
+import { isOnline, type Member, Roster } from '../fleet/roster.js';
 import { describeTarget, type Target, targetTopic } from '../protocol/topics.js';
 import type { Key } from '../signing/keys.js';
 import { sign } from '../signing/signed.js';
-import { isOnline, type Member, Roster } from '../updates/roster.js';
 import { claimsOf } from './admit.js';
-import { digestOf, type ReportedPolicy, reportedPolicySchema } from './report.js';
+import { digestOf } from './report.js';
 import { type Policy, policySchema } from './schema.js';
 
 export interface Outcome {
@@ -34,10 +32,8 @@ export interface Pushed {
   readonly devices: readonly Outcome[];
 }
 
-const reportOf = ({ policy }: Member): ReportedPolicy => reportedPolicySchema.safeParse(policy).data ?? {};
-
 function outcomeOf(member: Member, target: string, digest: string): Outcome {
-  const { accepted, refused } = reportOf(member);
+  const { accepted, refused } = member.reported.policy ?? {};
   const device = member.id;
   const refusal = refused?.find((each) => each.target === target && each.digest === digest);
   if (refusal) return { device, state: 'refused', key: refusal.key, message: refusal.message };
@@ -51,7 +47,7 @@ function highestVersion(members: readonly Member[], target: string, retained: Bu
   const onBroker = states.includes('refused')
     ? undefined
     : policySchema.safeParse(claimsOf(retained).body).data?.version;
-  return Math.max(onBroker ?? -1, ...members.map((member) => reportOf(member).accepted?.[target]?.version ?? -1));
+  return Math.max(onBroker ?? -1, ...members.map(({ reported }) => reported.policy?.accepted?.[target]?.version ?? -1));
 }
 
 /** Without a policy it publishes one that has no keys: unlike an empty payload, that is signed, and waits for absent devices. */
@@ -90,11 +86,6 @@ export async function pushPolicy(
     const leftMs = deadline - performance.now();
     if (leftMs <= 0 || devices.every(({ state }) => state !== 'pending'))
       return { target, version: policy.version, devices };
-    const waiting = new AbortController();
-    await atMost(
-      leftMs,
-      once(roster, 'change', waiting).catch(() => {}),
-    );
-    waiting.abort();
+    await roster.nextChange(leftMs);
   }
 }

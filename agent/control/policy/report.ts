@@ -1,7 +1,7 @@
 /** `reported.policy`: the keys in force, the policy that each target contributes, and what was refused. */
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
-import { problemOf } from '../updates/report.js';
+import { problemOf } from '../protocol/problem.js';
 import { type Layer, merge } from './layers.js';
 import { type Entry, receiptSchema } from './record.js';
 import { PolicyError } from './schema.js';

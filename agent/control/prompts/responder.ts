@@ -1,6 +1,5 @@
 /** Builds and publishes a device's response messages, each within the packet limit. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { HexlingError, messageOf } from '../../errors.js';
 import type { Answer } from '../engine-slot.js';
 import { backoffMs } from '../mqtt/backoff.js';
 import type { Link } from '../mqtt/link.js';
@@ -8,11 +7,11 @@ import type { Outcome, Outgoing } from '../mqtt/outbox.js';
 import type { DoneMessage, ErrorMessage, FinalMessage, ResponseMessage } from '../protocol/messages.js';
 import { inParts } from '../protocol/parts.js';
 import { splitText } from '../protocol/payload.js';
+import { problemOf } from '../protocol/problem.js';
 import { toolCallMessageOf } from './reply-options.js';
 import type { Route } from './request.js';
 
 const MOST_DELIVERY_ROUNDS = 20;
-const MOST_ERROR_CHARACTERS = 600;
 // For a piece's other fields, beside its id and device.
 const PIECE_FIELDS_BYTES = 110;
 
@@ -62,9 +61,7 @@ export class Responder {
   }
 
   error(id: string, error: unknown, retryable = false): ErrorMessage {
-    const code = error instanceof HexlingError ? error.code : 'internal';
-    const message = messageOf(error).slice(0, MOST_ERROR_CHARACTERS);
-    return { id, type: 'error', code, message, retryable, device: this.device };
+    return { id, type: 'error', ...problemOf(error), retryable, device: this.device };
   }
 
   /** Once: the outbox may drop it. */

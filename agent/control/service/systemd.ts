@@ -2,7 +2,7 @@
 import { liveness } from '../../device/liveness.js';
 import { Notifier } from '../../device/notify.js';
 import type { Agent, Hooks } from '../agent.js';
-import { atMost } from '../mqtt/link.js';
+import { atMost } from '../at-most.js';
 
 const UNWATCHED_PERIOD_MS = 120_000;
 const CHECKS_PER_PERIOD = 4;

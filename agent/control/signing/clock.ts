@@ -9,7 +9,7 @@ import type { Agent } from '../agent.js';
 const CHALLENGE_MS = 120_000;
 const TRUSTED_MS = 3_600_000;
 
-export class SignedClock extends EventEmitter<{ set: [] }> {
+class SignedClock extends EventEmitter<{ set: [] }> {
   private challenges: { readonly text: string; readonly madeAt: number }[] = [];
   private vouched?: { readonly time: number; readonly at: number };
 

@@ -1,10 +1,11 @@
 /** Ed25519 key files: the operator's private key, and the public keys that a device trusts. */
 import { createPublicKey, generateKeyPairSync, type KeyObject } from 'node:crypto';
-import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { calculateJwkThumbprint } from 'jose';
 import { HexlingError, messageOf } from '../../errors.js';
 import { sizeOf } from '../../model/disk.js';
+import { readNamedFile } from '../config/named-file.js';
 import { parseKeys } from './key-formats.js';
 
 export interface Key {
@@ -31,9 +32,7 @@ async function readKeys(path: string): Promise<KeyObject[]> {
   const refuse = (reason: string): HexlingError =>
     new HexlingError('usage', `${path} is not an Ed25519 key file: ${reason}. Make one with \`hexling keygen\`.`);
   if (((await sizeOf(path)) ?? 0) > MOST_FILE_BYTES) throw refuse('it is far too large');
-  const bytes = await readFile(path).catch((error: unknown) => {
-    throw new HexlingError('usage', `Cannot read ${path} (${messageOf(error)}). Check the path and its permissions.`);
-  });
+  const bytes = await readNamedFile(path);
   let keys: KeyObject[];
   try {
     keys = parseKeys(bytes, process.env.HEXLING_KEY_PASSPHRASE);

@@ -2,15 +2,19 @@
 import { readMemoryRoom } from '../../device/memory.js';
 import { findThermalZones, hottestByUnit, readThermalZones } from '../../device/thermal.js';
 import type { BatchingStatus } from '../../engine/types.js';
+import { median } from '../../median.js';
 import type { Agent } from '../agent.js';
 import type { DoneMessage, FinalMessage } from '../protocol/messages.js';
 import type { Telemetry } from './schema.js';
 
+type Timings = DoneMessage['timings'];
+
 const RECENT_ANSWERS = 32;
 
-function median(values: readonly number[]): number | null {
-  const sorted = values.filter((value) => value > 0).sort((a, b) => a - b);
-  return sorted[Math.floor(sorted.length / 2)] ?? null;
+/** An answer that was too short to time, or cancelled early, has a figure of 0 and does not count. */
+function typical(recent: readonly Timings[], key: 'decode_tps' | 'prefill_tps' | 'first_token_ms'): number | null {
+  const measured = recent.map((timings) => timings[key]).filter((value) => value > 0);
+  return measured.length > 0 ? Math.round(10 * median(measured)) / 10 : null;
 }
 
 const megabytes = (bytes: number): number => Math.round(bytes / 1e5) / 10;
@@ -33,7 +37,7 @@ export class Figures {
   private readonly errors: Record<string, number> = {};
   private readonly events: Record<string, number> = {};
   private readonly tokens = { prompt: 0, completion: 0 };
-  private readonly recent: DoneMessage['timings'][] = [];
+  private readonly recent: Timings[] = [];
 
   constructor(private readonly agent: Agent) {
     agent.prompts.on('final', (final) => this.record(final));
@@ -62,9 +66,9 @@ export class Figures {
       answered: this.answered,
       errors: this.errors,
       tokens: this.tokens,
-      decode_tps: median(recent.map((timings) => timings.decode_tps)),
-      prefill_tps: median(recent.map((timings) => timings.prefill_tps)),
-      first_token_ms: median(recent.map((timings) => timings.first_token_ms)),
+      decode_tps: typical(recent, 'decode_tps'),
+      prefill_tps: typical(recent, 'prefill_tps'),
+      first_token_ms: typical(recent, 'first_token_ms'),
       ...(status?.batching && batchingFigures(status.batching)),
       backends: status?.backends.map(({ name, emulated, busyMs, counters }) => ({
         name,

@@ -3,7 +3,7 @@ import type { Engine } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
 import type { ModelStore } from '../../store/model-record.js';
 import type { Agent } from '../agent.js';
-import { problemOf } from './report.js';
+import { problemOf } from '../protocol/problem.js';
 
 const MOST_CRASHES = 3;
 

@@ -1,11 +1,9 @@
 /** Follows a published manifest on each device, until none that is online has more to do. */
-import { once } from 'node:events';
 import { sendCommand } from '../commands/send.js';
-import { atMost } from '../mqtt/link.js';
+import { isOnline, type Member } from '../fleet/roster.js';
 import type { Manifest } from './manifest.js';
 import type { Releaser } from './release.js';
 import type { UpdateState } from './report.js';
-import { isOnline, type Member } from './roster.js';
 
 export interface DeviceProgress {
   readonly device: string;
@@ -27,7 +25,8 @@ export const GOOD_ENDS = ['active', 'held', 'overridden', 'withdrawn'];
 const BAD_ENDS = ['failed', 'rolled_back', 'refused'];
 
 function progressOf(member: Member, target: string, { version, withdrawn }: Manifest): DeviceProgress {
-  const { id: device, model } = member;
+  const { id: device, reported } = member;
+  const { model } = reported;
   const isOurs = (entry: { target: string; version?: number }): boolean =>
     entry.target === target && entry.version === version;
   const refusal = model?.refused?.find(isOurs);
@@ -90,11 +89,6 @@ export async function follow(
     if (isBusy) busyAt = now;
     const expectsMore = seenOnline.size === 0 || open.some(({ device }) => seenOnline.has(device));
     if (now >= deadline || (!isBusy && (!expectsMore || now - busyAt >= options.graceMs))) return all;
-    const waiting = new AbortController();
-    await atMost(
-      Math.min(1000, deadline - now),
-      once(roster, 'change', waiting).catch(() => {}),
-    );
-    waiting.abort();
+    await roster.nextChange(Math.min(1000, deadline - now));
   }
 }

@@ -2,14 +2,16 @@
 import { isDeepStrictEqual } from 'node:util';
 import { HexlingError } from '../../errors.js';
 import type { ModelStore, Wish } from '../../store/model-record.js';
+import { Turns } from '../../turns.js';
 import { isRecord } from '../../values.js';
 import type { Agent, TargetMessage } from '../agent.js';
 import { validate } from '../protocol/fields.js';
+import { problemOf } from '../protocol/problem.js';
 import { clockOf } from '../signing/clock.js';
 import { verifyMessage } from '../signing/feature.js';
 import { readUnverified } from '../signing/signed.js';
 import { type Manifest, manifestSchema } from './manifest.js';
-import { problemOf, type Refusal } from './report.js';
+import type { Refusal } from './report.js';
 
 // A refusal may not last: the clock is corrected, or a key comes to be trusted.
 const RECONSIDER_MS = 60_000;
@@ -65,16 +67,12 @@ export function receiveManifests(agent: Agent, store: ModelStore, onAccepted: ()
     agent.report('model', { refused: refusals.length > 0 ? refusals : undefined });
   }
 
-  let last = Promise.resolve();
-  const inTurn = (work: () => Promise<void>): Promise<void> => {
-    last = last.then(work);
-    return last;
-  };
+  const turns = new Turns();
   const reconsider = (): Promise<void> =>
-    inTurn(async () => {
+    turns.take(async () => {
       for (const { message } of [...refused.values()]) await consider(message);
     });
-  agent.subscribe('model', (message) => inTurn(() => consider(message)));
+  agent.subscribe('model', (message) => turns.take(() => consider(message)));
   clock.on('set', reconsider);
   const timer = setInterval(reconsider, RECONSIDER_MS).unref();
   agent.events.once('stopping', () => clearInterval(timer));

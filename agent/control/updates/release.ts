@@ -6,12 +6,12 @@ import { hashFile } from '../../model/hub/digest.js';
 import { openModel } from '../../model/model.js';
 import type { JobOptions } from '../../model/progress.js';
 import type { ClientLink } from '../client/connect.js';
+import { Roster } from '../fleet/roster.js';
 import { validate } from '../protocol/fields.js';
 import { describeTarget, type Target, targetTopic } from '../protocol/topics.js';
 import type { Key } from '../signing/keys.js';
 import { readUnverified, sign, verify } from '../signing/signed.js';
 import { KEPT, type Manifest, manifestSchema, OVER_MQTT, type SourcedFile } from './manifest.js';
-import { Roster } from './roster.js';
 
 export interface ReleaseOptions {
   readonly version?: number;
@@ -63,7 +63,7 @@ export class Releaser {
     const present = this.retained?.withdrawn ? undefined : this.retained;
     const named = this.isOurs ? present?.previous : undefined;
     if (named) return { ...named, source: named.source === OVER_MQTT ? KEPT : named.source };
-    const kept = this.roster.members.flatMap(({ model }) =>
+    const kept = this.roster.members.flatMap(({ reported: { model } }) =>
       model?.previous && (present ? model.sha256 === present.sha256 : model.target === this.topic)
         ? [model.previous]
         : [],
@@ -81,7 +81,7 @@ export class Releaser {
     { rollout, expiresDays, ...options }: ReleaseOptions,
   ): Promise<Manifest> {
     const { topic, retained } = this;
-    const accepted = this.roster.members.map(({ model }) => model?.accepted?.[topic] ?? 0);
+    const accepted = this.roster.members.map(({ reported: { model } }) => model?.accepted?.[topic] ?? 0);
     // One device's word must not use up the versions.
     const highest = Math.max(0, ...[retained?.version ?? 0, ...accepted].filter((each) => each < 2 ** 48));
     // The time keeps versions rising when the broker has lost what it retained.

@@ -1,14 +1,11 @@
 /** What updates add to `reported.model`. */
 import { z } from 'zod';
-import { HexlingError, messageOf } from '../../errors.js';
 import type { ModelRecord, Release } from '../../store/model-record.js';
 import type { Agent } from '../agent.js';
+import { problemSchema } from '../protocol/problem.js';
 import { type Desired, desiredOf, fileSchema } from './manifest.js';
 
-const MOST_ERROR_CHARACTERS = 600;
 const PROGRESS_MS = 2000;
-
-const problemSchema = z.object({ code: z.string(), message: z.string() });
 
 const updateSchema = z.object({
   state: z.enum([
@@ -49,15 +46,8 @@ export const reportedModelSchema = z.looseObject({
   refused: z.array(refusalSchema).optional(),
 });
 
-export type Problem = z.output<typeof problemSchema>;
 export type Refusal = z.output<typeof refusalSchema>;
 export type UpdateState = z.output<typeof updateSchema>['state'];
-export type ReportedModel = z.output<typeof reportedModelSchema>;
-
-export function problemOf(error: unknown): Problem {
-  const code = error instanceof HexlingError ? error.code : 'internal';
-  return { code, message: messageOf(error).slice(0, MOST_ERROR_CHARACTERS) };
-}
 
 function fileOf({ name, size, sha256 }: Release): z.output<typeof fileSchema> {
   return { name, size, sha256 };

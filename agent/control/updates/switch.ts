@@ -1,6 +1,7 @@
 /** Puts a verified file in force: load, trial, record, switch. Any failure leaves the old model serving. */
 import type { Engine } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
+import { Turns } from '../../turns.js';
 import type { Agent } from '../agent.js';
 import { openWithAnyPlacement } from '../placement-fallback.js';
 
@@ -19,16 +20,13 @@ const CROWDED = ['out_of_memory', 'invalid_placement', 'backend_failed'];
 // A trial that fails in one of these ways says nothing against the file.
 const PASSING = [...CROWDED, 'timeout'];
 
-const lastLoads = new WeakMap<Agent, Promise<unknown>>();
+const loads = new WeakMap<Agent, Turns>();
 
 /** One at a time: a model must not be loaded into the room that a bench has to give back. */
 export function inTurnToLoad<T>(agent: Agent, work: () => Promise<T>): Promise<T> {
-  const done = (lastLoads.get(agent) ?? Promise.resolve()).then(work);
-  lastLoads.set(
-    agent,
-    done.catch(() => {}),
-  );
-  return done;
+  const turns = loads.get(agent) ?? new Turns();
+  loads.set(agent, turns);
+  return turns.take(work);
 }
 
 async function openTried(agent: Agent, path: string, { signal, onState }: SwitchOptions): Promise<Engine> {

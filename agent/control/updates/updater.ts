@@ -7,10 +7,11 @@ import { hashFile } from '../../model/hub/digest.js';
 import type { ModelStore, Release } from '../../store/model-record.js';
 import type { Agent } from '../agent.js';
 import { backoffMs } from '../mqtt/backoff.js';
+import { problemOf } from '../protocol/problem.js';
 import { saveIfPossible } from './first-model.js';
 import { type Desired, desiredOf } from './manifest.js';
 import { bytesToFetch, obtain } from './obtain.js';
-import { problemOf, UpdateReport } from './report.js';
+import { UpdateReport } from './report.js';
 import { inTurnToLoad, type SwitchOptions, switchTo } from './switch.js';
 
 // Retained manifests arrive one by one, the weakest first.

@@ -5,6 +5,7 @@
 
 import { peakRssMb } from '../../device/usage.js';
 import { HexlingError } from '../../errors.js';
+import { median } from '../../median.js';
 import { openModel } from '../../model/model.js';
 import { sum } from '../../sum.js';
 import { openEngine } from '../engine.js';
@@ -12,7 +13,6 @@ import type { Completion, Engine, EngineOptions, GenerationRequest, SpeculationM
 import { type Conditions, type CoolingOptions, observe } from './conditions.js';
 import { type Provenance, provenanceOf } from './provenance.js';
 import { type BackendRecord, backendRecords, RECORD_FORMAT } from './record.js';
-import { median } from './trial.js';
 
 export interface Side {
   readonly mode: SpeculationMode;

@@ -1,6 +1,7 @@
 /** Times a model on this machine, and records how. */
 
 import { peakRssMb } from '../../device/usage.js';
+import { median } from '../../median.js';
 import { bytesPerStep, stateBytes } from '../../model/layer.js';
 import { DEFAULT_CONTEXT, type Model, openModel } from '../../model/model.js';
 import { isRecurrent } from '../batching/slot-plan.js';
@@ -9,7 +10,7 @@ import type { EngineOptions } from '../types.js';
 import { type CoolingOptions, observe } from './conditions.js';
 import { provenanceOf } from './provenance.js';
 import { type BenchRecord, backendRecords, RECORD_FORMAT } from './record.js';
-import { contextFor, median, type Trial, TrialRunner, type Workload } from './trial.js';
+import { contextFor, type Trial, TrialRunner, type Workload } from './trial.js';
 
 export type { BenchRecord };
 

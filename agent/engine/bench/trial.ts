@@ -27,11 +27,6 @@ export function benchTokens(count: number, vocabSize: number): number[] {
   return Array.from({ length: count }, (_, position) => (position * 7919 + 1000) % vocabSize);
 }
 
-export function median(values: readonly number[]): number {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
-}
-
 export class TrialRunner {
   private readonly tokens: number[];
   private filled = false;

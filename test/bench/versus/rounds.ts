@@ -1,6 +1,6 @@
 // Alternating rounds, and the ratios that come of them. A neighbour can halve the speed of both sides within seconds,
 // so a ratio is the median of the rounds' own ratios.
-import { median } from '../../../agent/engine/bench/trial.js';
+import { median } from '../../../agent/median.js';
 
 export interface Row {
   work: string;

@@ -1,13 +1,13 @@
 /** The operator's view of a target's devices, from their retained `status` and `reported`. */
-import { EventEmitter } from 'node:events';
+import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { atMost } from '../at-most.js';
 import type { ClientLink } from '../client/connect.js';
 import type { Incoming } from '../mqtt/subscriptions.js';
 import { type StatusMessage, statusSchema } from '../protocol/messages.js';
 import { readMessage } from '../protocol/payload.js';
 import { type Reported, readableReportSchema } from '../protocol/reported.js';
 import { EVERY_DEVICE, type Target } from '../protocol/topics.js';
-import type { ReportedModel } from './report.js';
 
 // MQTT does not mark the end of the retained messages.
 const QUIET_MS = 300;
@@ -15,10 +15,7 @@ const QUIET_MS = 300;
 export interface Member {
   readonly id: string;
   state?: StatusMessage['state'];
-  groups?: readonly string[];
-  model?: ReportedModel | null;
-  policy?: unknown;
-  reported?: Reported;
+  reported: Reported;
 }
 
 export const isOnline = ({ state }: Member): boolean => state === 'ready' || state === 'starting';
@@ -45,21 +42,26 @@ export class Roster extends EventEmitter<{ change: [] }> {
 
   get members(): Member[] {
     const { target } = this;
-    const belongs = ({ groups }: Member): boolean =>
-      'device' in target || target.group === EVERY_DEVICE || !!groups?.includes(target.group);
+    const belongs = ({ reported }: Member): boolean =>
+      'device' in target || target.group === EVERY_DEVICE || !!reported.groups?.includes(target.group);
     return [...this.devices.values()]
       .filter((member) => member.state && belongs(member))
       .sort((a, b) => a.id.localeCompare(b.id));
   }
 
+  /** Resolves at the next word from a device, or after `mostMs`. */
+  async nextChange(mostMs: number): Promise<void> {
+    const waiting = new AbortController();
+    const changed = once(this, 'change', waiting).catch(() => {});
+    await atMost(mostMs, changed);
+    waiting.abort();
+  }
+
   private hear({ topic, payload, retained }: Incoming): void {
     const [id, kind] = topic.split('/').slice(-2);
-    const member = this.devices.get(id) ?? { id };
+    const member = this.devices.get(id) ?? { id, reported: {} };
     if (kind === 'status') member.state = readMessage(statusSchema, payload)?.state;
-    else {
-      const reported = readMessage(readableReportSchema, payload);
-      Object.assign(member, { reported, groups: reported?.groups, model: reported?.model, policy: reported?.policy });
-    }
+    else member.reported = readMessage(readableReportSchema, payload) ?? {};
     this.devices.set(id, member);
     if (retained) this.retainedSeen++;
     this.emit('change');
