@@ -10,8 +10,9 @@ import { EngineSlot } from './engine-slot.js';
 import type { Link } from './mqtt/link.js';
 import type { Incoming } from './mqtt/subscriptions.js';
 import { type Identity, Presence } from './presence.js';
+import type { PromptJournal } from './prompts/journal.js';
 import { Responder } from './prompts/responder.js';
-import { type PromptJournal, PromptService } from './prompts/service.js';
+import { PromptService } from './prompts/service.js';
 import { EVERY_DEVICE, targetTopic } from './protocol/topics.js';
 
 export interface Hooks {
@@ -77,7 +78,6 @@ export class Agent {
   /** Resolves when the agent has stopped, with the exit status that was asked for. */
   readonly stopped: Promise<number>;
   private readonly stopping = new AbortController();
-  private readonly pauses = new Set<HexlingError>();
   private markStopped: (status: Promise<number>) => void = () => {};
 
   constructor(private readonly parts: AgentParts) {
@@ -96,7 +96,6 @@ export class Agent {
     const responder = new Responder(link, this.deviceId);
     const emit = (event: EngineEvent): void => this.emit(event);
     this.prompts = new PromptService({ config, log, journal, engine: this.engine, responder, emit });
-    this.prompts.gates.add(() => [...this.pauses][0]);
     this.stopped = new Promise((resolve) => {
       this.markStopped = resolve;
     });
@@ -168,10 +167,11 @@ export class Agent {
 
   /** Refuses new prompts with this retryable error, and leaves groups' prompts to others, until the result is called. */
   pause(reason: HexlingError): () => void {
-    this.pauses.add(reason);
+    const { pauses } = this.prompts;
+    pauses.add(reason);
     void this.link.takeShares(false);
     return () => {
-      if (this.pauses.delete(reason) && this.pauses.size === 0) void this.link.takeShares(true);
+      if (pauses.delete(reason) && pauses.size === 0) void this.link.takeShares(true);
     };
   }
 

@@ -1,11 +1,9 @@
 /** Assembles an agent from its configuration, connects it, and loads its first model. */
-import { join } from 'node:path';
 import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
 import type { Engine, EngineOptions } from '../engine/types.js';
 import { messageOf } from '../errors.js';
 import { describeProgress, type ProgressListener } from '../model/progress.js';
 import { lockFolder } from '../store/folder-lock.js';
-import { Journal } from '../store/journal.js';
 import { stateFolder as locateStateFolder, statePath } from '../store/state-folder.js';
 import { Agent, type Feature } from './agent.js';
 import { rememberLogLine } from './commands/recent-logs.js';
@@ -16,7 +14,7 @@ import { Link } from './mqtt/link.js';
 import { credentialsOf, displayUrl } from './mqtt/settings.js';
 import { brokerShares } from './mqtt/sharing.js';
 import { type Identity, identityOf, willOf } from './presence.js';
-import type { PromptJournal } from './prompts/service.js';
+import { openPromptJournal } from './prompts/journal.js';
 import { targetTopic } from './protocol/topics.js';
 
 export interface StartOptions {
@@ -71,10 +69,8 @@ export async function startAgent(config: Config, options: StartOptions = {}): Pr
   };
   let agent: Agent | undefined;
   try {
-    const limits = { entries: config.journal.entries, bytes: config.journal.size_mb * 1e6 };
-    const journal: PromptJournal = await Journal.open(join(folder, 'journal.jsonl'), limits);
+    const journal = await openPromptJournal(folder, config.journal);
     undo.push(() => journal.close());
-    if (journal.damagedLines > 0) log.warn({ lines: journal.damagedLines }, 'Passed over damaged lines in the journal');
 
     let url = config.broker;
     if (url === undefined) {

@@ -3,9 +3,12 @@
  * A request costs two flushes. The file is rewritten only after it has doubled, and old results make way by count
  * and size, never by age, so the clock plays no part.
  */
-import { type FileHandle, open, readFile } from 'node:fs/promises';
+
+import { randomBytes } from 'node:crypto';
+import { type FileHandle, open, readFile, rename } from 'node:fs/promises';
 import { HexlingError, messageOf } from '../errors.js';
 import { Turns } from '../turns.js';
+import { isRecord, parseOrNothing } from '../values.js';
 import { writeFailure, writeFileAtomically } from './atomic-file.js';
 
 export interface JournalEntry<Request, Result> {
@@ -30,9 +33,17 @@ const SLACK_BYTES = 256_000;
 // A line break comes first, so that what a power cut tore off cannot spoil the next record.
 const lineOf = (record: object): string => `\n${JSON.stringify(record)}`;
 
+function unlessMissing(error: NodeJS.ErrnoException): undefined {
+  if (error.code !== 'ENOENT') throw error;
+}
+
 export class Journal<Request, Result> {
   /** Lines that could not be read at start. */
   damagedLines = 0;
+  /** If the whole file could not be read at start: why, and what became of it. */
+  loss?: string;
+  /** Where that file has yet to go. Until then nothing is written in its place. */
+  private asidePath?: string;
   private readonly byId = new Map<string, { entry: JournalEntry<Request, Result>; bytes: number }>();
   private liveBytes = 0;
   private fileBytes = 0;
@@ -46,17 +57,28 @@ export class Journal<Request, Result> {
     private readonly limits: JournalLimits,
   ) {}
 
-  /** Writes nothing, so that a device with a full disk still starts. */
-  static async open<Request, Result>(path: string, limits: JournalLimits): Promise<Journal<Request, Result>> {
-    const journal = new Journal<Request, Result>(path, limits);
-    const text = await readFile(path, 'utf8').catch((error: NodeJS.ErrnoException) => {
-      if (error.code === 'ENOENT') return '';
-      throw new HexlingError('io_failed', `Cannot read ${path} (${messageOf(error)}). Fix its permissions.`);
-    });
-    for (const line of text.split('\n')) if (line) journal.replay(line);
-    journal.fileBytes = Buffer.byteLength(text);
-    if (text) journal.file = await open(path, 'a').catch(() => undefined);
-    return journal;
+  /**
+   * Never rejects, and needs no room on the disk: a device that does not start cannot be mended from afar.
+   * A line that fails `isSound` is passed over, and a file that cannot be read is set aside.
+   */
+  static async open<Request, Result>(
+    path: string,
+    limits: JournalLimits,
+    isSound: (line: object) => boolean = () => true,
+  ): Promise<Journal<Request, Result>> {
+    try {
+      const journal = new Journal<Request, Result>(path, limits);
+      const text = await readFile(path, 'utf8').catch(unlessMissing);
+      if (!text) return journal;
+      for (const line of text.split('\n')) if (line) journal.replay(line, isSound);
+      journal.fileBytes = Buffer.byteLength(text);
+      journal.file = await open(path, 'a').catch(() => undefined);
+      return journal;
+    } catch (error) {
+      const journal = new Journal<Request, Result>(path, limits);
+      await journal.beginAnew(error);
+      return journal;
+    }
   }
 
   get(id: string): JournalEntry<Request, Result> | undefined {
@@ -114,20 +136,31 @@ export class Journal<Request, Result> {
     });
   }
 
-  private replay(line: string): void {
-    let record: Partial<JournalEntry<Request, Result>> & { format?: number };
-    try {
-      record = { ...JSON.parse(line) };
-    } catch {
+  private async beginAnew(cause: unknown): Promise<void> {
+    const asidePath = `${this.path}.unreadable-${randomBytes(4).toString('hex')}`;
+    this.asidePath = asidePath;
+    const outcome = await this.setAside().then(
+      () => `It is kept as ${asidePath}`,
+      (error: unknown) => `Requests are refused until it can be set aside (${messageOf(error)})`,
+    );
+    this.loss = `Cannot read ${this.path} (${messageOf(cause)}), so its unfinished requests are lost. ${outcome}.`;
+  }
+
+  private async setAside(): Promise<void> {
+    if (this.asidePath) await rename(this.path, this.asidePath).catch(unlessMissing);
+    this.asidePath = undefined;
+  }
+
+  private replay(line: string, isSound: (line: object) => boolean): void {
+    const parsed = parseOrNothing(line);
+    const record: Partial<JournalEntry<Request, Result>> & { format?: unknown } = isRecord(parsed) ? parsed : {};
+    const { id, format } = record;
+    if (format === FORMAT) return;
+    if (format !== undefined) throw new Error(`it has format ${format}, and this version reads ${FORMAT}`);
+    if (typeof id !== 'string' || (record.request === null && !record.result) || !isSound(record)) {
       this.damagedLines++;
       return;
     }
-    if (record.format !== undefined && record.format !== FORMAT) {
-      const cause = `${this.path} has format ${record.format}, and this version reads ${FORMAT}`;
-      throw new HexlingError('io_failed', `${cause}. Run the version that wrote it, or delete the file.`);
-    }
-    const { id } = record;
-    if (id === undefined) return;
     // An id that had made way may have been accepted again.
     if (record.request) this.forget(id);
     if (this.byId.has(id) || record.request || record.result) this.apply({ ...record, id });
@@ -170,6 +203,7 @@ export class Journal<Request, Result> {
 
   private async rewrite(): Promise<void> {
     await this.closeFile();
+    await this.setAside();
     const text = JSON.stringify({ format: FORMAT }) + this.entries().map(lineOf).join('');
     await writeFileAtomically(this.path, text);
     this.file = await open(this.path, 'a');

@@ -1,8 +1,15 @@
-import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
-import { describe, expect, it, onTestFinished } from 'vitest';
+import { mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { rename } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { Journal } from '../../agent/store/journal.js';
 import { scratchFolder } from '../support/cli.js';
+
+// Root, as whom CI runs, may rename any file.
+vi.mock('node:fs/promises', async (original) => {
+  const actual = await original<typeof import('node:fs/promises')>();
+  return { ...actual, rename: vi.fn(actual.rename) };
+});
 
 const newPath = () => join(scratchFolder(), 'journal.jsonl');
 
@@ -91,9 +98,31 @@ describe('the journal', () => {
     expect((await open(path)).entries().map(({ id }) => id)).toEqual(['b']);
   });
 
-  it('names a format that it does not know', async () => {
+  it('sets a file of another format aside whole, each time under a new name', async () => {
+    const path = newPath();
+    const texts = ['{"id":"a","request":"question"}\n{"format":2}', '{"format":3}'];
+    for (const text of texts) {
+      writeFileSync(path, text);
+      const journal = await open(path);
+      expect(journal.entries()).toEqual([]);
+      await journal.accept('b', 'question');
+      const [, aside] = /has format \d, and this version reads 1.* kept as (.*)\.$/.exec(journal.loss);
+      expect(readFileSync(aside, 'utf8')).toBe(text);
+    }
+    expect(readdirSync(dirname(path))).toHaveLength(3);
+    const reopened = await open(path);
+    expect([reopened.loss, reopened.damagedLines, reopened.get('b').request]).toEqual([undefined, 0, 'question']);
+  });
+
+  it('writes nothing over a file that it could not set aside', async () => {
     const path = newPath();
     writeFileSync(path, '{"format":2}');
-    await expect(open(path)).rejects.toThrow(/has format 2, and this version reads 1/);
+    vi.mocked(rename).mockRejectedValueOnce(new Error('busy')).mockRejectedValueOnce(new Error('busy'));
+    const journal = await open(path);
+    expect(journal.loss).toContain('refused until it can be set aside (busy)');
+    await expect(journal.accept('a', 'question')).rejects.toMatchObject({ code: 'io_failed' });
+    await journal.accept('a', 'question');
+    const aside = readdirSync(dirname(path)).find((name) => name.includes('unreadable'));
+    expect(readFileSync(join(dirname(path), aside), 'utf8')).toBe('{"format":2}');
   });
 });

@@ -6,43 +6,20 @@ import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
 import type { EngineEvent, GenerationRequest } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
-import type { Journal } from '../../store/journal.js';
-import type { Config } from '../config/schema.js';
-import type { EngineSlot } from '../engine-slot.js';
 import type { Incoming } from '../mqtt/subscriptions.js';
 import type { FinalMessage } from '../protocol/messages.js';
 import type { PromptMessage } from '../protocol/prompt.js';
-import { DeltaStream } from './delta-stream.js';
-import { logFinal } from './log-final.js';
+import { type Answerer, runAttempt } from './attempt.js';
+import type { PromptJournal, Result } from './journal.js';
+import { logAccepted, logFinal } from './log.js';
+import { type Job, PromptQueue } from './queue.js';
 import { generationRequestOf, type Request, type Route, readPrompt } from './request.js';
-import type { Responder } from './responder.js';
-
-export interface Result {
-  readonly fingerprint: string;
-  readonly route: Route;
-  readonly final: FinalMessage;
-}
-
-export type PromptJournal = Journal<Request, Result>;
-
-/** Gives the reason why this device takes no prompt just now, if there is one. The sender is invited to retry. */
-export type Gate = () => HexlingError | undefined;
 
 type Listeners = Pick<GenerationRequest, 'signal' | 'onText' | 'onReasoning'>;
 
-interface Job {
-  readonly cancel: AbortController;
-  /** Of resends that came while it ran. */
-  readonly otherRoutes: Map<string, Route>;
-  ended?: Promise<void>;
-}
-
-interface Parts {
-  readonly config: Config;
+interface Parts extends Answerer {
   readonly log: Logger;
   readonly journal: PromptJournal;
-  readonly engine: EngineSlot;
-  readonly responder: Responder;
   readonly emit: (event: EngineEvent) => void;
 }
 
@@ -51,18 +28,23 @@ const MOST_ATTEMPTS = 4;
 const MOST_OTHER_ROUTES = 8;
 
 export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
-  readonly gates = new Set<Gate>();
-  private readonly jobs = new Map<string, Job>();
+  private readonly queue: PromptQueue;
   private stopped = false;
   private diskFailing = false;
 
   constructor(private readonly parts: Parts) {
     super();
+    this.queue = new PromptQueue(parts.config.prompts.queue_limit);
+  }
+
+  /** While it holds a reason, new prompts are refused with it. */
+  get pauses(): Set<HexlingError> {
+    return this.queue.pauses;
   }
 
   /** Accepted, and without a final message yet. */
   get unfinished(): number {
-    return this.jobs.size;
+    return this.queue.size;
   }
 
   /** Resolves when the broker may be told that we have the message. */
@@ -73,24 +55,24 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     if ('error' in reading) return this.refuse(id, route, reading.error, false);
     const { request } = reading;
     if (journal.get(id)) return this.repeat(id, request);
-    const reason = this.reasonToRefuse() ?? (await this.store(id, request));
+    const reason = this.queue.reasonToRefuse() ?? (await this.store(id, request));
     if (reason) return this.refuse(id, route, reason, true);
-    log.debug({ id }, 'Accepted a prompt');
-    if (config.log.prompts) log.info({ id, prompt: request.prompt.messages ?? request.prompt.prompt }, 'Prompt');
+    logAccepted(log, id, request.prompt, config.log.prompts);
     this.acknowledge(id, request);
-    const job = this.addJob(id);
+    const job = this.queue.add(id);
     job.ended = this.run(id, request, job, 0);
   }
 
-  /** For a caller who waits on this board: the same gates and queue, and no journal, since a restart loses the caller. */
+  /** For a caller who waits on this board: the same pauses and queue, and no journal, since a restart loses the caller. */
   async answerDirectly(id: string, prompt: PromptMessage, listeners: Listeners): Promise<FinalMessage> {
     const { config, engine, log, responder } = this.parts;
-    const reason = this.reasonToRefuse();
+    const reason = this.queue.reasonToRefuse();
     let final: FinalMessage | undefined = reason && responder.error(id, reason, true);
     if (!final) {
-      const job = this.addJob(id);
+      logAccepted(log, id, prompt, config.log.prompts);
+      const job = this.queue.add(id);
       const answered = engine.generate({ ...generationRequestOf({ prompt }, config.prompts), ...listeners });
-      job.ended = Promise.allSettled([answered]).then(() => void this.jobs.delete(id));
+      job.ended = Promise.allSettled([answered]).then(() => this.queue.remove(id));
       final = await answered.then((answer) => responder.done(id, answer)).catch((error) => responder.error(id, error));
       logFinal(log, final, config.log.prompts);
     }
@@ -100,40 +82,31 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
 
   /** An unknown id is no error: every member of a group hears its cancel. */
   cancel(id: string): void {
-    this.jobs.get(id)?.cancel.abort();
+    this.queue.get(id)?.cancel.abort();
   }
 
   /** Takes up what an earlier process left. One at a time, so that a crash is laid at the right prompt's door. */
   recover(): void {
-    let turn = this.parts.engine.whenLoaded();
-    for (const { id, request, result, delivered } of this.parts.journal.entries()) {
+    const { emit, engine, journal, log } = this.parts;
+    if (journal.loss) emit({ type: 'journal_lost', message: journal.loss });
+    if (journal.damagedLines > 0) log.warn({ lines: journal.damagedLines }, 'Passed over damaged lines in the journal');
+    let turn = engine.whenLoaded();
+    for (const { id, request, result, delivered } of journal.entries()) {
       if (result && !delivered) void this.deliver(id, result);
       if (!request) continue;
-      const job = this.addJob(id);
+      const job = this.queue.add(id);
       turn = turn.then(() => this.runAgain(id, request, job));
       job.ended = turn;
     }
   }
 
-  async whenIdle(): Promise<void> {
-    while (this.jobs.size > 0) await Promise.all([...this.jobs.values()].map((job) => job.ended));
+  whenIdle(): Promise<void> {
+    return this.queue.whenIdle();
   }
 
   /** Call before closing the engine. What is cut short stays in the journal for the next start. */
   stop(): void {
     this.stopped = true;
-  }
-
-  private reasonToRefuse(): HexlingError | undefined {
-    for (const gate of this.gates) {
-      const reason = gate();
-      if (reason) return reason;
-    }
-    if (this.jobs.size <= this.parts.config.prompts.queue_limit) return undefined;
-    return new HexlingError(
-      'queue_full',
-      `The queue is full, with ${this.jobs.size} prompts. Send this one again later.`,
-    );
   }
 
   private async store(id: string, request: Request): Promise<HexlingError | undefined> {
@@ -178,25 +151,19 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
         `The id ${id} was used for another prompt. Give this one a new id.`,
       );
       this.refuse(id, route, conflict, false);
-    } else if (entry?.result && !this.jobs.has(id)) {
+    } else if (entry?.result && !this.queue.get(id)) {
       void this.parts.responder.deliver(route, entry.result.final);
     } else {
       this.acknowledge(id, request);
-      const others = this.jobs.get(id)?.otherRoutes;
+      const others = this.queue.get(id)?.otherRoutes;
       const key = JSON.stringify(route);
       if (others && others.size < MOST_OTHER_ROUTES && key !== JSON.stringify(first.route)) others.set(key, route);
     }
   }
 
-  private addJob(id: string): Job {
-    const job = { cancel: new AbortController(), otherRoutes: new Map() };
-    this.jobs.set(id, job);
-    return job;
-  }
-
   private async runAgain(id: string, request: Request, job: Job): Promise<void> {
     const { journal, responder } = this.parts;
-    if (this.stopped) return void this.jobs.delete(id);
+    if (this.stopped) return this.queue.remove(id);
     if ((journal.get(id)?.attempts ?? 0) >= MOST_ATTEMPTS) {
       const cause = `The device stopped ${MOST_ATTEMPTS} times before it could answer`;
       const error = new HexlingError('interrupted', `${cause}. See its log, and send the prompt under a new id.`);
@@ -208,42 +175,22 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   }
 
   private async run(id: string, request: Request, job: Job, elapsedMs: number): Promise<void> {
-    const { config, engine, journal, responder } = this.parts;
+    const { journal, responder } = this.parts;
     const attempt = journal.get(id)?.attempts ?? 1;
-    const intervalMs = config.prompts.delta_interval_ms;
-    const stream = { id, route: request.route, attempt, intervalMs };
-    const deltas = new DeltaStream(responder, { ...stream, type: 'delta' });
-    const thoughts = new DeltaStream(responder, { ...stream, type: 'reasoning' });
-    const onText = (text: string): void => {
-      thoughts.end();
-      deltas.add(text);
-    };
-    const { timeoutMs, ...generation } = generationRequestOf(request, config.prompts);
     let final: FinalMessage;
     try {
-      if (timeoutMs !== undefined && timeoutMs - elapsedMs < 1) {
-        throw new HexlingError('timeout', `${timeoutMs} ms passed while the device restarted. Send it under a new id.`);
-      }
-      const answer = await engine.generate({
-        ...generation,
-        timeoutMs: timeoutMs && timeoutMs - elapsedMs,
-        signal: job.cancel.signal,
-        ...(request.prompt.stream !== false && { onText, onReasoning: (text) => thoughts.add(text) }),
-      });
-      final = responder.done(id, answer);
+      final = await runAttempt(this.parts, { id, request, attempt, elapsedMs, signal: job.cancel.signal });
     } catch (error) {
-      if (this.stopped) return void this.jobs.delete(id);
+      if (this.stopped) return this.queue.remove(id);
       final = responder.error(id, error);
     }
-    thoughts.end();
-    deltas.end();
     await this.finish(id, request, job, final);
   }
 
   private async finish(id: string, { fingerprint, route }: Request, job: Job, final: FinalMessage): Promise<void> {
     const result = { fingerprint, route, final };
     await this.parts.journal.finish(id, result).catch((error: unknown) => this.noteDiskFailure(error));
-    this.jobs.delete(id);
+    this.queue.remove(id);
     void this.deliver(id, result);
     for (const other of job.otherRoutes.values()) void this.parts.responder.deliver(other, final);
     logFinal(this.parts.log, final, this.parts.config.log.prompts);

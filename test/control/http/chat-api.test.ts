@@ -107,6 +107,13 @@ describe("the chat API, through OpenAI's client", () => {
     await expect(finished).rejects.toMatchObject({ code: 'unavailable' });
   });
 
+  it.each([false, true])('logs the text of a request as log.prompts says: %s', async (prompts) => {
+    const { chat, logs } = await serve({ config: { log: { prompts } } });
+    await chat.create(ask);
+    const withText = logs.filter((line) => line.includes('one two three')).map((line) => JSON.parse(line).msg);
+    expect(withText).toEqual(prompts ? ['Prompt', 'Answered'] : []);
+  });
+
   it('finishes a stream while the agent drains', async () => {
     const { agent, engine, chat } = await serve();
     engine.holding = true;

@@ -1,4 +1,4 @@
-import { mkdirSync, rmSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, describe, expect, it, vi } from 'vitest';
 import { Journal } from '../../../agent/store/journal.js';
@@ -147,6 +147,32 @@ describe.skipIf(!MOSQUITTO)('nothing is lost', () => {
     rmSync(blocker, { recursive: true });
     await observer.publish(`${device}/prompt`, { id: 'r', prompt: 'x' });
     await observer.next(`${device}/response/r`, ({ type }) => type === 'done');
+  });
+
+  it('starts with a journal that it cannot read, keeps that, and says so', async () => {
+    const { start, observer, device } = await fleet();
+    const state_dir = scratchFolder();
+    mkdirSync(join(state_dir, 'devices/d1/journal.jsonl/inside'), { recursive: true });
+    await start({ config: { state_dir } });
+    const { message } = await observer.next(`${device}/events`, ({ type }) => type === 'journal_lost');
+    expect(existsSync(join(/EISDIR.* kept as (.*)\.$/.exec(message)[1], 'inside'))).toBe(true);
+    await observer.publish(`${device}/prompt`, { id: 'r', prompt: 'x' });
+    expect(await observer.final('r')).toMatchObject({ type: 'done' });
+  });
+
+  it.each(['"route"', '"final"', '"result"'])('runs a prompt again if %s is damaged in its answer', async (key) => {
+    const { start, observer, device } = await fleet();
+    const config = { state_dir: scratchFolder() };
+    const { agent } = await start({ config });
+    await observer.publish(`${device}/prompt`, { id: 'r', prompt: 'one two' });
+    await observer.final('r');
+    await agent.stop();
+    const path = join(agent.folder, 'journal.jsonl');
+    const [heading, asked, answered] = readFileSync(path, 'utf8').split('\n');
+    writeFileSync(path, [heading, asked, answered.replace(key, key.toUpperCase())].join('\n'));
+    const { engine } = await start({ config });
+    await until(() => observer.finals('r').length === 2, 20_000);
+    expect([observer.finals('r')[1].body.text, engine.requests.length]).toEqual(['one two', 1]);
   });
 
   it('drains: finishes what it has, refuses the rest, and then says stopped', async () => {

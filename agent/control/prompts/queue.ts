@@ -1,0 +1,47 @@
+/** The prompts that a device has taken and not yet answered, and whether it takes another. */
+import { HexlingError } from '../../errors.js';
+import type { Route } from './request.js';
+
+export interface Job {
+  readonly cancel: AbortController;
+  /** Of resends that came while it ran. */
+  readonly otherRoutes: Map<string, Route>;
+  ended?: Promise<void>;
+}
+
+export class PromptQueue {
+  /** Why the device takes no prompt just now. The sender is invited to retry. */
+  readonly pauses = new Set<HexlingError>();
+  private readonly jobs = new Map<string, Job>();
+
+  /** `limit` counts those beyond the first. */
+  constructor(private readonly limit: number) {}
+
+  get size(): number {
+    return this.jobs.size;
+  }
+
+  reasonToRefuse(): HexlingError | undefined {
+    const [pause] = this.pauses;
+    if (pause || this.size <= this.limit) return pause;
+    return new HexlingError('queue_full', `The queue is full, with ${this.size} prompts. Send this one again later.`);
+  }
+
+  add(id: string): Job {
+    const job = { cancel: new AbortController(), otherRoutes: new Map() };
+    this.jobs.set(id, job);
+    return job;
+  }
+
+  get(id: string): Job | undefined {
+    return this.jobs.get(id);
+  }
+
+  remove(id: string): void {
+    this.jobs.delete(id);
+  }
+
+  async whenIdle(): Promise<void> {
+    while (this.size > 0) await Promise.all([...this.jobs.values()].map((job) => job.ended));
+  }
+}
