@@ -58,7 +58,7 @@ export class SchemaCompiler {
   properties(bareUntil?: string): Property[] {
     const schema = this.flatten(this.root, ROOT);
     const keyword = ['anyOf', 'oneOf', 'enum', 'const'].find((each) => each in schema);
-    if (keyword && !this.options.lenient) this.refuse(ROOT, `"${keyword}" is not supported here with this model`);
+    if (keyword) this.complain(ROOT, `"${keyword}" is not supported here with this model`);
     const properties = this.propertiesOf(schema, ROOT, bareUntil);
     const impossible = properties.some(({ required, expression }) => required && expression === NOTHING);
     return impossible ? this.refuse(ROOT, 'no value fits') : properties;
@@ -73,7 +73,7 @@ export class SchemaCompiler {
         return this.reference($ref, place);
       return this.flat(this.flatten(written, place), place);
     } catch (error) {
-      if (!this.options.lenient || !(error instanceof SchemaRefusal)) throw error;
+      this.passOver(error);
       const { type } = isRecord(written) ? this.keywords(written, place) : {};
       return this.typed({ type }, place);
     } finally {
@@ -85,7 +85,7 @@ export class SchemaCompiler {
     if (written === true) return {};
     if (!isRecord(written)) return this.refuse(place, 'a schema must be an object');
     this.grammar.spend(COST_OF_SCHEMA + Object.keys(written).length);
-    return readKeywords(written, (cause) => this.options.lenient || this.refuse(place, cause));
+    return readKeywords(written, (cause) => this.complain(place, cause));
   }
 
   /** Folds `$ref` and `allOf` into the schema. */
@@ -98,7 +98,9 @@ export class SchemaCompiler {
 
   private merged(one: Schema, other: Schema, place: Place): Schema {
     this.grammar.spend(JSON.stringify([one, other]).length / CHARACTERS_PER_STEP);
-    return merge(one, other, (keyword) => this.refuse(place, `schemas that differ in "${keyword}" cannot be combined`));
+    return merge(one, other, (keyword) =>
+      this.complain(place, `schemas that differ in "${keyword}" cannot be combined`),
+    );
   }
 
   private follow(reference: string, place: Place): [unknown, Place] {
@@ -206,22 +208,36 @@ export class SchemaCompiler {
     const { grammar } = this;
     const spell = place.bareUntil ? bare : inJsonString;
     const character = place.bareUntil ? bare(grammar, ANY_CHARACTER) : this.json.character;
-    const matching = (source: string): Expression =>
-      patternExpression(grammar, source, spell, (cause) => this.refuse(place, `"pattern" ${cause}`));
     const limits: Expression[] = [];
+    const match = (source: string): void => {
+      try {
+        if (source.length > LONGEST_PATTERN) this.refuse(place, `"pattern" has over ${LONGEST_PATTERN} characters`);
+        limits.push(patternExpression(grammar, source, spell, (cause) => this.refuse(place, `"pattern" ${cause}`)));
+      } catch (error) {
+        this.passOver(error);
+      }
+    };
     if (pattern !== undefined) {
-      if (pattern.length > LONGEST_PATTERN) this.refuse(place, `"pattern" has over ${LONGEST_PATTERN} characters`);
-      grammar.spend(pattern.length);
-      limits.push(matching(pattern));
+      grammar.spend(Math.min(pattern.length, LONGEST_PATTERN));
+      match(pattern);
     }
     if (format !== undefined) {
-      const name = JSON.stringify(format.slice(0, 60));
-      limits.push(matching(FORMATS.get(format) ?? this.refuse(place, `the "format" ${name} is not supported`)));
+      const source = FORMATS.get(format);
+      if (source) match(source);
+      else this.complain(place, `the "format" ${JSON.stringify(format.slice(0, 60))} is not supported`);
     }
     if (minLength > 0 || maxLength < Infinity) limits.push(grammar.repeat(character, minLength, maxLength));
     if (limits.length === 0) return place.bareUntil ? grammar.without(place.bareUntil) : this.json.string;
     const text = limits.reduce((all, limit) => grammar.both(all, limit));
     return place.bareUntil ? text : grammar.sequence('"', text, '"');
+  }
+
+  private complain(place: Place, cause: string): void {
+    if (!this.options.lenient) this.refuse(place, cause);
+  }
+
+  private passOver(error: unknown): void {
+    if (!this.options.lenient || !(error instanceof SchemaRefusal)) throw error;
   }
 
   private refuse({ path }: Place, cause: string): never {

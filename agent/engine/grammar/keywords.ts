@@ -68,9 +68,17 @@ const ANNOTATION =
 /** As generators write them, these rule nothing out. */
 const HARMLESS: Readonly<Record<string, unknown>> = { uniqueItems: false, propertyNames: { type: 'string' } };
 
+/** OpenAPI's `nullable` and draft 7's tuples, which OpenAI's helper for Zod 3 writes, in the current keywords. */
+function modernized({ nullable, ...schema }: Record<string, unknown>): Record<string, unknown> {
+  if (nullable === true && schema.type !== undefined) schema.type = [schema.type, 'null'].flat();
+  if (!Array.isArray(schema.items) || 'prefixItems' in schema) return schema;
+  const { items, additionalItems, ...others } = schema;
+  return { ...others, prefixItems: items, items: additionalItems };
+}
+
 /** Drops annotations, and also each keyword for which `complain` returns. */
 export function readKeywords(written: Record<string, unknown>, complain: (cause: string) => void): Schema {
-  const followed = Object.entries(written).filter(([keyword, value]) => {
+  const followed = Object.entries(modernized(written)).filter(([keyword, value]) => {
     if (value === undefined || ANNOTATION.test(keyword) || isDeepStrictEqual(HARMLESS[keyword], value)) return false;
     const kind = Object.hasOwn(KEYWORDS, keyword) ? KEYWORDS[keyword as keyof Schema] : undefined;
     if (kind?.[1](value)) return true;
@@ -107,8 +115,8 @@ const DEPENDENT = [
   ['prefixItems', 'items'],
 ] as const;
 
-/** One schema that demands what both do. `clash` gets a keyword for which there is none. */
-export function merge(one: Schema, other: Schema, clash: (keyword: string) => never): Schema {
+/** One schema that demands what both do. `clash` gets a keyword for which there is none; if it returns, `one` has its way. */
+export function merge(one: Schema, other: Schema, clash: (keyword: string) => void): Schema {
   for (const [listed, others] of DEPENDENT) {
     const limits = (a: Schema, b: Schema): boolean =>
       (a[others] ?? true) !== true && Object.keys(b[listed] ?? {}).some((key) => !Object.hasOwn(a[listed] ?? {}, key));

@@ -1,5 +1,7 @@
 import fc from 'fast-check';
+import { zodResponseFormat } from 'openai/helpers/zod';
 import { describe, expect, it } from 'vitest';
+import { z } from 'zod/v3';
 import { explainOverflow } from '../../../agent/engine/grammar/constraint.js';
 import { Grammar, NOTHING } from '../../../agent/engine/grammar/expression.js';
 import { SchemaCompiler } from '../../../agent/engine/grammar/json-schema.js';
@@ -118,6 +120,27 @@ describe('a schema as a grammar', () => {
       true,
     );
     expect(['{"n":3,"s":"x"}', '{"n":6,"s":"x"}', '{"n":3,"s":1}'].map(matches)).toEqual([true, false, false]);
+  });
+
+  it.each([
+    [{ format: 'color', enum: ['red'] }, '"red"', '"blue"'],
+    [{ type: 'string', pattern: '(?!x)', maxLength: 2 }, '"ab"', '"abc"'],
+    [{ type: 'string', pattern: '(?!x)', format: 'date' }, '"2024-02-29"', '"soon"'],
+    [{ properties: { a: { const: 1 } }, required: ['a'], allOf: [objectOf({ b: {} }, [])] }, '{"a":1}', '{}'],
+  ])('passes over no more than the keyword in %j', (schema, good, bad) => {
+    expect([good, bad].map(compile(schema, true).matches)).toEqual([true, false]);
+  });
+
+  it("follows what OpenAI's helper makes of Zod 3", () => {
+    const shape = z.object({ note: z.string().nullable(), at: z.tuple([z.string(), z.number()]).rest(z.boolean()) });
+    const { schema } = zodResponseFormat(shape, 'report').json_schema;
+    expect(schema).toMatchObject({ properties: { note: { nullable: true }, at: { items: [{}, {}] } } });
+    const { matches } = compile(schema);
+    for (const note of ['a', null, 1]) {
+      for (const at of [['a', 1], ['a', 1, true], ['a'], [1, 'a'], ['a', 1, 1]]) {
+        expect(matches(JSON.stringify({ note, at })), `${note} ${at}`).toBe(shape.safeParse({ note, at }).success);
+      }
+    }
   });
 
   const doubling = Array.from({ length: 60 }, (_, n) => ({ allOf: [0, 1].map(() => ({ $ref: `#/$defs/${n + 1}` })) }));
