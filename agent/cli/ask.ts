@@ -1,5 +1,6 @@
 import { text as readAll } from 'node:stream/consumers';
 import type { Command } from 'commander';
+import { RANGES } from '../engine/request.js';
 import {
   addBrokerOptions,
   addTargetOptions,
@@ -7,7 +8,7 @@ import {
   connectOptionsFrom,
   type TargetFlags,
 } from './broker-options.js';
-import { decimal, jsonOption, wholeNumber } from './options.js';
+import { decimal, inRange, jsonOption, wholeNumber } from './options.js';
 import { printJson, printNote } from './output.js';
 import { describeSpeed, printAnswer } from './print-answer.js';
 import { addReplyOptions, type ReplyFlags, replyFieldsFrom } from './reply-options.js';
@@ -64,8 +65,8 @@ export function register(program: Command): void {
     .argument('<text...>', 'the prompt, or - to read it from stdin')
     .option('--system <text>', 'a system message')
     .option('--max-tokens <n>', 'the longest answer', wholeNumber(1))
-    .option('--temperature <t>', '0 always takes the likeliest token', decimal())
-    .option('--seed <n>', 'makes sampling repeatable', wholeNumber())
+    .option('--temperature <t>', '0 always takes the likeliest token', inRange(RANGES.temperature))
+    .option('--seed <n>', 'makes sampling repeatable', inRange(RANGES.seed))
     .option('--id <id>', 'the request id; asking again with it gives the stored answer')
     .option('--timeout <seconds>', 'how long the device may take', decimal(0.001, 86_400))
     .option('--wait <seconds>', 'how long to wait for a device to take the prompt', decimal(0.001, 86_400), 10)

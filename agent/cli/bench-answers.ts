@@ -5,7 +5,7 @@ import type { AnswersRecord, Pair } from '../engine/bench/answers.js';
 import type { CoolingOptions } from '../engine/bench/conditions.js';
 import { RANGES } from '../engine/request.js';
 import { HexlingError } from '../errors.js';
-import { decimal, type EngineFlags, engineOptionsFrom, wholeNumber } from './options.js';
+import { type EngineFlags, engineOptionsFrom, inRange, wholeNumber } from './options.js';
 import { printJson, printNote, printTable } from './output.js';
 import { addSpeculationOptions, type SpeculationFlags, speculationFrom } from './speculation-options.js';
 
@@ -62,10 +62,9 @@ export async function runAnswers(flags: Flags, cooling: CoolingOptions): Promise
 }
 
 export function addAnswersOptions(command: Command): Command {
-  const { min, max } = RANGES.temperature;
   return addSpeculationOptions(command, 'match an answer under ngram, mtp or auto against one under off')
     .option('--parallel <n>', 'match this many answers at once against one alone', wholeNumber(1, 64))
     .option('--prompt <text>', "the user's message in a matched run")
     .option('--raw', 'continue that prompt with no chat template')
-    .option('--temperature <t>', 'in a matched run (default: 0)', decimal(min, max));
+    .option('--temperature <t>', 'in a matched run (default: 0)', inRange(RANGES.temperature));
 }

@@ -2,8 +2,9 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { Command } from 'commander';
+import { RANGES } from '../engine/request.js';
 import { Conversation, chat } from './chat.js';
-import { addEngineOptions, decimal, type EngineFlags, modelPathFrom, wholeNumber } from './options.js';
+import { addEngineOptions, type EngineFlags, inRange, modelPathFrom, wholeNumber } from './options.js';
 import { printNote } from './output.js';
 
 interface DemoFlags extends EngineFlags {
@@ -61,6 +62,6 @@ export function register(program: Command): void {
     .description('fetch a model, start a broker and an agent, and ask it over MQTT; on a terminal, go on as a chat')
     .argument('[text...]', 'the first prompt')
     .option('--max-tokens <n>', 'the longest answer', wholeNumber(1), 256)
-    .option('--temperature <t>', '0 always takes the likeliest token', decimal(), 0.2);
+    .option('--temperature <t>', '0 always takes the likeliest token', inRange(RANGES.temperature), 0.2);
   addEngineOptions(command).action(demo);
 }

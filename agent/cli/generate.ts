@@ -7,9 +7,9 @@ import { HexlingError, messageOf } from '../errors.js';
 import {
   addEngineOptions,
   commaList,
-  decimal,
   type EngineFlags,
   engineOptionsFrom,
+  inRange,
   jsonOption,
   repeated,
   wholeNumber,
@@ -136,9 +136,9 @@ export function register(program: Command): void {
     )
     .option('--stop <text>', 'end the answer before this text; may be repeated', repeated);
   const defaults: Partial<Record<string, number>> = DEFAULTS;
-  for (const [key, { whole, min, max }] of Object.entries(RANGES)) {
+  for (const [key, range] of Object.entries(RANGES)) {
     const [flags, description] = NUMBER_OPTIONS[key as keyof typeof RANGES];
-    command.option(flags, description, (whole ? wholeNumber : decimal)(min, max), defaults[key]);
+    command.option(flags, description, inRange(range), defaults[key]);
   }
   addSpeculationOptions(addEngineOptions(addReplyOptions(command)))
     .addOption(jsonOption())

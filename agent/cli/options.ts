@@ -1,5 +1,6 @@
 /** Options that several commands share, with their HEXLING_* variables, and strict parsers for values. */
 import { type Command, InvalidArgumentError, Option } from 'commander';
+import type { Range } from '../engine/request.js';
 import type { EngineOptions } from '../engine/types.js';
 import { messageOf } from '../errors.js';
 import { parsePlacement } from '../placement/placement.js';
@@ -24,6 +25,10 @@ export function wholeNumber(min = 0, max = Number.MAX_SAFE_INTEGER): Parser<numb
 
 export function decimal(min = 0, max = Number.MAX_SAFE_INTEGER): Parser<number> {
   return numberParser('a number', /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i, min, max);
+}
+
+export function inRange({ whole, min, max }: Range): Parser<number> {
+  return (whole ? wholeNumber : decimal)(min, max);
 }
 
 /** Takes any letter case, and returns the choice as it is spelled here. */

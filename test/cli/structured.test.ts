@@ -1,10 +1,11 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, it } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { ggufValue } from '../../agent/model/gguf/metadata.js';
+import { testAgent } from '../support/agent.js';
 import { runCli, runCliJson, scratchFolder } from '../support/cli.js';
 import { generateModel } from '../support/generated-model.js';
-import { TEMPLATES } from '../support/reciting-engine.js';
+import { encoderFor, RecitingEngine, TEMPLATES } from '../support/reciting-engine.js';
 import { faultOf, SCHEMAS } from '../support/schemas.js';
 
 const metadata = { 'tokenizer.chat_template': ggufValue.string(TEMPLATES.qwen35) };
@@ -61,4 +62,63 @@ it('refuses a wrong list of tools before it looks for the model', async () => {
     saved([{ name: 'f' }]),
   ]);
   expect(stderr).toMatch(/tools\[0\] has the unknown key "name"/);
+});
+
+describe('ask', () => {
+  /** Asks an agent whose model wants to say `wanted`, and gives the request that reached its engine too. */
+  async function ask(wanted: string, ...flags: string[]) {
+    const engine = new RecitingEngine(encoderFor(TEMPLATES.qwen3), wanted);
+    const { agent } = await testAgent({ engine, config: { mqtt: { embedded_port: 0 } } });
+    const result = await runCli(['ask', 'Go', '--broker', agent.link.settings.url, '--wait', '100', ...flags]);
+    return { ...result, request: engine.requests[0] };
+  }
+
+  it('sends a schema file, and keeps the thinking on stderr', async () => {
+    const json = '{"name": "Ada", "age": 36, "member": true}';
+    expect(await ask(`<think>Hm</think>${json}`, '--schema-file', saved(SCHEMAS.person))).toMatchObject({
+      status: 0,
+      stdout: `${json}\n`,
+      stderr: expect.stringMatching(/^Hm\n\n\d+ tokens/),
+      request: { schema: SCHEMAS.person, thinking: undefined },
+    });
+  });
+
+  it('asks for any object, with no thinking', async () => {
+    const { stdout, request } = await ask('{}', '--json-object', '--no-think', '--json');
+    expect([JSON.parse(stdout), request]).toMatchObject([
+      { text: '{}' },
+      { schema: { type: 'object' }, thinking: false },
+    ]);
+  });
+
+  it('prints each call as a line of JSON', async () => {
+    const tools = saved(['start', 'stop'].map((name) => ({ type: 'function', function: { name } })));
+    const wanted = ['start', 'stop'].map((name) => `<tool_call>\n{"name": "${name}", "arguments": {}}\n</tool_call>`);
+    const { stdout, request } = await ask(wanted.join('\n'), '--tools-file', tools, '--call-tool', 'required');
+    const calls = stdout
+      .trimEnd()
+      .split('\n')
+      .map((line) => JSON.parse(line).function);
+    expect(calls).toEqual([
+      { name: 'start', arguments: '{}' },
+      { name: 'stop', arguments: '{}' },
+    ]);
+    expect(request.toolChoice).toBe('required');
+  });
+
+  it("gives the device's refusal of a keyword as one line", async () => {
+    expect(await ask('', '--schema-file', saved({ multipleOf: 2 }))).toMatchObject({
+      status: 1,
+      stdout: '',
+      stderr: expect.stringMatching(/^hexling: .*"multipleOf".*\n$/),
+    });
+  });
+
+  it.each([
+    [['--json-object', '--schema-file', 'any.json'], 'cannot be used with'],
+    [['--temperature', '500'], 'from 0 to 100'],
+  ])('takes %j for wrong usage', async (flags, cause) => {
+    const wrong = { status: 2, stderr: expect.stringContaining(cause), request: undefined };
+    expect(await ask('', ...flags)).toMatchObject(wrong);
+  });
 });
