@@ -61,7 +61,8 @@ function promptOf(payload: Buffer, mostBytes: number): PromptMessage {
   if (text.trim() === '') throw new HexlingError('invalid_request', `${SUBJECT} is empty. Send text or a JSON object.`);
   const body = JSON_START.test(text) ? parseJson(text, SUBJECT) : { prompt: text.replaceAll('\r\n', '\n').trim() };
   // Fields that change nothing are not worth a write to flash, and may be nested too deeply for one.
-  const { metadata, stream_options, user, ...prompt } = validate(promptSchema, body, SUBJECT, 'invalid_request');
+  const checked = validate(promptSchema, body, SUBJECT, 'invalid_request');
+  const { metadata, stream_options, user, prompt_cache_key, safety_identifier, service_tier, ...prompt } = checked;
   return prompt;
 }
 

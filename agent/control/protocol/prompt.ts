@@ -14,17 +14,30 @@ function joinTextParts(content: unknown): unknown {
   return Array.isArray(content) && content.every(isText) ? content.map((part) => part.text).join('') : content;
 }
 
+/** One of OpenAI's fields that passes only as null, which is how its libraries write what is absent. */
+const unsupported = z.never('is not supported').optional();
+
 const chatMessage = section({
   role: choiceField(['system', 'developer', 'user', 'assistant', 'tool']),
-  content: z.preprocess(joinTextParts, textField()).optional(),
+  content: z
+    .preprocess(
+      joinTextParts,
+      z.string('must be text, or a list of text parts; images, audio and files are not supported'),
+    )
+    .optional(),
   name: textField().optional(),
   reasoning_content: textField().optional(),
   tool_calls: z.array(toolCallSchema, 'must be a list').optional(),
   tool_call_id: textField().optional(),
-}).refine(({ content, tool_calls }) => content !== undefined || tool_calls?.length, {
-  path: ['content'],
-  message: 'is missing',
-});
+  audio: unsupported,
+  function_call: unsupported,
+}).refine(
+  ({ content, tool_calls, reasoning_content }) => content !== undefined || tool_calls?.length || reasoning_content,
+  {
+    path: ['content'],
+    message: 'is missing',
+  },
+);
 
 /** OpenAI's libraries send an answer back with what they have added to it. */
 function withoutEchoes(message: unknown): unknown {
@@ -78,6 +91,14 @@ export const promptSchema = section({
   user: textField().optional(),
   metadata: z.unknown().optional(),
   stream_options: z.unknown().optional(),
+  prompt_cache_key: textField().optional(),
+  safety_identifier: textField().optional(),
+  service_tier: textField().optional(),
+  // Refused by name, where "the nearest known key" would mislead.
+  logit_bias: unsupported,
+  top_logprobs: unsupported,
+  functions: unsupported,
+  function_call: unsupported,
 }).refine(
   ({ messages, prompt }) => (messages === undefined) !== (prompt === undefined),
   'must have either "messages" or "prompt"',

@@ -80,6 +80,27 @@ describe("the chat API, through OpenAI's client", () => {
     expect(engine.prompt).toMatch(/<think><\/think>$/);
   });
 
+  it("takes the nulls that OpenAI's libraries write, and names what is not supported", async () => {
+    const { chat } = await serve();
+    // As Python's `message.model_dump()` gives it.
+    const absent = { refusal: null, annotations: null, audio: null, function_call: null, tool_calls: null };
+    const messages = [...ask.messages, { role: 'assistant', content: 'Hi', ...absent }, ...ask.messages];
+    const unset = { logit_bias: null, top_logprobs: null, prompt_cache_key: 'a', safety_identifier: 'b' };
+    expect((await chat.create({ ...ask, ...unset, messages })).choices).toMatchObject([{ finish_reason: 'stop' }]);
+    await expect(chat.create({ ...ask, logit_bias: { 7: 1 } })).rejects.toThrow('logit_bias is not supported');
+    const content = [{ type: 'image_url', image_url: { url: 'data:,' } }];
+    await expect(chat.create({ ...ask, messages: [{ role: 'user', content }] })).rejects.toThrow(/images.* not supp/);
+  });
+
+  it('takes back a streamed answer that ran out of tokens while thinking', async () => {
+    const engine = new RecitingEngine(encoderFor(TEMPLATES.qwen35), 'A long thought, and more of it</think>Hi');
+    const { chat } = await serve({ engine });
+    const message = await chat.stream({ ...ask, max_tokens: 4 }).finalMessage();
+    expect(message.content).toBeNull();
+    const next = await chat.create({ ...ask, messages: [...ask.messages, message, ...ask.messages] });
+    expect(next.choices[0].message.content).toBe('Hi');
+  });
+
   it('shares the queue with MQTT, and gives a place back when its caller leaves', async () => {
     const { agent, engine, chat } = await serve({ config: { prompts: { queue_limit: 0 } } });
     const observer = await testObserver(agent.link.settings.url);
