@@ -36,7 +36,9 @@ async function compare(paths: readonly string[], flags: Flags): Promise<void> {
   const [first, second] = await Promise.all(paths.map(async (path) => parseRecord(await readDocument(path), path)));
   const comparison = compareRecords(first, second);
   if (comparison.differences.length > 0 && !flags.unlike) {
-    const list = comparison.differences.map((each) => `${each.key} (${brief(each.first)}, ${brief(each.second)})`);
+    const list = comparison.differences.map(
+      (each) => `${each.key} (${brief(each.first)} against ${brief(each.second)})`,
+    );
     throw new HexlingError(
       'invalid_request',
       `the records differ in ${list.join(', ')}; add --unlike to compare them anyway`,

@@ -74,7 +74,7 @@ describe('hexling bench', () => {
     const second = variantOf({ threads: 4, device: { ...record.device, soc: 'QCS9075' } });
     const refused = await runCli(['bench', 'compare', first, second]);
     expect([refused.status, refused.stdout]).toEqual([1, '']);
-    expect(refused.stderr).toMatch(/threads \(1, 4\), device.soc \(QCS6490, QCS9075\); add --unlike/);
+    expect(refused.stderr).toMatch(/threads \(1 against 4\), device.soc \(QCS6490 against QCS9075\); add --unlike/);
     const { differences } = await runCliJson(['bench', 'compare', first, second, '--unlike']);
     expect(differences.map(({ key }) => key)).toEqual(['threads', 'device.soc']);
   });
