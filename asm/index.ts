@@ -4,6 +4,7 @@
  */
 
 export { attention, cacheKeyAndValue } from './attention';
+export { best } from './best';
 export { quantizeBlocks } from './blocks/activations';
 export { conv } from './conv';
 export { delta } from './delta';

@@ -4,7 +4,7 @@
  */
 import { HexlingError } from '../../errors.js';
 import { roundUp } from './formats.js';
-import { createMemory, PAGE_BYTES } from './kernels.js';
+import { createMemory, instantiateKernels, type Kernels, PAGE_BYTES } from './kernels.js';
 import type { LayerPlan } from './layer-plan.js';
 
 /** Pages that nothing touches cost nothing. Smaller arenas would: V8 reserves about 10 GiB of addresses for each. */
@@ -13,6 +13,7 @@ const LARGEST_MEMORY = 2 ** 32 - PAGE_BYTES;
 
 export class Arena {
   readonly memory: WebAssembly.Memory;
+  private instance: Kernels | undefined;
   private readonly tenants = new Map<number, { base: number; end: number; scratchEnd: number }>();
 
   /** An arena of `bytes`, or as large as `first` needs. */
@@ -20,6 +21,7 @@ export class Arena {
     readonly id: number,
     bytes: number,
     first: LayerPlan,
+    private readonly module: WebAssembly.Module,
   ) {
     const needed = roundUp(Math.max(bytes, first.scratchEnd + first.residentBytes), PAGE_BYTES);
     const subject = `layer ${first.layer.name} needs ${Math.ceil(needed / 1e6)} MB`;
@@ -32,6 +34,12 @@ export class Arena {
       const remedy = 'free some memory, or lift the limit on address space (ulimit -v, LimitAS)';
       throw new HexlingError('out_of_memory', `${subject}, which the system refused; ${remedy}`, { cause });
     }
+  }
+
+  /** The calling thread's own; the compute threads have theirs. */
+  get kernels(): Kernels {
+    this.instance ??= instantiateKernels(this.module, this.memory);
+    return this.instance;
   }
 
   get empty(): boolean {

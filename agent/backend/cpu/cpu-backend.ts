@@ -1,10 +1,9 @@
 /** The CPU back end: WebAssembly kernels on a pool of threads. The calling thread only plans and copies. */
 import { totalmem } from 'node:os';
 import { HexlingError } from '../../errors.js';
-import { isStateful, outputWidth } from '../../model/layer.js';
+import { isStateful } from '../../model/layer.js';
 import { type Layer, RESIDUAL } from '../../model/ops.js';
 import type { Backend, Capabilities, LayerState, RunRequest, RunResult, SessionOptions } from '../backend.js';
-import { takeOutput } from '../output-pool.js';
 import { loadMs, pacedMs, runMs } from '../plugin/deadline.js';
 import { ARENA_BYTES, Arena } from './arena.js';
 import { checkRange, checkRows, insist } from './batch.js';
@@ -13,6 +12,7 @@ import { compileKernels } from './kernels.js';
 import { type LayerPlan, planLayer } from './layer-plan.js';
 import { floatsOfRow, rowsOf } from './placed-layer.js';
 import { narrowsLast } from './region.js';
+import { bestOfRows, MOST_BEST, wholeRows } from './results.js';
 import { clock } from './scheduler.js';
 import { CPU_SUPPORT } from './support.js';
 import { ThreadPool } from './thread-pool.js';
@@ -70,6 +70,7 @@ export class CpuBackend implements Backend {
         memoryBytes: totalmem(),
         maxRows: session.maxRows,
         maxSlots: session.slots,
+        maxBest: MOST_BEST,
         keepsTentative: true,
       };
     } catch (error) {
@@ -103,7 +104,7 @@ export class CpuBackend implements Backend {
 
   async run(request: RunRequest): Promise<RunResult> {
     const { session, pool } = this.require();
-    const { input, bytesPerSecond, first, last, slots, positions, tokens, outputs, tentative } = request;
+    const { input, bytesPerSecond, first, last, slots, positions, tokens, outputs, tentative, best = 0 } = request;
     const count = slots.length;
     checkRows(request, session);
     const region = Array.from({ length: last - first + 1 }, (_, at) => this.loaded(first + at));
@@ -113,6 +114,8 @@ export class CpuBackend implements Backend {
     for (const each of region) {
       checkRange('row count', narrow && each === exit ? outputs.length : count, 0, each.plan.outputRows);
     }
+    const value = rowsOf(exit.plan, exit.plan.layer.output);
+    checkRange('best', best, 0, Math.min(MOST_BEST, value.width));
 
     const { inputWidth } = entry.plan.layer;
     insist(input.length === count * inputWidth, `${count} rows need ${count * inputWidth} inputs, not ${input.length}`);
@@ -127,15 +130,11 @@ export class CpuBackend implements Backend {
     const allowedMs = (): number => runMs(layers, request) + pacedMs(layers, request);
     await pool.onAll({ call: 'run', first, last, slots, positions, tokens, outputs, tentative, pace }, allowedMs);
 
-    const width = outputWidth(exit.plan.layer);
-    const output = takeOutput(outputs.length * width);
-    const results = new Float32Array(exit.arena.memory.buffer);
-    outputs.forEach((row, at) => {
-      output.set(floatsOfRow(results, rowsOf(exit.plan, exit.plan.layer.output), narrow ? at : row), at * width);
-    });
+    const rows = [...(narrow ? outputs.keys() : outputs)];
+    const result = best ? bestOfRows(exit.arena, value, rows, best) : wholeRows(exit.arena, value, rows);
     this.runs++;
     for (const { plan } of region) this.ops += plan.layer.ops.length;
-    return { output, counters: { runs: this.runs, ops: this.ops, memories: this.arenas.size } };
+    return { ...result, counters: { runs: this.runs, ops: this.ops, memories: this.arenas.size } };
   }
 
   async copy(from: number, to: number, length: number): Promise<void> {
@@ -191,7 +190,7 @@ export class CpuBackend implements Backend {
       if (base !== undefined) return { arena, base };
     }
     const { pool, module } = this.require();
-    const arena = new Arena(this.arenasMade++, this.options.arenaBytes ?? ARENA_BYTES, plan);
+    const arena = new Arena(this.arenasMade++, this.options.arenaBytes ?? ARENA_BYTES, plan, module);
     await pool.onAll({ call: 'attach', arena: arena.id, memory: arena.memory, module });
     this.arenas.add(arena);
     return this.findRoom(plan);
