@@ -2,9 +2,9 @@
  * Attention over one KV head's 16-bit cache, whose `width` is the head size rounded up to 16:
  *
  *     keys    [position / 16][dimension][16 positions]
- *     values  [position][width]
+ *     values  [dimension / 16][position, up to `capacity`][16 dimensions]
  *
- * Both are panels, so one pass over the cache serves all the queries that share the head.
+ * Both are panels, so one pass over the cache serves all the queries that share the head. The values follow the keys.
  */
 import { HALF_BIAS, OPERAND_BIAS, toHalves } from './half';
 import { exp } from './math';
@@ -12,15 +12,24 @@ import { halfSlot, multiplyPanel, PANEL_LANES } from './panel';
 import { F16 } from './quant/float';
 import { largestLane, powerOfTwo, scale, sumOfLanes, zero } from './simd';
 
-/** Positions whose values stay in the first-level cache while every query and dimension passes over them. */
-const VALUE_BLOCK: usize = 32;
+const STEP_BYTES: usize = 2 * PANEL_LANES;
+/** Parts of the keys that are read side by side. The values have a stream for each panel. */
+const KEY_STREAMS: usize = 4;
+
+/**
+ * Steps of one panel before the next has its turn. A few queries over a long cache wait for memory, and short turns
+ * keep several streams of it flowing. The order of each sum is the same either way.
+ */
+function turnFor(count: usize, length: usize): usize {
+  return count <= 8 && length > 128 ? 16 : 128;
+}
 
 /** Reads up to `width` floats of each; what lies past the head's size lands in the cache's padding. */
 export function cacheKeyAndValue(
   key: usize,
   value: usize,
   keys: usize,
-  values: usize,
+  capacity: usize,
   width: usize,
   position: usize,
 ): void {
@@ -33,9 +42,11 @@ export function cacheKeyAndValue(
     v128.store16_lane(at + 64, halves, 4);
     v128.store16_lane(at + 96, halves, 6);
   }
-  for (let at: usize = 0; at < width * 4; at += 32) {
-    const last = i32x4.shl(toHalves(v128.load(value + at + 16)), 16);
-    v128.store(values + position * width * 2 + at / 2, v128.or(toHalves(v128.load(value + at)), last));
+  const row = keys + capacity * width * 2 + position * STEP_BYTES;
+  for (let dimension: usize = 0; dimension < width; dimension += 8) {
+    const last = i32x4.shl(toHalves(v128.load(value + dimension * 4 + 16)), 16);
+    const at = row + (dimension >> 4) * capacity * STEP_BYTES + (dimension & 8) * 2;
+    v128.store(at, v128.or(toHalves(v128.load(value + dimension * 4)), last));
   }
 }
 
@@ -70,7 +81,7 @@ export function attention(
   count: usize,
   position: usize,
   keys: usize,
-  values: usize,
+  capacity: usize,
   headSize: usize,
   scoreScale: f32,
   scratch: usize,
@@ -87,39 +98,27 @@ export function attention(
     const query = queries + ((first + n) / group) * rowStride + ((first + n) % group) * headSize * 4;
     scale(query, scratch + n * width * 4, headSize, powerOfTwo(OPERAND_BIAS));
   }
-  for (let at: usize = 0; at < padded; at += PANEL_LANES) {
-    multiplyPanel<F16>(
-      scratch,
-      width * 4,
-      count,
-      keys + at * width * 2,
-      32,
-      headSize,
-      scores + at * 4,
-      scoreStride,
-      false,
-    );
+  const turn = turnFor(count, length);
+  const part = ((padded / PANEL_LANES + KEY_STREAMS - 1) / KEY_STREAMS) * PANEL_LANES;
+  for (let start: usize = 0; start < part; start += PANEL_LANES) {
+    for (let from: usize = 0; from < headSize; from += turn) {
+      for (let at = start; at < padded; at += part) {
+        const panel = keys + at * width * 2 + from * STEP_BYTES;
+        const depth = min(turn, headSize - from);
+        multiplyPanel<F16>(scratch + from * 4, width * 4, count, panel, depth, scores + at * 4, scoreStride, from > 0);
+      }
+    }
   }
   const factor = scoreScale * powerOfTwo(HALF_BIAS - OPERAND_BIAS);
   for (let n: usize = 0; n < count; n++) {
     store<f32>(totals + n * 4, softmax(scores + n * scoreStride, position + (first + n) / group + 1, padded, factor));
   }
   // A query's weights are zero past its own position, and adding zero leaves a sum as it is.
-  for (let at: usize = 0; at < length; at += VALUE_BLOCK) {
-    const depth = min(VALUE_BLOCK, length - at);
+  for (let at: usize = 0; at < length; at += turn) {
+    const depth = min(turn, length - at);
     for (let lane: usize = 0; lane < width; lane += PANEL_LANES) {
-      const panel = values + (at * width + lane) * 2;
-      multiplyPanel<F16>(
-        scores + at * 4,
-        scoreStride,
-        count,
-        panel,
-        width * 2,
-        depth,
-        scratch + lane * 4,
-        width * 4,
-        at > 0,
-      );
+      const panel = keys + (width + lane) * capacity * 2 + at * STEP_BYTES;
+      multiplyPanel<F16>(scores + at * 4, scoreStride, count, panel, depth, scratch + lane * 4, width * 4, at > 0);
     }
   }
   for (let n: usize = 0; n < count; n++) {

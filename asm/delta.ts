@@ -43,7 +43,7 @@ export function delta(
   for (let lane: usize = 0; lane < width * 4; lane += PANEL_LANES * 4) {
     const panel = state + lane * size;
     const sums = result + lane;
-    multiplyPanel<F32>(unitKey, 0, 1, panel, 64, size, sums, 0, false);
+    multiplyPanel<F32>(unitKey, 0, 1, panel, size, sums, 0, false);
     const d0 = correction(value + lane, sums, decay, beta);
     const d1 = correction(value + lane + 16, sums + 16, decay, beta);
     const d2 = correction(value + lane + 32, sums + 32, decay, beta);

@@ -37,17 +37,7 @@ export function matmulFloats<T>(
     const panel = weights + (row / PANEL_LANES) * columns * stepBytes;
     for (let at: usize = 0; at < columns; at += DEPTH_BLOCK) {
       const depth = min(DEPTH_BLOCK, columns - at);
-      multiplyPanel<T>(
-        input + at * 4,
-        inputStride,
-        tokens,
-        panel + at * stepBytes,
-        stepBytes,
-        depth,
-        scratch,
-        64,
-        at > 0,
-      );
+      multiplyPanel<T>(input + at * 4, inputStride, tokens, panel + at * stepBytes, depth, scratch, 64, at > 0);
     }
     for (let token: usize = 0; token < tokens; token++) {
       for (let at: usize = 0; at < 64; at += 16) {

@@ -22,7 +22,6 @@ function wideTile<T>(
   vectors: usize,
   vectorStride: usize,
   panel: usize,
-  panelStride: usize,
   depth: usize,
   sums: usize,
   sumStride: usize,
@@ -38,7 +37,9 @@ function wideTile<T>(
   let b2 = start(next + 32, two && resume);
   let b3 = start(next + 48, two && resume);
   let step = panel;
-  for (let at = vectors, end = vectors + depth * 4; at < end; at += 4, step += panelStride) {
+  let at = vectors;
+  const end = vectors + depth * 4;
+  do {
     const left = changetype<T>(step);
     const right = changetype<T>(step + 8 * left.bytes());
     const a = v128.load32_splat(at);
@@ -55,7 +56,9 @@ function wideTile<T>(
     lanes = right.lastFour();
     a3 = madd(lanes, a, a3);
     if (two) b3 = madd(lanes, b, b3);
-  }
+    at += 4;
+    step += PANEL_LANES * changetype<T>(0).bytes();
+  } while (at < end);
   storeEight(sums, a0, a1);
   storeEight(sums + 32, a2, a3);
   if (!two) return;
@@ -68,7 +71,6 @@ function tallTile<T>(
   vectors: usize,
   vectorStride: usize,
   panel: usize,
-  panelStride: usize,
   depth: usize,
   sums: usize,
   sumStride: usize,
@@ -83,7 +85,9 @@ function tallTile<T>(
   let d0 = start(sums + 3 * sumStride, resume);
   let d1 = start(sums + 3 * sumStride + 16, resume);
   let step = panel;
-  for (let at = vectors, end = vectors + depth * 4; at < end; at += 4, step += panelStride) {
+  let at = vectors;
+  const end = vectors + depth * 4;
+  do {
     const first = changetype<T>(step).firstFour();
     const last = changetype<T>(step).lastFour();
     let factor = v128.load32_splat(at);
@@ -98,7 +102,9 @@ function tallTile<T>(
     factor = v128.load32_splat(at + 3 * vectorStride);
     d0 = madd(first, factor, d0);
     d1 = madd(last, factor, d1);
-  }
+    at += 4;
+    step += PANEL_LANES * changetype<T>(0).bytes();
+  } while (at < end);
   storeEight(sums, a0, a1);
   storeEight(sums + sumStride, b0, b1);
   storeEight(sums + 2 * sumStride, c0, c1);
@@ -116,7 +122,6 @@ export function multiplyPanel<T>(
   vectorStride: usize,
   count: usize,
   panel: usize,
-  panelStride: usize,
   depth: usize,
   sums: usize,
   sumStride: usize,
@@ -128,23 +133,14 @@ export function multiplyPanel<T>(
     const to = sums + done * sumStride;
     if (count - done >= 4) {
       for (let side: usize = 0; side < 2; side++) {
-        tallTile<T>(
-          from,
-          vectorStride,
-          panel + side * eightLanes,
-          panelStride,
-          depth,
-          to + side * 32,
-          sumStride,
-          resume,
-        );
+        tallTile<T>(from, vectorStride, panel + side * eightLanes, depth, to + side * 32, sumStride, resume);
       }
       done += 4;
     } else if (count - done >= 2) {
-      wideTile<T>(true, from, vectorStride, panel, panelStride, depth, to, sumStride, resume);
+      wideTile<T>(true, from, vectorStride, panel, depth, to, sumStride, resume);
       done += 2;
     } else {
-      wideTile<T>(false, from, vectorStride, panel, panelStride, depth, to, sumStride, resume);
+      wideTile<T>(false, from, vectorStride, panel, depth, to, sumStride, resume);
       done += 1;
     }
   }

@@ -39,9 +39,14 @@ export interface LayerPlan {
   readonly residentBytes: number;
 }
 
+/** Positions that a KV cache has room for. The spare ones keep the values' panels in different sets of the CPU's cache. */
+export function cacheCapacity(context: number): number {
+  return roundUp(context, GROUP) + GROUP;
+}
+
 /** Bytes of one KV head's keys, and as many for its values. */
 export function headCacheBytes(op: AttentionOp, context: number): number {
-  return 2 * roundUp(op.headSize, GROUP) * roundUp(context, GROUP);
+  return 2 * roundUp(op.headSize, GROUP) * cacheCapacity(context);
 }
 
 /** Rows of weights that a thread reads at once. */

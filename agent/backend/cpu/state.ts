@@ -5,7 +5,7 @@ import type { LayerState, OpState } from '../backend.js';
 import { insist } from './batch.js';
 import { GROUP, roundUp, rowStride } from './formats.js';
 import { journalLayout } from './journal.js';
-import { headCacheBytes } from './layer-plan.js';
+import { cacheCapacity, headCacheBytes } from './layer-plan.js';
 import type { PlacedLayer } from './placed-layer.js';
 import { settleJournal } from './stages/recurrent.js';
 
@@ -25,12 +25,14 @@ function forEachElement(op: StatefulOp, context: number, length: number, visit: 
   if (op.op === 'attention') {
     const width = roundUp(op.headSize, GROUP);
     const headSize = headCacheBytes(op, context) / 2;
-    for (const isValue of [false, true]) {
+    const capacity = cacheCapacity(context);
+    const keyAt = (position: number, at: number) => (position & ~15) * width + halfSlot(position & 15) + at * GROUP;
+    const valueAt = (position: number, at: number) =>
+      headSize + (at & ~15) * capacity + position * GROUP + halfSlot(at & 15);
+    for (const indexOf of [keyAt, valueAt]) {
       for (let position = 0; position < length; position++) {
-        const start = isValue ? headSize + position * width : (position & ~15) * width + halfSlot(position & 15);
         for (let head = 0; head < op.kvHeads; head++) {
-          for (let at = 0; at < op.headSize; at++)
-            visit(2 * head * headSize + start + (isValue ? halfSlot(at) : at * GROUP));
+          for (let at = 0; at < op.headSize; at++) visit(2 * head * headSize + indexOf(position, at));
         }
       }
     }
@@ -91,11 +93,21 @@ export function restoreState(placed: PlacedLayer, slot: number, { length, ops: s
   });
 }
 
+/** Only the first `length` positions, so that the rest of the target's pages stay untouched. */
+function copyCache(op: AttentionOp, context: number, source: Uint8Array, target: Uint8Array, length: number): void {
+  const copy = (at: number, bytes: number): void => target.set(source.subarray(at, at + bytes), at);
+  const headBytes = headCacheBytes(op, context);
+  const panelBytes = 2 * GROUP * cacheCapacity(context);
+  for (let keys = 0; keys < source.length; keys += 2 * headBytes) {
+    copy(keys, 2 * roundUp(op.headSize, GROUP) * roundUp(length, GROUP));
+    for (let at = keys + headBytes; at < keys + 2 * headBytes; at += panelBytes) copy(at, 2 * GROUP * length);
+  }
+}
+
 export function copyState(placed: PlacedLayer, from: number, to: number, length: number): void {
   for (const op of placed.plan.layer.ops.filter(isStatefulOp)) {
     const [source, target] = [slotOf(placed, op, from), slotOf(placed, op, to)];
-    const stride = op.op === 'attention' ? headCacheBytes(op, placed.session.context) : source.length;
-    const used = op.op === 'attention' ? headCacheBytes(op, length) : source.length;
-    for (let at = 0; at < source.length; at += stride) target.set(source.subarray(at, at + used), at);
+    if (op.op === 'attention') copyCache(op, placed.session.context, source, target, length);
+    else target.set(source);
   }
 }

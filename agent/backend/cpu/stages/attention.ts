@@ -2,7 +2,7 @@
 import { opStateBytes } from '../../../model/layer.js';
 import type { AttentionOp } from '../../../model/ops.js';
 import type { Sequence } from '../batch.js';
-import { headCacheBytes, QUERY_TILE } from '../layer-plan.js';
+import { cacheCapacity, headCacheBytes, QUERY_TILE } from '../layer-plan.js';
 import type { PlacedLayer } from '../placed-layer.js';
 import type { Stage } from './stage.js';
 
@@ -12,6 +12,7 @@ export function attentionStage(placed: PlacedLayer, op: AttentionOp): Stage {
   const [query, output] = [placed.rows(op.query), placed.rows(op.output)];
   const { state, slotBytes } = placed.resident(op);
   const headBytes = headCacheBytes(op, placed.session.context);
+  const capacity = cacheCapacity(placed.session.context);
   const { attention } = placed.arena.kernels;
   return (batch) => {
     // A whole group reads its KV head once, unless that would leave threads without work.
@@ -36,7 +37,7 @@ export function attentionStage(placed: PlacedLayer, op: AttentionOp): Stage {
         // biome-ignore format: the kernel's arguments, by subject
         attention(
           query.address + offset, output.address + offset, query.stride, group, first, count, sequence.position,
-          keys, keys + headBytes, headSize, scale, placed.scratch,
+          keys, capacity, headSize, scale, placed.scratch,
         );
       },
     };
