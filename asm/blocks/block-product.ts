@@ -7,7 +7,7 @@
  * every operand first and run out of registers.
  */
 
-import { addNarrow, DOT32, dotQuads, madd, widenPairs, zero } from '../simd';
+import { addNarrow, DOT32, dotPairs, dotQuads, madd, widenPairs, zero } from '../simd';
 import { CENTRING, CORRECTION, SCALE, SIGN_MASKS } from './activations';
 import { BlockType } from './block-type';
 
@@ -61,13 +61,9 @@ function addQuads(sums: v128, w0: v128, w1: v128, w2: v128, w3: v128, a0: v128, 
   return dotQuads(a3, w3, dotQuads(a2, w2, dotQuads(a1, w1, dotQuads(a0, w0, sums))));
 }
 
-/** Half a block. A 16-bit lane holds it if the weights have five bits, or have six and are centred by `sums`. */
-function addHalf(sums: v128, w0: v128, w1: v128, w2: v128, w3: v128, a0: v128, a1: v128, a2: v128, a3: v128): v128 {
-  return addNarrow(addNarrow(addNarrow(addNarrow(sums, w0, a0), w1, a1), w2, a2), w3, a3);
-}
-
-export function widened(narrow: v128): v128 {
-  return VARIANT === DOT32 ? narrow : widenPairs(narrow);
+/** The rest of half a block. A 16-bit lane holds it if the weights have five bits, or have six and are centred. */
+function addThree(sums: v128, w1: v128, w2: v128, w3: v128, a1: v128, a2: v128, a3: v128): v128 {
+  return addNarrow(addNarrow(addNarrow(sums, w1, a1), w2, a2), w3, a3);
 }
 
 /** Q6_K's scales for one half of a block, as `timesScales` takes them, from the eight that `second` gives. */
@@ -108,10 +104,13 @@ export function addPart<T extends BlockType>(
     sums = addQuads(sums, a0, a1, a2, a3, v128.xor(w0, a4), v128.xor(w1, a5), v128.xor(w2, a6), v128.xor(w3, a7));
   } else if (bits === 6) {
     const centring = part ? v128.load32_splat(block, CENTRING + 4) : v128.load32_splat(block, CENTRING);
-    sums = i32x4.add(sums, timesScales(addHalf(centring, w0, w1, w2, w3, a0, a1, a2, a3), scalesOfHalf(offset, part)));
+    const half = addThree(addNarrow(centring, w0, a0), w1, w2, w3, a1, a2, a3);
+    sums = part ? i32x4.add(sums, timesScales(half, scalesOfHalf(offset, 1))) : timesScales(half, scalesOfHalf(offset, 0));
+  } else if (VARIANT === DOT32) {
+    sums = addQuads(addQuads(sums, w0, w1, w2, w3, a0, a1, a2, a3), w4, w5, w6, w7, a4, a5, a6, a7);
   } else {
-    const early = widened(addHalf(zero(), w0, w1, w2, w3, a0, a1, a2, a3));
-    sums = i32x4.add(early, widened(addHalf(zero(), w4, w5, w6, w7, a4, a5, a6, a7)));
+    const early = widenPairs(addThree(dotPairs(a0, w0), w1, w2, w3, a1, a2, a3));
+    sums = i32x4.add(early, widenPairs(addThree(dotPairs(a4, w4), w5, w6, w7, a5, a6, a7)));
   }
   if (inHalves<T>() && part === 0) {
     v128.store(totals + CARRY, sums);

@@ -3,10 +3,11 @@
  * feeds two or four dot products. It adds in the same order as `block-product.ts`.
  */
 
-import { addNarrow, dotQuads, zero } from '../simd';
+import { fence } from '../fence';
+import { addNarrow, DOT32, dotQuads, widenPairs, zero } from '../simd';
 import { TOKEN_TOTALS } from '../strips';
 import { activationBytes, CENTRING, CORRECTION, SCALE, SIGN_MASKS } from './activations';
-import { addScaled, scalesOfHalf, timesScales, widened } from './block-product';
+import { addScaled, scalesOfHalf, timesScales } from './block-product';
 import { BlockType } from './block-type';
 
 export const TILE_TOKENS: usize = 4;
@@ -49,6 +50,10 @@ function step<T extends BlockType>(sums: v128, weights: v128, at: usize, token: 
   return dotQuads(v128.xor(weights, splatToken<T>(at + SIGN_MASKS, token)), values, sums);
 }
 
+function widened(narrow: v128): v128 {
+  return VARIANT === DOT32 ? narrow : widenPairs(narrow);
+}
+
 /** Adds one sum to its total. Narrow sums come by half blocks, and the first half's waits in `pair`. */
 // biome-ignore format: the sum's place
 function finish<T extends BlockType>(narrow: v128, pair: usize, half: usize, side: usize, at: usize, token: i32, totals: usize): void {
@@ -85,6 +90,7 @@ function addColumns<T extends BlockType>(pair: usize, half: usize, quads: usize,
     const right = v128.load(weights + 16);
     a0 = step<T>(a0, left, at, 0); b0 = step<T>(b0, right, at, 0);
     a1 = step<T>(a1, left, at, 1); b1 = step<T>(b1, right, at, 1);
+    if (changetype<T>(0).valueBits() === 8 && fence(weights)) break;
     a2 = step<T>(a2, left, at, 2); b2 = step<T>(b2, right, at, 2);
     a3 = step<T>(a3, left, at, 3); b3 = step<T>(b3, right, at, 3);
     at += 4;

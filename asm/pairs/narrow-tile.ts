@@ -1,4 +1,5 @@
 /** The decode kernel: a pair of four strips times one token or two. The nibbles are unpacked as they are used. */
+import { fence } from '../fence';
 import { addNarrow, bits } from '../simd';
 import { splatOfToken } from './activations';
 import { NIBBLE_BYTES, PairType } from './pair-type';
@@ -38,6 +39,7 @@ export function addNarrowTile<T extends PairType>(
       a0 = add(a0, nibbles, aLow, aHigh); b0 = add(b0, nibbles, bLow, bHigh);
       nibbles = v128.load(at + apart);
       a1 = add(a1, nibbles, aLow, aHigh); b1 = add(b1, nibbles, bLow, bHigh);
+      if (two && fence(at)) break;
       nibbles = v128.load(at + 2 * apart);
       a2 = add(a2, nibbles, aLow, aHigh); b2 = add(b2, nibbles, bLow, bHigh);
       nibbles = v128.load(at + 3 * apart);

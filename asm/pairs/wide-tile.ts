@@ -1,4 +1,5 @@
 /** The prefill kernel: an unpacked pair of two strips times three tokens or four. Each load feeds several products. */
+import { fence } from '../fence';
 import { addNarrow, bits } from '../simd';
 import { splatOfToken } from './activations';
 import { NIBBLE_BYTES, PairType } from './pair-type';
@@ -56,8 +57,7 @@ export function addWideTile<T extends PairType>(
       x = splatOfToken(column, 1, false); a1 = addNarrow(a1, left, x); b1 = addNarrow(b1, right, x);
       x = splatOfToken(column, 2, false); a2 = addNarrow(a2, left, x); b2 = addNarrow(b2, right, x);
       if (four) { x = splatOfToken(column, 3, false); a3 = addNarrow(a3, left, x); b3 = addNarrow(b3, right, x); }
-      // Never true. Without a way out here, V8 would load both halves' operands first and spill them.
-      if (at === 0) break;
+      if (fence(at)) break;
       left = v128.load(at + 32); right = v128.load(at + 48);
       x = splatOfToken(column, 0, true); a0 = addNarrow(a0, left, x); b0 = addNarrow(b0, right, x);
       x = splatOfToken(column, 1, true); a1 = addNarrow(a1, left, x); b1 = addNarrow(b1, right, x);
