@@ -1,14 +1,16 @@
 /**
  * Shares a run among threads without a leader. All walk the same list of jobs and draw tasks from one counter, so a
- * slow core simply does fewer. A task starts once every task of the earlier jobs is done; a thread that holds no task
- * holds nobody up.
+ * slow core simply does fewer. A task starts once every task of the earlier jobs is done.
  */
+import type { Share } from './share.js';
 
 export interface Job {
   readonly tasks: number;
   /** Bytes of weights and state that the job reads, for pacing. */
   readonly bytes: number;
-  run(task: number): void;
+  /** Most consecutive tasks that one call takes. Without it, `count` is always 1. */
+  readonly joins?: number;
+  run(task: number, count: number): void;
 }
 
 export interface Pace {
@@ -63,20 +65,27 @@ function pause(counters: Int32Array, pace: Pace, bytesRead: number, shortest: nu
 }
 
 /** Does this thread's share. The counters must be zero when the first thread begins. */
-export function work(counters: Int32Array, jobs: readonly Job[], pace?: Pace): void {
-  let ticket = Atomics.add(counters, NEXT, 1);
+export function work(counters: Int32Array, share: Share, jobs: readonly Job[], pace?: Pace): void {
   let first = 0;
   let bytesRead = 0;
   for (const job of jobs) {
     const end = first + job.tasks;
-    if (ticket < end) waitForTasks(counters, first);
-    for (; ticket < end; ticket = Atomics.add(counters, NEXT, 1)) {
+    let done = 0;
+    for (let ticket = Atomics.load(counters, NEXT); ticket < end; ticket = Atomics.load(counters, NEXT)) {
+      // A task is left to others only while one of them is at work, and so sure to come by.
+      const count = share.claim(end - ticket, job.joins) || Number(Atomics.load(counters, DONE) >= ticket);
+      if (count > 0 && Atomics.compareExchange(counters, NEXT, ticket, ticket + count) !== ticket) continue;
+      if (done === 0 || count === 0) waitForTasks(counters, count > 0 ? first : end);
+      if (count === 0) break;
       if (pace) pause(counters, pace, bytesRead + (job.bytes * (ticket - first)) / job.tasks, SHORTEST_PAUSE_MS);
       if (counters[ABORTED]) return;
-      job.run(ticket - first);
-      const last = Atomics.add(counters, DONE, 1) + 1 === end;
+      job.run(ticket - first, count);
+      done += count;
+      const last = Atomics.add(counters, DONE, count) + count === end;
       if (last && Atomics.load(counters, SLEEPERS) > 0) Atomics.notify(counters, DONE);
     }
+    if (counters[ABORTED]) return;
+    if (job.joins) share.learn(done, job.tasks);
     first = end;
     bytesRead += job.bytes;
   }

@@ -11,9 +11,11 @@ import { loadingJobs } from './loading.js';
 import { type ArenaView, PlacedLayer } from './placed-layer.js';
 import { type ReadyLayer, readyLayer, regionJobs } from './region.js';
 import { abort, work } from './scheduler.js';
+import { Share } from './share.js';
 import { copyState, restoreState, saveState } from './state.js';
 
 const { thread, counters, session } = workerData as ThreadSetup;
+const share = new Share(session.threads);
 const arenas = new Map<number, ArenaView>();
 const layers = new Map<number, ReadyLayer>();
 
@@ -43,7 +45,7 @@ function execute(command: Command): unknown {
       const plan = planLayer(command.layer, session);
       const placed = new PlacedLayer(plan, lookUp(arenas, command.arena), command.base, session, thread);
       layers.set(command.layer.id, readyLayer(placed));
-      return work(counters, loadingJobs(placed));
+      return work(counters, share, loadingJobs(placed));
     }
     case 'drop':
       return layers.delete(command.layer);
@@ -51,12 +53,12 @@ function execute(command: Command): unknown {
       const region = Array.from({ length: command.last - command.first + 1 }, (_, at) =>
         lookUp(layers, command.first + at),
       );
-      return work(counters, regionJobs(region, batchOf(command), command.outputs), command.pace);
+      return work(counters, share, regionJobs(region, batchOf(command), command.outputs), command.pace);
     }
     case 'copy': {
       const all = [...layers.values()];
       const run = (task: number): void => copyState(all[task].placed, command.from, command.to, command.length);
-      return work(counters, [{ tasks: all.length, bytes: 0, run }]);
+      return work(counters, share, [{ tasks: all.length, bytes: 0, run }]);
     }
     case 'save':
       return saveState(lookUp(layers, command.layer).placed, command.slot, command.length);

@@ -4,7 +4,8 @@ import { realModel } from '../../support/real-model.js';
 import { arm64Node, continueOn, cpuBackendOn, nodeRelease } from '../../support/runtimes.js';
 import { describeBackend } from '../op-suite.js';
 
-const model = await realModel();
+// Q4_0 blocks with a Q8_0 head, so both families of kernels take part.
+const model = await realModel('Q4_0');
 
 // Each gets the variant that it would choose on real hardware.
 const RUNTIMES = [
@@ -19,7 +20,7 @@ for (const [name, runtime, variant] of RUNTIMES) {
     describeBackend(variant, () => cpuBackendOn(runtime, variant));
 
     it.skipIf(!model)('answers with the real model', { timeout: 600_000 }, async () => {
-      expect(await continueOn(runtime, model, 'The capital of France is', 1)).toBe(' Paris');
+      expect(await continueOn(runtime, model, 'One, two, three,', 4)).toBe(' four, five,');
     });
   });
 }
