@@ -40,8 +40,10 @@ export interface Shortcuts {
   readonly maxBest?: number;
   /** It takes `RunRequest.tentative`. */
   readonly keepsTentative?: boolean;
-  /** It takes `RunRequest.hiddenRows`. */
+  /** It takes `RunRequest.wantsHidden`. */
   readonly returnsHidden?: boolean;
+  /** The longest `RunRequest.chain` that it takes. */
+  readonly maxChain?: number;
   /** Layers that name the same matrix hold it once. */
   readonly sharesWeights?: boolean;
 }
@@ -81,8 +83,14 @@ export interface RunRequest {
    * the rows before that had run. A `copy` passes that choice on.
    */
   readonly tentative?: Int32Array;
-  /** Also return the last layer's input, for this many rows at the end of the run. */
-  readonly hiddenRows?: number;
+  /** Also return the last layer's input, for every row. */
+  readonly wantsHidden?: boolean;
+  /**
+   * Go on for this many more rows of the last row's slot, and return each too. A row's token is the best of the row
+   * before, and its input is what the head's last op, a product, read for that row. The run has a `best` of 1, returns
+   * its last row alone, and has no tentative rows.
+   */
+  readonly chain?: number;
 }
 
 export interface RunOutput {
@@ -94,7 +102,7 @@ export interface RunOutput {
   readonly output: Float32Array;
   /** Under `best`: outputs × `best`, where in its row each value stood. Within the row even if that is not finite. */
   readonly ids?: Int32Array;
-  /** Under `hiddenRows`: that many rows × the last layer's `inputWidth`. */
+  /** Under `wantsHidden`: rows × the last layer's `inputWidth`. */
   readonly hidden?: Float32Array;
 }
 

@@ -22,12 +22,14 @@ export function logitRow({ output, ids }: RunOutput, row: number, rows: number):
   };
 }
 
-/** The likeliest token of a run that returned one row, whose memory is then reused. */
-export function takeLikeliest(result: RunOutput): number {
-  const { logits, ids } = logitRow(result, 0, 1);
-  const token = ids ? ids[0] : argmax(logits);
+/** The likeliest token of each of a run's rows. Their memory is then reused. */
+export function takeLikeliest(result: RunOutput, rows = 1): number[] {
+  const tokens = Array.from({ length: rows }, (_, row) => {
+    const { logits, ids } = logitRow(result, row, rows);
+    return ids ? ids[0] : argmax(logits);
+  });
   recycleOutput(result.output);
-  return token;
+  return tokens;
 }
 
 function brokenLogits(): HexlingError {

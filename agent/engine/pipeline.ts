@@ -12,6 +12,7 @@ import { isRecurrent } from '../model/layer.js';
 import type { Model } from '../model/model.js';
 import type { Layer } from '../model/ops.js';
 import { bytesOn } from '../placement/cost-model.js';
+import type { Layout } from '../placement/layout.js';
 import { regionsOf } from '../placement/placement.js';
 import type { BackendPool, RunningBackend } from './backend-pool.js';
 import { LayerMover } from './layer-mover.js';
@@ -31,9 +32,11 @@ import { Usage } from './steering/usage.js';
 import type { BackendStatus, EngineStatus, PipelineOptions, QuarantineStatus } from './types.js';
 
 export interface HeadPlace {
+  /** Another object whenever layers have moved. */
+  readonly layout: Layout;
   readonly head: RunningBackend;
   /** Its memory, less the layers that it holds. */
-  readonly freeBytes: number;
+  freeBytes(): number;
   cpu(): Promise<RunningBackend>;
   /** `backend.run` under the limits. `layers` are those that the request names. */
   run(on: RunningBackend, layers: readonly Layer[], request: RunRequest): Promise<RunOutput>;
@@ -172,8 +175,10 @@ export class Pipeline {
       const name = actual.decode[actual.decode.length - 1];
       const head = await this.pool.get(name);
       return work({
+        layout: actual,
         head,
-        freeBytes: head.capabilities.memoryBytes - bytesOn({ ...this.model, session: this.session }, actual, name),
+        freeBytes: () =>
+          head.capabilities.memoryBytes - bytesOn({ ...this.model, session: this.session }, actual, name),
         cpu: () => this.pool.get(CPU),
         run: (on, layers, request) => runMetered(this.meters, on, layers, request),
       });

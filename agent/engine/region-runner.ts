@@ -110,14 +110,13 @@ export class RegionRunner {
   private shortcuts(
     { first, last, on }: PlacedRegion,
     step: Step,
-  ): Pick<RunRequest, 'best' | 'hiddenRows' | 'tentative'> {
-    const rows = step.slots.length;
+  ): Pick<RunRequest, 'best' | 'wantsHidden' | 'tentative'> {
     const isTentative = this.canTakeBack(step) && this.layers.slice(first, last + 1).some(isRecurrent);
     const tentative = isTentative ? step.tentative : undefined;
     if (last < this.layers.length - 1) return { tentative };
     const { best = 0, wantsHidden } = step;
     const chooses = best <= Math.min(on.capabilities.maxBest ?? 0, outputWidth(this.layers[last]));
-    return { tentative, best: chooses ? best : 0, hiddenRows: wantsHidden && first < last ? rows : 0 };
+    return { tentative, best: chooses ? best : 0, wantsHidden: wantsHidden && first < last };
   }
 
   private maxRowsOn(on: RunningBackend): number {
@@ -157,7 +156,7 @@ export class RegionRunner {
     const { on, first, last } = region;
     const maxRows = this.maxRowsOn(on);
     const endsInHead = last === this.layers.length - 1;
-    const requests = [...cutToSize(request, maxRows, endsInHead ? this.session.maxOutputs : maxRows)];
+    const requests = cutToSize(request, maxRows, endsInHead ? this.session.maxOutputs : maxRows);
     const layers = this.layers.slice(first, last + 1);
     const pieces: RunOutput[] = [];
     for (const piece of requests) {

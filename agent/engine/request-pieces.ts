@@ -2,25 +2,27 @@
 import type { RunOutput, RunRequest } from '../backend/backend.js';
 
 /** Tentative rows cannot be cut: a request that has some must fit. */
-export function* cutToSize(request: RunRequest, maxRows: number, maxOutputs: number): Generator<RunRequest> {
+export function cutToSize(request: RunRequest, maxRows: number, maxOutputs: number): RunRequest[] {
   const rows = request.slots.length;
+  if (rows <= maxRows && request.outputs.length <= maxOutputs) return [request];
+  const pieces: RunRequest[] = [];
   const width = request.input.length / rows;
-  const firstHidden = rows - (request.hiddenRows ?? 0);
   for (let start = 0, returned = 0; start < rows; ) {
     const end = Math.min(start + maxRows, request.outputs[returned + maxOutputs] ?? rows);
     const outputs = request.outputs.subarray(returned, returned + maxOutputs).filter((row) => row < end);
-    yield {
+    pieces.push({
       ...request,
       slots: request.slots.subarray(start, end),
       positions: request.positions.subarray(start, end),
       tokens: request.tokens.subarray(start, end),
       input: request.input.subarray(start * width, end * width),
       outputs: outputs.map((row) => row - start),
-      hiddenRows: Math.max(0, end - Math.max(start, firstHidden)),
-    };
+      chain: end === rows ? request.chain : 0,
+    });
     start = end;
     returned += outputs.length;
   }
+  return pieces;
 }
 
 function join<T extends Float32Array | Int32Array>(

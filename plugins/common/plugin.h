@@ -34,7 +34,7 @@ typedef struct {
   uint64_t memory_bytes;
   uint32_t max_rows, max_slots; /* preset to the session's */
   /* Shortcuts, all optional. A run asks for none that is not offered here. */
-  uint32_t max_best;
+  uint32_t max_best, max_chain;
   bool keeps_tentative, returns_hidden;
   bool shares_weights; /* layers that name the same matrix hold it once */
 } hx_capabilities;
@@ -56,8 +56,8 @@ typedef struct {
   int32_t *ids;  /* to fill: output_count × best */
   uint32_t tentative_count;
   const int32_t *tentative; /* rows that may be taken back, ascending: the last of their slot's, never its first */
-  uint32_t hidden_rows;
-  float *hidden; /* to fill: the last layer's input for that many rows at the end of the run */
+  float *hidden;  /* to fill, unless NULL: the last layer's input for every row */
+  uint32_t chain; /* further rows, each fed from the one before; `output` and `ids` have room for them */
 } hx_run;
 
 typedef enum {

@@ -17,6 +17,7 @@ static bool is_within(uint32_t size, uint32_t most) { return size >= 1 && size <
 /* As facts, which an agent that does not know them ignores. */
 static void offer_shortcuts(void) {
   if (capabilities.max_best > 0) hx_fact("max_best", capabilities.max_best);
+  if (capabilities.max_chain > 0) hx_fact("max_chain", capabilities.max_chain);
   if (capabilities.keeps_tentative) hx_fact("keeps_tentative", 1);
   if (capabilities.returns_hidden) hx_fact("returns_hidden", 1);
   if (capabilities.shares_weights) hx_fact("shares_weights", 1);
@@ -140,14 +141,26 @@ static bool check_tentative(const hx_run *run) {
   return true;
 }
 
-static bool check_shortcuts(const hx_run *run, const hx_layer *last) {
-  if (run->best > capabilities.max_best || (run->tentative_count > 0 && !capabilities.keeps_tentative) ||
-      (run->hidden_rows > 0 && !capabilities.returns_hidden))
+static bool check_chain(const hx_run *run, const hx_layer *head) {
+  const uint32_t row = run->rows - 1;
+  if (run->best != 1 || run->output_count != 1 || (uint32_t)run->outputs[0] != row || run->tentative_count > 0)
+    return hx_fail("a chain takes the best value of the last row alone, and no tentative rows");
+  if (run->chain >= session.context - (uint32_t)run->positions[row]) return hx_fail("the chain leaves the context");
+  const hx_op *product = &head->ops[head->op_count - 1];
+  bool fits = product->kind == HX_MATMUL && product->matmul.weight.columns == run->layers[0]->input_width;
+  for (uint32_t i = 0; i < run->layer_count; i++)
+    for (const hx_op *op = run->layers[i]->ops; op < run->layers[i]->ops + run->layers[i]->op_count; op++)
+      fits &= op->kind != HX_EMBED || op->embed.weight.rows >= head->output_width;
+  return fits || hx_fail("layer %s does not give what layer %s takes", head->name, run->layers[0]->name);
+}
+
+static bool check_shortcuts(const hx_run *run, const hx_layer *last, bool wants_hidden) {
+  if (run->best > capabilities.max_best || run->chain > capabilities.max_chain ||
+      (run->tentative_count > 0 && !capabilities.keeps_tentative) || (wants_hidden && !capabilities.returns_hidden))
     return hx_fail("the run asks for a shortcut that this plugin does not offer");
   if (run->best > (last->is_head ? last->output_width : 0))
     return hx_fail("layer %s is no output head with %u values to choose", last->name, run->best);
-  if (run->hidden_rows > run->rows) return hx_fail("the run has no %u rows of hidden state", run->hidden_rows);
-  return check_tentative(run);
+  return check_tentative(run) && (run->chain == 0 || check_chain(run, last));
 }
 
 static bool check_tokens(const hx_run *run, const hx_layer *layer) {
@@ -177,15 +190,16 @@ static size_t leave_room(hx_writer *reply, uint64_t count) {
   return start;
 }
 
-static bool leave_room_for_results(hx_run *run, const hx_layer *last, bool with_shortcuts, hx_writer *reply) {
-  const uint64_t rows = run->output_count;
+static bool leave_room_for_results(hx_run *run, bool with_shortcuts, bool wants_hidden, hx_writer *reply) {
+  const hx_layer *last = run->layers[run->layer_count - 1];
+  const uint64_t rows = (uint64_t)run->output_count + run->chain, hidden_rows = wants_hidden ? run->rows : 0;
   const size_t output = leave_room(reply, rows * (run->best > 0 ? run->best + 1 : last->output_width));
   const size_t ids = with_shortcuts ? leave_room(reply, rows * run->best) : 0;
-  const size_t hidden = with_shortcuts ? leave_room(reply, (uint64_t)run->hidden_rows * last->input_width) : 0;
+  const size_t hidden = with_shortcuts ? leave_room(reply, hidden_rows * last->input_width) : 0;
   if (reply->bad) return hx_fail("no memory for %u rows of output", run->output_count);
   run->output = (float *)(reply->bytes + output);
   if (run->best > 0) run->ids = (int32_t *)(reply->bytes + ids);
-  if (run->hidden_rows > 0) run->hidden = (float *)(reply->bytes + hidden);
+  if (wants_hidden) run->hidden = (float *)(reply->bytes + hidden);
   return true;
 }
 
@@ -197,9 +211,11 @@ static bool answer_run(const hx_plugin *plugin, hx_reader *request, hx_writer *r
   run.tokens = hx_read_array(request, sizeof(int32_t), &tokens);
   run.outputs = hx_read_array(request, sizeof(int32_t), &run.output_count);
   run.input = hx_read_array(request, sizeof(float), &inputs);
+  bool wants_hidden = false;
   if (with_shortcuts) {
     run.best = hx_read_u32(request);
-    run.hidden_rows = hx_read_u32(request);
+    run.chain = hx_read_u32(request);
+    wants_hidden = hx_read_u32(request);
     run.tentative = hx_read_array(request, sizeof(int32_t), &run.tentative_count);
   }
   if (!hx_read_end(request) || !check_region(first, last)) return false;
@@ -210,7 +226,7 @@ static bool answer_run(const hx_plugin *plugin, hx_reader *request, hx_writer *r
     return hx_fail("%u rows with %u outputs do not fit the session", run.rows, run.output_count);
   if (positions != run.rows || tokens != run.rows || inputs != (uint64_t)run.rows * layers[first]->input_width)
     return hx_fail("the request's arrays disagree on the number of rows");
-  if (!check_rows(&run) || !check_shortcuts(&run, end)) return false;
+  if (!check_rows(&run) || !check_shortcuts(&run, end, wants_hidden)) return false;
   uint32_t ops = 0;
   for (uint32_t id = first; id <= last; id++) {
     if (!check_tokens(&run, layers[id])) return false;
@@ -218,9 +234,9 @@ static bool answer_run(const hx_plugin *plugin, hx_reader *request, hx_writer *r
     layers[id]->step_bytes = bytes_read(&run, layers[id]);
   }
 
-  if (!leave_room_for_results(&run, end, with_shortcuts, reply) || !plugin->run(&run)) return false;
+  if (!leave_room_for_results(&run, with_shortcuts, wants_hidden, reply) || !plugin->run(&run)) return false;
   hx_count("runs", 1);
-  hx_count("ops", ops);
+  hx_count("ops", ops * (1 + (int64_t)run.chain));
   hx_write_counters(reply);
   return true;
 }

@@ -12,13 +12,25 @@ bool choice_reserve(const hx_layer *head, uint32_t rows) {
          buffer_reserve(&work.best_ids, MAX_BEST * column_bytes, "the best logits");
 }
 
-bool choice_enqueue(const hx_run *run, const hx_layer *head) {
+bool choice_enqueue(const hx_run *run, const hx_layer *head, uint32_t link) {
   const buffer *logits = value_buffer(head, head->output);
   const uint32_t rows = run->output_count, width = head->output_width, chunks = divide_up(width, CHOICE_CHUNK);
   const grid each_chunk = {chunks, rows, 1}, each_row = {rows, 1, 1};
   return LAUNCH(kernel_named("chunk_peaks"), each_chunk, MEM(logits), MEM(&work.peaks), U32(width), U32(chunks)) &&
          LAUNCH(kernel_named("choose"), each_row, MEM(logits), MEM(&work.peaks), MEM(&work.best_values),
-                MEM(&work.best_ids), U32(width), U32(chunks), U32(run->best)) &&
-         buffer_read(&work.best_values, 0, rows * WORD_BYTES * (run->best + 1), run->output) &&
+                MEM(&work.best_ids), U32(width), U32(chunks), U32(run->best), U32(link));
+}
+
+bool choice_feed_back(const hx_run *run, const hx_layer *head, uint32_t link, const buffer *table) {
+  const hx_op *product = &head->ops[head->op_count - 1];
+  const uint32_t width = product->matmul.weight.columns, last = run->rows - 1;
+  return LAUNCH(kernel_named("feed_back"), lanes_for(width, 1), MEM(value_buffer(head, product->matmul.input)),
+                MEM(&work.residual), MEM(&work.best_ids), MEM(table), U32(width), U32(link), U32(run->slots[last]),
+                U32(run->positions[last] + link + 1));
+}
+
+bool choice_read(const hx_run *run) {
+  const size_t rows = run->output_count + run->chain;
+  return buffer_read(&work.best_values, 0, rows * WORD_BYTES * (run->best + 1), run->output) &&
          buffer_read(&work.best_ids, 0, rows * WORD_BYTES * run->best, run->ids);
 }

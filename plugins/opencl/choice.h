@@ -7,9 +7,18 @@
 /* Each is one more round of one work-group. */
 #define MAX_BEST 128
 
+/* Its results fit where one row's best values would. */
+#define MAX_CHAIN (MAX_BEST / 2 - 1)
+
 bool choice_reserve(const hx_layer *head, uint32_t rows);
 
-/* Enqueues the choice among the first output_count rows of the head's output, and the reading of the results. */
-bool choice_enqueue(const hx_run *run, const hx_layer *head);
+/* Chooses among the first output_count rows of the head's output. `link` is the row's place in a chain, else 0. */
+bool choice_enqueue(const hx_run *run, const hx_layer *head, uint32_t link);
+
+/* Makes the next row of a chain from what was chosen for `link`: its input, and a table of one row. */
+bool choice_feed_back(const hx_run *run, const hx_layer *head, uint32_t link, const buffer *table);
+
+/* Enqueues the reading of all that the run has chosen. */
+bool choice_read(const hx_run *run);
 
 #endif

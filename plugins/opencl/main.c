@@ -22,6 +22,7 @@ static bool open_session(const hx_session *options, hx_capabilities *capabilitie
   capabilities->weight_types = HX_ALL_WEIGHT_TYPES;
   capabilities->memory_bytes = device.memory_bytes;
   capabilities->max_best = MAX_BEST;
+  capabilities->max_chain = MAX_CHAIN;
   capabilities->keeps_tentative = capabilities->returns_hidden = capabilities->shares_weights = true;
   hx_fact("max_allocation_bytes", (int64_t)device.max_buffer_bytes);
   hx_fact("shares_host_memory", device.shares_host_memory);

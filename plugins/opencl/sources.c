@@ -20,6 +20,7 @@
   X(copy, NULL)                                                \
   X(delta, NULL)                                               \
   X(embed, source_weights)                                     \
+  X(feed_back, NULL)                                           \
   X(gate, source_int8)                                         \
   X(gather, NULL)                                              \
   X(matmul_float, source_weights, source_product, source_tile) \

@@ -73,14 +73,8 @@ static bool keep_requested_rows(step *now, const hx_run *run, uint32_t width) {
                         buffer_copy(&work.spare, 0, &work.residual, 0, float_bytes(now->rows, width)));
 }
 
-static bool read_hidden(const hx_run *run, uint32_t width) {
-  return buffer_read(&work.residual, float_bytes(run->rows - run->hidden_rows, width),
-                     float_bytes(run->hidden_rows, width), run->hidden);
-}
-
 /* One read for each run of neighbouring rows. */
 static bool read_outputs(const step *now, const hx_run *run, const hx_layer *last) {
-  if (run->best > 0) return choice_enqueue(run, last);
   const buffer *result = value_buffer(last, last->output);
   const size_t row_bytes = float_bytes(1, last->output_width);
   if (now->rows == run->output_count) return buffer_read(result, 0, now->rows * row_bytes, run->output);
@@ -107,27 +101,52 @@ static bool enqueue_layer(step *now, const hx_layer *layer, bool is_last) {
   /* This allocates only for a layer that looked like an output head and turns out to have a successor. */
   if (!reserve_values(layer, now->rows) || !ops_enqueue(now)) return false;
   const buffer *result = value_buffer(layer, layer->output);
-  return is_last || result == &work.residual ||
-         buffer_copy(result, 0, &work.residual, 0, float_bytes(now->rows, layer->output_width));
+  if (!is_last && result != &work.residual &&
+      !buffer_copy(result, 0, &work.residual, 0, float_bytes(now->rows, layer->output_width)))
+    return false;
+  return step_pace(now, now->unpaced_bytes);
+}
+
+/* Every layer but the last. */
+static bool enqueue_body(step *now, const hx_run *run) {
+  for (uint32_t i = 0; i + 1 < run->layer_count; i++)
+    if (!enqueue_layer(now, run->layers[i], false)) return false;
+  return true;
+}
+
+/* The device picks each row's token, so the host enqueues the whole chain without a wait. */
+static bool enqueue_chain(step *now, const hx_run *run, const hx_layer *head) {
+  for (uint32_t link = 1; link <= run->chain; link++) {
+    *now = (step){.table = &work.all_rows,
+                  .rows = 1,
+                  .spans = 1,
+                  .longest_span = 1,
+                  .longest_sequence = (uint32_t)run->positions[run->rows - 1] + link + 1,
+                  .pacer = now->pacer};
+    if (!choice_feed_back(run, head, link - 1, now->table) || !enqueue_body(now, run) ||
+        !enqueue_layer(now, head, true) || !choice_enqueue(run, head, link))
+      return false;
+  }
+  return true;
 }
 
 static bool enqueue_region(const hx_run *run) {
+  const hx_layer *last = run->layers[run->layer_count - 1];
   hx_pacer pacer = hx_pacer_start(run->bytes_per_second);
   step now = {.pacer = &pacer};
   if (!begin(&now, run, NULL) ||
-      !buffer_write(&work.residual, 0, float_bytes(run->rows, run->layers[0]->input_width), run->input))
+      !buffer_write(&work.residual, 0, float_bytes(run->rows, run->layers[0]->input_width), run->input) ||
+      !enqueue_body(&now, run))
     return false;
-  for (uint32_t i = 0; i < run->layer_count; i++) {
-    const hx_layer *layer = run->layers[i];
-    const bool is_last = i + 1 == run->layer_count;
-    if (is_last && !read_hidden(run, layer->input_width)) return false;
-    if (is_last && !layer->stateful && run->output_count < run->rows) {
-      if (run->output_count == 0) return true;
-      if (!keep_requested_rows(&now, run, layer->input_width)) return false;
-    }
-    if (!enqueue_layer(&now, layer, is_last) || !step_pace(&now, now.unpaced_bytes)) return false;
+  if (run->hidden && !buffer_read(&work.residual, 0, float_bytes(run->rows, last->input_width), run->hidden))
+    return false;
+  if (!last->stateful && run->output_count < run->rows) {
+    if (run->output_count == 0) return true;
+    if (!keep_requested_rows(&now, run, last->input_width)) return false;
   }
-  return read_outputs(&now, run, run->layers[run->layer_count - 1]);
+  if (!enqueue_layer(&now, last, true)) return false;
+  if (run->best == 0) return read_outputs(&now, run, last);
+  return choice_enqueue(run, last, 0) && enqueue_chain(&now, run, last) && choice_read(run);
 }
 
 bool step_run(const hx_run *run) {

@@ -1,9 +1,13 @@
-// Cases for the best values of a row, and for the last layer's input. Tentative rows are with the recurrent ops.
+// Cases for the best values of a row, the last layer's input, and chains. Tentative rows are with the recurrent ops.
 import { deepStrictEqual, ok } from 'node:assert';
 import type { RunRequest } from '../../agent/backend/backend.js';
+import { normalized } from '../../agent/engine/speculation/draft-layers.js';
 import { defineLayer } from '../../agent/model/layer.js';
+import { openModel } from '../../agent/model/model.js';
 import { type Layer, RESIDUAL } from '../../agent/model/ops.js';
 import { storedBytes } from '../../agent/model/weight-types.js';
+import { assertWithin } from '../support/agreement.js';
+import { generateModel } from '../support/generated-model.js';
 import { randomWeights } from '../support/random-weights.js';
 import type { CaseData } from './op-data.js';
 import type { OpCase, Rig } from './op-rig.js';
@@ -83,12 +87,43 @@ export const SHORTCUT_CASES: OpCase[] = [
         epsilon: 1e-5,
       } as const;
       await rig.load(defineLayer(1, '0', WIDTH, [norm]), head(data, 40));
-      for (const [hiddenRows, ...outputs] of [[ROWS, 0, 1, 2, 3], [1, 3], [3, 0], [ROWS]]) {
+      for (const outputs of [[0, 1, 2, 3], [2], []]) {
         const request = requestFor(rig, data, outputs);
         const before = await rig.backend.run({ ...request, last: request.first, outputs: request.positions });
         const plain = await rig.backend.run(request);
-        const { output, hidden = [] } = await rig.backend.run({ ...request, hiddenRows });
-        deepStrictEqual([[...hidden], [...output]], [[...before.output.slice(-hiddenRows * WIDTH)], [...plain.output]]);
+        const { output, hidden = [] } = await rig.backend.run({ ...request, wantsHidden: true });
+        deepStrictEqual([[...hidden], [...output]], [[...before.output], [...plain.output]]);
+      }
+    },
+  },
+  {
+    name: 'chain: gives what feeding each row back by hand gives',
+    async check(rig, data) {
+      const chain = Math.min(rig.require('maxChain'), 5);
+      const { mtp } = await openModel(await generateModel({ family: 'qwen35', type: 'F32', mtp: true }));
+      const { block, head } = mtp;
+      await rig.load(block, head);
+      const rows = {
+        first: block.id,
+        last: head.id,
+        best: 1,
+        slots: Int32Array.of(0, 1, 1),
+        outputs: Int32Array.of(2),
+      };
+      const start = { ...rows, positions: Int32Array.of(0, 0, 1), tokens: Int32Array.of(9, 70, 3) };
+      let request: RunRequest = { ...start, input: data.grid(3, block.inputWidth) };
+      const chained = await rig.backend.run({ ...request, chain });
+      for (let link = 0; link <= chain; link++) {
+        const { output, ids } = await rig.backend.run(request);
+        deepStrictEqual(ids[0], chained.ids[link]);
+        assertWithin(
+          chained.output.slice(2 * link, 2 * link + 2),
+          output,
+          output.map((value) => 1e-2 * Math.abs(value)),
+        );
+        const input = normalized((await rig.backend.run({ ...request, last: block.id, best: 0 })).output, head);
+        const [slots, positions, outputs] = [1, 2 + link, 0].map((value) => Int32Array.of(value));
+        request = { ...request, slots, positions, outputs, tokens: ids, input };
       }
     },
   },

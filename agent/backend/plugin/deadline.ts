@@ -23,24 +23,59 @@ export function stateMs(layers: readonly Layer[], positions: number): number {
   return CALL_MS + layers.reduce((sum, layer) => sum + stateBytes(layer, positions), 0) / MEMORY_BYTES_PER_MS;
 }
 
-/** The weights, and each slot's state. */
+/** What a pass over a layer takes. State and attention grow in proportion to the positions. */
+interface LayerWork {
+  readonly weightBytes: number;
+  readonly slotBytes: number;
+  readonly positionBytes: number;
+  readonly rowProducts: number;
+  readonly attendedProducts: number;
+}
+
+/** Every step asks several times, and beside a GPU's step, going through the ops is not cheap. */
+const knownWork = new WeakMap<Layer, LayerWork>();
+
+function workOf(layer: Layer): LayerWork {
+  const known = knownWork.get(layer);
+  if (known) return known;
+  let [rowProducts, attendedProducts] = [0, 0];
+  for (const op of layer.ops) {
+    if (op.op === 'matmul') rowProducts += op.weight.rows * op.weight.columns;
+    if (op.op === 'attention') attendedProducts += 2 * op.heads * op.headSize;
+    if (op.op === 'delta') rowProducts += 3 * op.valueHeads * op.headSize ** 2;
+  }
+  const slotBytes = stateBytes(layer, 0);
+  const positionBytes = stateBytes(layer, 1) - slotBytes;
+  const work = { weightBytes: bytesPerStep(layer), slotBytes, positionBytes, rowProducts, attendedProducts };
+  knownWork.set(layer, work);
+  return work;
+}
+
+/** The weights, and each slot's state. Each row of a chain reads about as much again. */
 export function stepBytes(
   layers: readonly Layer[],
-  { slots, positions }: Pick<RunRequest, 'slots' | 'positions'>,
+  { slots, positions, chain = 0 }: Pick<RunRequest, 'slots' | 'positions' | 'chain'>,
 ): number {
-  const ends = positions.filter((_, row) => slots[row + 1] !== slots[row]);
-  const bytesOf = (layer: Layer) => ends.reduce((sum, end) => sum + stateBytes(layer, end + 1), bytesPerStep(layer));
-  return layers.reduce((sum, layer) => sum + bytesOf(layer), 0);
+  let [sequences, length, bytes] = [0, 0, 0];
+  for (let row = 0; row < slots.length; row++) {
+    if (slots[row + 1] === slots[row]) continue;
+    sequences++;
+    length += positions[row] + 1;
+  }
+  for (const layer of layers) {
+    const work = workOf(layer);
+    bytes += work.weightBytes + sequences * work.slotBytes + length * work.positionBytes;
+  }
+  return bytes * (1 + chain);
 }
 
 export function runMs(layers: readonly Layer[], request: RunRequest): number {
-  const { positions } = request;
+  const { positions, chain = 0 } = request;
   const attended = positions.reduce((sum, position) => sum + position + 1, 0);
   let products = 0;
-  for (const op of layers.flatMap((layer) => layer.ops)) {
-    if (op.op === 'matmul') products += positions.length * op.weight.rows * op.weight.columns;
-    if (op.op === 'attention') products += 2 * attended * op.heads * op.headSize;
-    if (op.op === 'delta') products += 3 * positions.length * op.valueHeads * op.headSize ** 2;
+  for (const layer of layers) {
+    const work = workOf(layer);
+    products += (positions.length + chain) * work.rowProducts + attended * work.attendedProducts;
   }
   return CALL_MS + stepBytes(layers, request) / MEMORY_BYTES_PER_MS + products / PRODUCTS_PER_MS;
 }

@@ -57,6 +57,7 @@ const session = struct<PluginSession>({
 /** Shortcuts travel as facts, which an end that does not know them ignores. */
 const SHORTCUT_FACTS = {
   maxBest: 'max_best',
+  maxChain: 'max_chain',
   keepsTentative: 'keeps_tentative',
   returnsHidden: 'returns_hidden',
   sharesWeights: 'shares_weights',
@@ -73,6 +74,7 @@ function withShortcutsFromFacts(offer: Omit<Handshake, keyof Shortcuts>): Handsh
   return {
     ...offer,
     maxBest: facts[SHORTCUT_FACTS.maxBest] ?? 0,
+    maxChain: facts[SHORTCUT_FACTS.maxChain] ?? 0,
     keepsTentative: facts[SHORTCUT_FACTS.keepsTentative] === 1,
     returnsHidden: facts[SHORTCUT_FACTS.returnsHidden] === 1,
     sharesWeights: facts[SHORTCUT_FACTS.sharesWeights] === 1,
@@ -120,7 +122,7 @@ export const PREPARE = message('prepare', 10, struct({ bytesPerSecond: i64, laye
 export const RUN_WITH_SHORTCUTS = message(
   'run',
   11,
-  struct({ ...rows, best: u32, hiddenRows: u32, tentative: integers }),
+  struct({ ...rows, best: u32, chain: u32, wantsHidden: field.flag, tentative: integers }),
   struct({ output: field.floats, ids: integers, hidden: field.floats, counters: figures }),
 );
 

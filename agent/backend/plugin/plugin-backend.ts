@@ -119,10 +119,11 @@ export class PluginBackend implements Backend {
   }
 
   async run(request: RunRequest): Promise<RunResult> {
-    const { first, last, outputs, best = 0 } = request;
+    const { first, last, outputs, best = 0, chain = 0 } = request;
     const layers: Layer[] = [];
     for (let id = first; id <= last; id++) layers.push(this.loaded(id).layer);
-    const kind = `${first} ${last} ${Math.ceil(Math.log2(request.slots.length))} ${outputs.length > 0} ${best > 0}`;
+    const size = Math.ceil(Math.log2(request.slots.length));
+    const kind = `${first} ${last} ${size} ${outputs.length > 0} ${best > 0} ${chain > 0}`;
     const workMs = this.scale * (runMs(layers, request) + (this.warm.has(kind) ? 0 : COMPILE_MS));
     const ms = (this.options.runDeadlineMs ?? workMs) + pacedMs(layers, request);
     const result = await liveness.during(this.callRun(request, this.loaded(last).layer, ms));
@@ -172,18 +173,25 @@ export class PluginBackend implements Backend {
 
   /** A run that needs no shortcut goes in the form that every plugin knows. */
   private async callRun(request: RunRequest, last: Layer, ms: number): Promise<RunResult> {
-    const { outputs, bytesPerSecond = 0, best = 0, hiddenRows = 0, tentative = new Int32Array(0) } = request;
+    const {
+      outputs,
+      bytesPerSecond = 0,
+      best = 0,
+      chain = 0,
+      wantsHidden = false,
+      tentative = new Int32Array(0),
+    } = request;
     const width = outputWidth(last);
     const due = {
-      output: outputs.length * (best > 0 ? best + 1 : width),
-      ids: outputs.length * best,
-      hidden: hiddenRows * last.inputWidth,
+      output: (outputs.length + chain) * (best > 0 ? best + 1 : width),
+      ids: (outputs.length + chain) * best,
+      hidden: wantsHidden ? request.slots.length * last.inputWidth : 0,
     };
     const plugin = this.running();
-    const fields = { ...request, bytesPerSecond, best, hiddenRows, tentative };
+    const fields = { ...request, bytesPerSecond, best, chain, wantsHidden, tentative };
     const limits = { ms, dataBytes: 4 * (due.output + due.ids + due.hidden) };
     const result: RunResult =
-      best + hiddenRows + tentative.length > 0
+      wantsHidden || best + chain + tentative.length > 0
         ? await plugin.call(messages.RUN_WITH_SHORTCUTS, fields, limits)
         : await plugin.call(messages.RUN, fields, limits);
     for (const part of ['output', 'ids', 'hidden'] as const) {
@@ -193,7 +201,7 @@ export class PluginBackend implements Backend {
     }
     const stray = result.ids?.find((id) => id < 0 || id >= width);
     if (stray !== undefined) throw plugin.fail('malformed_frame', `chose value ${stray} of a row of ${width}`);
-    return { ...result, ids: best > 0 ? result.ids : undefined, hidden: hiddenRows > 0 ? result.hidden : undefined };
+    return { ...result, ids: best > 0 ? result.ids : undefined, hidden: wantsHidden ? result.hidden : undefined };
   }
 
   private async start(): Promise<void> {

@@ -70,7 +70,7 @@ export class TrialRunner {
     return this.rate(count, async () => {
       const sequence = this.tokens.slice(0, depth + 1);
       for (let at = depth; at < depth + count; at++) {
-        sequence.push(takeLikeliest(await this.pipeline.run({ ...rowsOf(sequence, at, at + 1, 1), best: 1 })));
+        sequence.push(...takeLikeliest(await this.pipeline.run({ ...rowsOf(sequence, at, at + 1, 1), best: 1 })));
       }
     });
   }

@@ -2,18 +2,13 @@
  * The MTP block on a back end. It is loaded at the first draft, beside the output head, and follows when that moves.
  * Its cache is not carried along: the drafter fills it again.
  */
-import {
-  type Backend,
-  obstacleTo,
-  type RunOutput,
-  type RunRequest,
-  type SessionOptions,
-} from '../../backend/backend.js';
+import { obstacleTo, type RunOutput, type RunRequest, type SessionOptions } from '../../backend/backend.js';
 import type { Mtp } from '../../model/families/ends.js';
 import { bytesPerStep, weightsOf } from '../../model/layer.js';
 import type { Model } from '../../model/model.js';
 import type { Layer, RmsNormOp } from '../../model/ops.js';
 import { residentBytes } from '../../placement/assign.js';
+import type { Layout } from '../../placement/layout.js';
 import type { RunningBackend } from '../backend-pool.js';
 import { takeLikeliest } from '../logits.js';
 import type { HeadPlace, Pipeline } from '../pipeline.js';
@@ -26,15 +21,11 @@ export type ModelWithMtp = Pick<Model, 'layers' | 'width'> & { readonly mtp: Mtp
 export interface DraftSession {
   /** Differs whenever the block has been loaded anew, with an empty cache. */
   readonly loads: number;
-  /** `rows.outputs` is the last row alone. */
-  read(rows: Rows, hidden: Float32Array): Promise<Guess>;
-}
-
-/** What follows the last row that the block has read. */
-export interface Guess {
-  readonly token: number;
-  /** The block's output, before its norm. */
-  readonly output: Float32Array;
+  /**
+   * Has the block read the rows, of which `outputs` names the last, and gives the likeliest `count` tokens to follow.
+   * Each is fed back with the block's own output, at the next position.
+   */
+  guess(rows: Rows, hidden: Float32Array, count: number): Promise<number[]>;
 }
 
 const ONE_ROW: Rows = {
@@ -45,8 +36,19 @@ const ONE_ROW: Rows = {
 };
 
 /** A head is a norm and a product. */
-export function normOf(head: Layer): RmsNormOp {
+function normOf(head: Layer): RmsNormOp {
   return head.ops[0] as RmsNormOp;
+}
+
+/** What the head's product reads, given one row of the head's input. */
+export function normalized(row: Float32Array, head: Layer): Float32Array {
+  const { gain, epsilon } = normOf(head);
+  let squares = 0;
+  for (let index = 0; index < row.length; index++) squares += row[index] * row[index];
+  const scale = 1 / Math.sqrt(squares / row.length + epsilon);
+  const result = new Float32Array(row.length);
+  for (let index = 0; index < row.length; index++) result[index] = row[index] * scale * gain[index];
+  return result;
 }
 
 /**
@@ -64,11 +66,19 @@ export function layersToDraft(model: ModelWithMtp): Layer[] {
   return gainRatio(model) ? [model.mtp.block] : [model.mtp.block, model.mtp.head];
 }
 
+interface Holding {
+  readonly on: RunningBackend;
+  /** The block, and its own head if that is needed or takes no memory. */
+  readonly layers: readonly Layer[];
+}
+
 export class DraftLayers {
   private readonly ratio: Float32Array | undefined;
   /** Back ends that failed to load them once. Another try would cost the model's layers their place again. */
   private readonly unfit = new Set<string>();
-  private held?: { readonly backend: Backend; readonly layers: readonly Layer[] };
+  private held?: Holding;
+  /** The layout for which `held` was chosen. */
+  private layout?: Layout;
   private loads = 0;
 
   constructor(
@@ -91,9 +101,8 @@ export class DraftLayers {
   /** After a back end's fault, `work` runs again from its start. */
   use<T>(work: (session: DraftSession) => Promise<T>): Promise<T> {
     return this.pipeline.besideHead(async (place) => {
-      const on = this.fitsBeside(place) ? place.head : await place.cpu();
-      const layers = await this.moveTo(on);
-      return work({ loads: this.loads, read: (rows, hidden) => this.read(place, on, layers, rows, hidden) });
+      const held = (place.layout === this.layout && this.held) || (await this.follow(place));
+      return work({ loads: this.loads, guess: (...given) => this.guess(place, held, ...given) });
     });
   }
 
@@ -106,56 +115,64 @@ export class DraftLayers {
     const layers = layersToDraft(this.model);
     const bytes = layers.reduce((sum, layer) => sum + residentBytes(layer, this.session), 0);
     const runs = layers.every((layer) => !obstacleTo(layer, head.capabilities));
-    return runs && bytes <= freeBytes && !this.unfit.has(head.backend.name);
+    return runs && bytes <= freeBytes() && !this.unfit.has(head.backend.name);
   }
 
   private async drop(): Promise<void> {
     const { held } = this;
     this.held = undefined;
     // The holder may be dead, which is why they leave it.
-    for (const { id } of held?.layers ?? []) await held?.backend.drop(id).catch(() => {});
+    for (const { id } of held?.layers ?? []) await held?.on.backend.drop(id).catch(() => {});
   }
 
-  /** Returns the layers that are loaded: the block, and its own head if that is needed or takes no memory. */
-  private async moveTo({ backend, capabilities }: RunningBackend): Promise<readonly Layer[]> {
-    if (this.held?.backend === backend) return this.held.layers;
-    await this.drop();
+  private async follow(place: HeadPlace): Promise<Holding> {
+    const on = this.fitsBeside(place) ? place.head : await place.cpu();
+    if (this.held?.on.backend !== on.backend) await this.drop();
+    this.held ??= await this.load(on);
+    this.layout = place.layout;
+    return this.held;
+  }
+
+  private async load(on: RunningBackend): Promise<Holding> {
     const { block, head } = this.model.mtp;
-    const layers = capabilities.sharesWeights ? [block, head] : layersToDraft(this.model);
-    this.unfit.add(backend.name);
-    for (const layer of layers) await backend.load(layer);
-    this.unfit.delete(backend.name);
-    this.held = { backend, layers };
+    const layers = on.capabilities.sharesWeights ? [block, head] : layersToDraft(this.model);
+    this.unfit.add(on.backend.name);
+    for (const layer of layers) await on.backend.load(layer);
+    this.unfit.delete(on.backend.name);
     this.loads++;
-    return layers;
+    return { on, layers };
   }
 
-  private async read(
+  private async guess(
     place: HeadPlace,
-    on: RunningBackend,
-    [block, ownHead]: readonly Layer[],
+    held: Holding,
     rows: Rows,
     hidden: Float32Array,
-  ): Promise<Guess> {
-    const bestOn = ({ capabilities }: RunningBackend): number => Math.min(1, capabilities.maxBest ?? 0);
-    if (ownHead && on.capabilities.returnsHidden) {
-      const both = await this.run(place, on, [block, ownHead], {
-        ...rows,
-        input: hidden,
-        best: bestOn(on),
-        hiddenRows: 1,
-      });
-      return { token: takeLikeliest(both), output: both.hidden as Float32Array };
+    count: number,
+  ): Promise<number[]> {
+    const { on, layers } = held;
+    const [block, ownHead] = layers;
+    const { maxBest = 0, maxChain = 0 } = on.capabilities;
+    if (ownHead && maxBest > 0 && maxChain >= count - 1) {
+      return takeLikeliest(
+        await this.run(place, on, layers, { ...rows, input: hidden, best: 1, chain: count - 1 }),
+        count,
+      );
     }
     const { output } = await this.run(place, on, [block], { ...rows, input: hidden });
-    const { layers } = this.model;
+    const tokens = takeLikeliest(await this.logitsOf(place, held, output));
+    if (count === 1) return tokens;
+    const [slots, positions] = [rows.slots.slice(-1), rows.positions.slice(-1).map((position) => position + 1)];
+    const next = { ...ONE_ROW, slots, positions, tokens: Int32Array.from(tokens) };
+    return [...tokens, ...(await this.guess(place, held, next, normalized(output, this.model.mtp.head), count - 1))];
+  }
+
+  /** Of one row of the block's output, up to a positive factor. */
+  private logitsOf(place: HeadPlace, { on, layers: [, ownHead] }: Holding, output: Float32Array): Promise<RunOutput> {
     const ratio = ownHead ? undefined : this.ratio;
-    const [headOn, head] = ratio ? [place.head, layers[layers.length - 1]] : [on, ownHead];
+    const [holder, head] = ratio ? [place.head, this.model.layers[this.model.layers.length - 1]] : [on, ownHead];
     const input = ratio ? output.map((value, index) => value * ratio[index]) : output;
-    return {
-      token: takeLikeliest(await this.run(place, headOn, [head], { ...ONE_ROW, input, best: bestOn(headOn) })),
-      output,
-    };
+    return this.run(place, holder, [head], { ...ONE_ROW, input, best: Math.min(1, holder.capabilities.maxBest ?? 0) });
   }
 
   private async run(

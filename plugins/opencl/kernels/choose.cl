@@ -4,16 +4,17 @@
  */
 
 KERNEL void choose(__global const float *restrict rows, __global chunk_peak *all_peaks,
-                   __global float *restrict chosen, __global int *restrict ids, int width, int chunks, int count) {
+                   __global float *restrict chosen, __global int *restrict ids, int width, int chunks, int count,
+                   int first_result) {
   __local float values[SHARED_ENTRIES], lows[GROUP];
   __local int indices[SHARED_ENTRIES];
-  const int lane = get_local_id(0), row = get_group_id(0);
+  const int lane = get_local_id(0), row = get_group_id(0), result = first_result + row;
   __global chunk_peak *peaks = all_peaks + row * chunks;
 
   float lowest = MAXFLOAT;
   for (int chunk = lane; chunk < chunks; chunk += GROUP) lowest = lower(peaks[chunk].lowest, lowest);
   lowest = group_lowest(lowest, lows);
-  if (lane == 0) chosen[row * (count + 1) + count] = lowest;
+  if (lane == 0) chosen[result * (count + 1) + count] = lowest;
 
   for (int rank = 0; rank < count; rank++) {
     candidate own = NO_CANDIDATE;
@@ -23,12 +24,12 @@ KERNEL void choose(__global const float *restrict rows, __global chunk_peak *all
     /* A row with NaN can run out of candidates. */
     const int id = min(best.index, width - 1), chunk = id / CHOICE_CHUNK;
     if (lane == 0) {
-      chosen[row * (count + 1) + rank] = best.value;
-      ids[row * count + rank] = id;
+      chosen[result * (count + 1) + rank] = best.value;
+      ids[result * count + rank] = id;
     }
 
     own = NO_CANDIDATE;
-    UNROLL for (int i = 0; i < CHOICE_CHUNK; i += GROUP) {
+    if (rank + 1 < count) UNROLL for (int i = 0; i < CHOICE_CHUNK; i += GROUP) {
       const int index = min(chunk * CHOICE_CHUNK + i + lane, width - 1);
       const candidate other = candidate_of(rows[row * width + index], index);
       if (beats(best, other)) own = better(other, own);
