@@ -44,10 +44,16 @@ static bool store(const hx_op *op, const loaded_op *self, const step *now) {
                 U32(turn->rope.halves), F32(turn->rope.magnitude), F32(self->normalizes ? op[-3].rmsnorm.epsilon : 0));
 }
 
+/* Sharing a pass over the cache pays only once there are more queries than compute units to give one each. */
+static int form_for(uint32_t pairs, uint32_t caches, uint32_t longest_sequence) {
+  if (pairs == 1 || (longest_sequence <= LONGEST_UNSPLIT && pairs * caches <= device.compute_units)) return ATTEND_1;
+  return pairs <= QUERIES[ATTEND_4] ? ATTEND_4 : ATTEND_8;
+}
+
 bool attention_enqueue(const hx_op *op, const loaded_op *self, step *now) {
   const uint32_t heads = op->attention.heads, kv_heads = op->attention.kv_heads, head_size = op->attention.head_size;
   const uint32_t sharing = heads / kv_heads, pairs = now->longest_span * sharing;
-  const int form = pairs == 1 ? ATTEND_1 : pairs <= QUERIES[ATTEND_4] ? ATTEND_4 : ATTEND_8;
+  const int form = form_for(pairs, kv_heads * now->spans, now->longest_sequence);
   const uint32_t across = divide_up(pairs, QUERIES[form]);
 
   const uint32_t most = now->longest_sequence > LONGEST_UNSPLIT ? MOST_SPLITS : 1;

@@ -5,7 +5,7 @@
 
 static bool is_plain_product(const hx_op *op) { return op->kind == HX_MATMUL && !op->matmul.accumulate; }
 
-/* Q, K and V, or gate and up: products of one input become one taller matrix. */
+/* Q, K and V, gate and up, or a delta net's four: products of one input become one taller matrix. */
 static bool joins(const hx_op *first, const hx_op *next) {
   if (!is_plain_product(first) || !is_plain_product(next)) return false;
   for (const hx_op *earlier = first; earlier < next; earlier++)

@@ -154,10 +154,11 @@ bool product_launch(const product_kernel *how, const matrix *weights, const matr
   /* Tiles that share weights are neighbours, so that all but the first find them in the cache. */
   const grid groups = how->tiled ? (grid){across, down, 1} : (grid){down, across, 1};
   const buffer *outputs = operands->outputs;
+  const uint32_t *widths = operands->widths;
   return LAUNCH(how->code, groups, MEM(&part->cells), MEM(operands->input), MEM(&operands->bias), MEM(&outputs[0]),
-                MEM(&outputs[1]), MEM(&outputs[2]), U32(operands->widths[0]), U32(operands->widths[1]),
-                U32(operands->widths[2]), U32(part->cell_count), U32(weights->units), U32(part->rows),
-                U32(part->first_row), U32(top / how->group_rows), U32(operands->tokens), U32(operands->accumulate));
+                MEM(&outputs[1]), MEM(&outputs[2]), MEM(&outputs[3]), U32(widths[0]), U32(widths[1]), U32(widths[2]),
+                U32(widths[3]), U32(part->cell_count), U32(weights->units), U32(part->rows), U32(part->first_row),
+                U32(top / how->group_rows), U32(operands->tokens), U32(operands->accumulate));
 }
 
 uint64_t staged_row_bytes(const matrix *weights) {

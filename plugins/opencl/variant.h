@@ -42,7 +42,7 @@ typedef struct {
 
 product_kernel variant_kernel(const matrix *weights, batch size, variant way);
 
-#define MAX_PRODUCT_OUTPUTS 3
+#define MAX_PRODUCT_OUTPUTS 4
 
 /* The matrix's rows fill each output in turn. `input` is what the quantize kernel wrote, or float rows of whole units.
  */

@@ -2,22 +2,23 @@
 
 /*
  * `matrix` holds `rows` rows of a matrix, from `first_row` on. A launch skips `skipped_groups` tiles, and computes as
- * many rows as it has work-groups for, for `tokens` rows of the step. The matrix may be up to three, one under the other,
+ * many rows as it has work-groups for, for `tokens` rows of the step. The matrix may be up to four, one under the other,
  * each with its own output. `bias` is null when there is none.
  */
-#define PRODUCT_PARAMETERS                                                                                 \
-  __global const uint4 *restrict matrix, __global const uint4 *restrict input, __global const float *bias, \
-      __global float *output0, __global float *output1, __global float *output2, uint width0, uint width1, \
-      uint width2, uint cells, uint units, uint rows, uint first_row, uint skipped_groups, uint tokens, \
-      uint accumulate
+#define PRODUCT_PARAMETERS                                                                                   \
+  __global const uint4 *restrict matrix, __global const uint4 *restrict input, __global const float *bias,   \
+      __global float *output0, __global float *output1, __global float *output2, __global float *output3,    \
+      uint width0, uint width1, uint width2, uint width3, uint cells, uint units, uint rows, uint first_row, \
+      uint skipped_groups, uint tokens, uint accumulate
 
-#define STORE_PRODUCT(token, row, sum)                                                             \
-  if ((token) < tokens && (row) < rows) {                                                          \
-    const uint at = first_row + (row);                                                             \
-    __global float *place = at < width0            ? output0 + (token) * width0 + at               \
-                            : at < width0 + width1 ? output1 + (token) * width1 + (at - width0)    \
-                                                   : output2 + (token) * width2 + (at - width0 - width1); \
-    *place = (sum) + (bias ? bias[at] : 0.0f) + (accumulate ? *place : 0.0f);                      \
+#define STORE_PRODUCT(token, row, sum)                                                     \
+  if ((token) < tokens && (row) < rows) {                                                  \
+    const uint at = first_row + (row), start2 = width0 + width1, start3 = start2 + width2; \
+    __global float *place = at < width0   ? output0 + (token) * width0 + at                \
+                            : at < start2 ? output1 + (token) * width1 + (at - width0)     \
+                            : at < start3 ? output2 + (token) * width2 + (at - start2)     \
+                                          : output3 + (token) * width3 + (at - start3);    \
+    *place = (sum) + (bias ? bias[at] : 0.0f) + (accumulate ? *place : 0.0f);              \
   }
 
 #ifdef DOT_QUALCOMM

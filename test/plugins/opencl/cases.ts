@@ -59,7 +59,13 @@ const OWN_CASES: OpCase[] = [
         ...{ op: 'matmul', input: RESIDUAL, output, weight: data.randomWeight('Q4_0', 64, rows) },
         ...(biased && { bias: data.floats(rows, -4, 4) }),
       });
-      const products = [product('a', 21), product('b', 5, true), product('c', 40), product('d', 3, true)];
+      const products = [
+        product('a', 21),
+        product('b', 5, true),
+        product('c', 40),
+        product('d', 3, true),
+        product('e', 7),
+      ];
       for (const { output, weight } of products) {
         const gain = data.floats(weight.rows, 1, 2);
         await rig.loadOps(64, ...products, { op: 'rmsnorm', input: output, output: 'y', gain, epsilon: 1 });
