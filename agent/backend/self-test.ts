@@ -3,7 +3,7 @@ import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { explainDiskError, isFolder, roomIn } from '../model/disk.js';
-import { defineLayer, isStateful, outputWidth, weightsOf } from '../model/layer.js';
+import { defineLayer, isRecurrent, isStateful, outputWidth, weightsOf } from '../model/layer.js';
 import { type Layer, RESIDUAL } from '../model/ops.js';
 import { dequantize } from '../model/quant/dequantize.js';
 import type { WeightType } from '../model/weight-types.js';
@@ -14,12 +14,15 @@ import { noise, selfTestLayers, TABLE_ROWS, type Table, WIDTH, writeTable } from
 
 /** A prefill chunk and two decode steps, as a device has kernels for each. */
 const STEPS = [17, 1, 1];
+/** Of the first step's rows, where the back end takes such. The last is then taken back. */
+const TENTATIVE_ROWS = 3;
+const BEST = 40;
 const IN_MEMORY = '/dev/shm';
 
 /** Shares of what a layer adds to its input. Rounding activations to int8 takes about a third of each. */
 const BOUNDS = { block: { median: 0.04, worst: 0.08 }, end: { median: 0.015, worst: 0.02 } };
 
-function requestsFor(layer: Layer, session: SessionOptions): RunRequest[] {
+function requestsFor(layer: Layer, session: SessionOptions, keepsTentative = false): RunRequest[] {
   const requests: RunRequest[] = [];
   let start = 0;
   for (const wanted of STEPS) {
@@ -27,6 +30,7 @@ function requestsFor(layer: Layer, session: SessionOptions): RunRequest[] {
     if (rows === 0) break;
     const returned = isStateful(layer) ? rows : Math.min(rows, session.maxOutputs);
     const positions = Int32Array.from({ length: rows }, (_, row) => start + row);
+    const takesBack = keepsTentative && isRecurrent(layer) && rows > TENTATIVE_ROWS;
     requests.push({
       first: layer.id,
       last: layer.id,
@@ -35,8 +39,9 @@ function requestsFor(layer: Layer, session: SessionOptions): RunRequest[] {
       tokens: positions.map((position) => (position * 101 + 7) % TABLE_ROWS),
       input: noise(rows * layer.inputWidth, 200 + start),
       outputs: Int32Array.from({ length: returned }, (_, index) => rows - returned + index),
+      tentative: takesBack ? positions.slice(-TENTATIVE_ROWS).map((position) => position - start) : undefined,
     });
-    start += rows;
+    start += takesBack ? rows - 1 : rows;
   }
   return requests;
 }
@@ -56,6 +61,20 @@ async function contributions(backend: Backend, layer: Layer, requests: RunReques
   return rows;
 }
 
+function failure(backend: Backend, what: string): BackendFault {
+  const remedy = 'update its driver and plugin, or place the layers elsewhere';
+  return new BackendFault(backend.name, 'wrong_values', `failed its self-test: ${what}; ${remedy}`);
+}
+
+/** `request` returns one row of a head. A wrong choice would look like any other to the checks of a run. */
+async function checkChoice(backend: Backend, request: RunRequest, best: number): Promise<void> {
+  const { output: whole } = await backend.run(request);
+  const order = [...whole.keys()].sort((a, b) => whole[b] - whole[a] || a - b);
+  const due = [...order.slice(0, best), ...[...order.slice(0, best), order[order.length - 1]].map((id) => whole[id])];
+  const { ids = [], output } = await backend.run({ ...request, best });
+  if ([...ids, ...output].join() !== due.join()) throw failure(backend, 'it does not choose the highest logits');
+}
+
 /** Returns the median row's error. */
 function judge(backend: Backend, layer: Layer, got: Float32Array[], due: Float32Array[]): number {
   const errors = due.map((row, index) => {
@@ -66,13 +85,7 @@ function judge(backend: Backend, layer: Layer, got: Float32Array[], due: Float32
   const bounds = isStateful(layer) ? BOUNDS.block : BOUNDS.end;
   if (median <= bounds.median && worst <= bounds.worst) return median;
   const how = Number.isFinite(worst) ? `is off by up to ${(100 * worst).toFixed(1)}%` : 'is not a number';
-  const subject = `a ${weightsOf(layer)[0].type} ${layer.name}`;
-  const remedy = 'update its driver and plugin, or place the layers elsewhere';
-  throw new BackendFault(
-    backend.name,
-    'wrong_values',
-    `failed its self-test: the result of ${subject} ${how}; ${remedy}`,
-  );
+  throw failure(backend, `the result of a ${weightsOf(layer)[0].type} ${layer.name} ${how}`);
 }
 
 async function withTables<T>(work: (tableOf: (type: WeightType) => Promise<Table>) => Promise<T>): Promise<T> {
@@ -117,9 +130,11 @@ export async function selfTest(
         const layers = selfTestLayers(await tableOf(type)).filter((each) => !obstacleTo(each, capabilities));
         for (const layer of layers) {
           for (const each of [backend, cpu]) await each.load(layer);
-          const requests = requestsFor(layer, limits);
+          const requests = requestsFor(layer, limits, capabilities.keepsTentative);
           const got = await contributions(backend, layer, requests);
           errors.push(judge(backend, layer, got, await contributions(cpu, layer, requests)));
+          const best = layer.output === RESIDUAL ? 0 : Math.min(BEST, capabilities.maxBest ?? 0);
+          if (best > 0) await checkChoice(backend, requestsFor(layer, { ...limits, maxOutputs: 1 })[0], best);
         }
         // Together, as giving memory back is the slow part.
         for (const layer of layers) for (const each of [backend, cpu]) await each.drop(layer.id);

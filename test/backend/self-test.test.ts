@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { CpuBackend } from '../../agent/backend/cpu/cpu-backend.js';
-import { selfTestCpu } from '../../agent/backend/self-test.js';
+import { selfTest, selfTestCpu } from '../../agent/backend/self-test.js';
 import { scratchFolder } from '../support/cli.js';
 
 test.skipIf(!existsSync('/dev/shm'))('a self-test runs without a usable temporary folder', async () => {
@@ -13,4 +13,17 @@ test.skipIf(!existsSync('/dev/shm'))('a self-test runs without a usable temporar
   onTestFinished(() => cpu.close());
   const capabilities = await cpu.open(session);
   expect(await selfTestCpu(cpu, { ...capabilities, weightTypes: ['Q8_0'] }, session)).toMatchObject({ layers: 1 });
+});
+
+test.each([
+  ['keeps the rows that were taken back', { tentative: undefined }, /delta block is off/],
+  ['chooses other logits than the highest', { best: 0 }, /does not choose the highest/],
+])('a back end that %s fails its self-test', async (_, ignored, message) => {
+  const session = { context: 32, slots: 1, maxRows: 32, maxOutputs: 32, threads: 1, activations: 'int8' } as const;
+  const backend = new CpuBackend();
+  onTestFinished(() => backend.close());
+  const capabilities = { ...(await backend.open(session)), maxBest: 'best' in ignored ? 8 : 0 };
+  const run = backend.run.bind(backend);
+  backend.run = (request) => run({ ...request, ...ignored });
+  await expect(selfTest(backend, capabilities, session, ['Q8_0'])).rejects.toThrow(message);
 });

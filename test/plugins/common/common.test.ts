@@ -201,6 +201,40 @@ describe.skipIf(!compiler)('the common code of plugins in C', () => {
     expect((await run({})).output).toHaveLength(2 * 640);
   });
 
+  test('offers shortcuts as facts, and refuses those that are not offered or not well-formed', async () => {
+    const [plain, able] = [await openProbe(), await openProbe('probe.1')];
+    expect(plain.capabilities).toMatchObject({ maxBest: 0, maxChain: 0, keepsTentative: false, returnsHidden: false });
+    expect(able.capabilities).toMatchObject({
+      maxBest: 1000,
+      maxChain: 1000,
+      keepsTentative: true,
+      returnsHidden: true,
+    });
+    for (const layer of layers) for (const { backend } of [plain, able]) await backend.load(layer);
+    const of = (...values: number[]) => Int32Array.from(values);
+    for (const shortcut of [{ best: 1 }, { wantsHidden: true }, { tentative: of(1) }]) {
+      await expect(plain.backend.run(rows(0, 3, 0, shortcut))).rejects.toThrow('does not offer');
+    }
+
+    const run = (changes: Partial<RunRequest>) => able.backend.run(rows(1, 3, WIDTH, changes));
+    const { output, ids, hidden } = await run({ best: 5, wantsHidden: true, tentative: of(1) });
+    expect([output.length, ids.length, hidden.length]).toEqual([2 * 6, 2 * 5, 3 * WIDTH]);
+    const chained = { best: 1, outputs: of(2), chain: 15 };
+    expect((await run(chained)).ids).toHaveLength(16);
+    await expect(run({ best: 641 })).rejects.toThrow('no output head with 641');
+    await expect(run({ best: 1, last: 2 })).rejects.toThrow('no output head');
+    for (const tentative of [of(0), of(2), of(3), of(1, 1), of(-1)]) {
+      await expect(run({ tentative })).rejects.toThrow('tentative rows must');
+    }
+    const oneSlot = { slots: of(0, 0, 0), positions: of(0, 1, 2) };
+    await expect(run({ ...oneSlot, tentative: of(1) })).rejects.toThrow('tentative rows must');
+    await expect(run({ ...chained, chain: 16 })).rejects.toThrow('leaves the context');
+    await expect(run({ ...chained, outputs: of(1) })).rejects.toThrow('last row alone');
+    await expect(able.backend.run(rows(0, 3, 0, chained))).rejects.toThrow('does not give what');
+    // The probe chooses the first row's token.
+    await expect(run({ best: 1, tokens: of(640, 0, 0) })).rejects.toMatchObject({ kind: 'malformed_frame' });
+  });
+
   /** Sends the frames to a new process, and gives its replies' types, its exit status and what it printed. */
   async function feed(frames: Buffer[]) {
     const child = spawn(executable, { stdio: ['ignore', 'ignore', 'pipe', 'pipe'] });
@@ -221,7 +255,7 @@ describe.skipIf(!compiler)('the common code of plugins in C', () => {
 
   const frame = <T>(message: messages.Message<T, unknown>, request: T) =>
     encodeFrame(message.type, 1, message.request, request);
-  const opening = () => frame(messages.OPEN, { ...SESSION, index: 0, cacheFolder: '', binaryHash: 'abc' });
+  const opening = () => frame(messages.OPEN, { ...SESSION, index: 1, cacheFolder: '', binaryHash: 'abc' });
 
   /** Overwrites a few words, mostly small ones as those are the sizes and indices, or changes the length. */
   function mutate(valid: Buffer, random: SeededRandom, from = HEADER_BYTES): Buffer {
@@ -244,9 +278,12 @@ describe.skipIf(!compiler)('the common code of plugins in C', () => {
     const random = new SeededRandom(5);
     const loads = layers.map((layer) => frame(messages.LOAD, layer));
     const state = [{ elementType: 'f16', bytes: new Uint8Array(1024).fill(6) }] as const;
+    const shortcuts = { best: 1, chain: 0, wantsHidden: true, tentative: new Int32Array(0) };
     const others = [
       frame(messages.RUN, rows(0, 3, 0)),
       frame(messages.RUN, rows(1, 2, WIDTH)),
+      frame(messages.RUN_WITH_SHORTCUTS, { ...rows(0, 3, 0), ...shortcuts, best: 3, tentative: Int32Array.of(1) }),
+      frame(messages.RUN_WITH_SHORTCUTS, { ...rows(1, 3, WIDTH), ...shortcuts, outputs: Int32Array.of(2), chain: 2 }),
       frame(messages.COPY, { from: 0, to: 1, length: 3 }),
       frame(messages.SAVE, { layerId: 1, slot: 1, length: 3 }),
       frame(messages.RESTORE, { layerId: 1, slot: 0, length: 2, ops: state }),

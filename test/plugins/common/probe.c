@@ -100,6 +100,8 @@ static bool probe_open(const hx_session *given, hx_capabilities *capabilities) {
   session = given;
   strcpy(capabilities->device, session->binary_hash);
   capabilities->ops = HX_ALL_OPS;
+  capabilities->max_best = capabilities->max_chain = session->index == 1 ? 1000 : 0;
+  capabilities->keeps_tentative = capabilities->returns_hidden = session->index == 1;
   capabilities->weight_types = HX_ALL_WEIGHT_TYPES & ~HX_BIT(HX_Q6_K);
   capabilities->memory_bytes = UINT64_C(5) << 32;
   hx_fact("session", session->index);
@@ -119,6 +121,17 @@ static bool probe_load(hx_layer *layer) {
 
 static bool probe_drop(hx_layer *layer) { return hx_count("layers", -1), layer != NULL; }
 
+/* Fills all that it is promised room for, for the sanitizer to judge. */
+static bool take_shortcuts(const hx_run *run, const hx_layer *last) {
+  const size_t rows = run->output_count + run->chain;
+  if (run->hidden) memset(run->hidden, 0, sizeof(float) * run->rows * last->input_width);
+  for (uint32_t i = 0; i < run->tentative_count; i++) sink = (float)run->slots[run->tentative[i] - 1];
+  if ((uint32_t)run->positions[run->rows - 1] + run->chain >= session->context) abort();
+  for (size_t i = 0; i < rows * run->best; i++) run->ids[i] = run->tokens[0];
+  if (run->best > 0) memset(run->output, 0, sizeof(float) * rows * (run->best + 1));
+  return run->best > 0;
+}
+
 /* Returns each row's input, rounded to 16 bits and repeated to the output's width. */
 static bool probe_run(const hx_run *run) {
   const hx_layer *first = run->layers[0], *last = run->layers[run->layer_count - 1];
@@ -128,6 +141,7 @@ static bool probe_run(const hx_run *run) {
     if (first->ops[0].kind == HX_EMBED && (uint32_t)run->tokens[row] >= first->ops[0].embed.weight.rows) abort();
   }
   if (first->input_width > 0) sink = run->input[(size_t)run->rows * first->input_width - 1];
+  if (take_shortcuts(run, last)) return true;
   for (uint32_t i = 0; i < run->output_count; i++) {
     if ((uint32_t)run->outputs[i] >= run->rows) abort();
     const float *input = run->input + (size_t)run->outputs[i] * first->input_width;
