@@ -75,8 +75,8 @@ class ModelEngine implements Engine {
   }
 
   private followSettings(): void {
-    const { settings, usableSlots } = this.pipeline.steering.allowance;
-    this.scheduler.options.speculator.setMode(settings.speculation);
+    const { settings, usableSlots, drafts } = this.pipeline.steering.allowance;
+    this.scheduler.options.speculator.configure(settings.speculation, drafts);
     this.scheduler.limitSlots(usableSlots);
   }
 

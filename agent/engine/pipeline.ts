@@ -52,6 +52,7 @@ export class Pipeline {
   private readonly meters = { pacer: new Pacer(), usage: new Usage() };
   /** A call that waits for the pacer does so here, where it holds up no change of settings. */
   private readonly calls = new Turns();
+  private promptBytes = 0;
   private closing?: Promise<void>;
 
   constructor(
@@ -84,7 +85,8 @@ export class Pipeline {
   }
 
   get traffic(): NonNullable<EngineStatus['traffic']> {
-    return { ...this.meters.usage.traffic, boundaries: regionsOf(this.arrangement.actual.decode).length - 1 };
+    const boundaries = regionsOf(this.arrangement.actual.decode).length - 1;
+    return { ...this.meters.usage.traffic, boundaries, promptBytes: this.promptBytes };
   }
 
   backends(): BackendStatus[] {
@@ -226,6 +228,7 @@ export class Pipeline {
       usage.countTokens(tokensOf(step), bytes, step.positions[0]);
       return;
     }
+    this.promptBytes += bytes;
     // Rows of other answers return logits too, but a prompt does so only at its end.
     usage.countPrompt(promptRows, step.outputs.length > step.positions.length - promptRows);
     this.steering.reviewIfDue();

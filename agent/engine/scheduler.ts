@@ -4,6 +4,7 @@
  */
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { HexlingError } from '../errors.js';
+import { closedError } from './backend-pool.js';
 import { type PassPipeline, rowCount, runPass, type Share } from './batching/pass.js';
 import { type Sequence, Sequences } from './batching/sequences.js';
 import type { SlotPool } from './batching/slot-pool.js';
@@ -162,8 +163,4 @@ export class Scheduler {
       return 0;
     }
   }
-}
-
-function closedError(): HexlingError {
-  return new HexlingError('unavailable', 'the model is being unloaded; send the request again');
 }

@@ -1,7 +1,9 @@
 /** What the engine offers to the commands and to the MQTT side. */
+
 import type { FaultKind } from '../backend/fault.js';
 import type { PluginOptions } from '../backend/plugin/plugin-backend.js';
 import type { QuarantinePolicy } from '../backend/quarantine.js';
+import type { Layer } from '../model/ops.js';
 import type { ReplyOptions, ToolCall } from './chat/types.js';
 import type { EngineSettings, Steering } from './settings.js';
 import type { Traffic } from './steering/usage.js';
@@ -151,7 +153,11 @@ export interface EngineStatus {
   /** Only where prompts run elsewhere. */
   readonly prefillPlacement?: string;
   /** `boundaries` is how often a token passes between back ends. */
-  readonly traffic?: Traffic & { readonly boundaries: number };
+  readonly traffic?: Traffic & {
+    readonly boundaries: number;
+    /** Of `bytesRead`, by passes with rows of a prompt. */
+    readonly promptBytes: number;
+  };
   readonly backends: readonly BackendStatus[];
   readonly quarantined?: readonly QuarantineStatus[];
   readonly running: number;
@@ -169,6 +175,8 @@ export interface PipelineOptions extends EngineSettings {
   readonly maxOutputs?: number;
   /** Sequences whose state is kept at once. */
   readonly slots?: number;
+  /** What drafting loads beside the model. It counts against a memory limit, and gives way to one that is too low. */
+  readonly draftLayers?: readonly Layer[];
   /** Where plugins keep compiled programs and tuning results. */
   readonly cacheFolder?: string;
   readonly plugins?: PluginOptions;

@@ -3,6 +3,7 @@ import { describe, expect, it } from 'vitest';
 import { Candidates } from '../../agent/engine/candidates.js';
 import { klDivergence, likeliest, topLogprobs } from '../../agent/engine/logits.js';
 import { Sampler } from '../../agent/engine/sampling.js';
+import { SeededRandom } from '../support/random-weights.js';
 
 const OFF = { temperature: 1, topK: 0, topP: 1, minP: 0 };
 const PROBABILITIES = [0.05, 0.4, 0.1, 0.3, 0.15];
@@ -45,6 +46,41 @@ it('honours a top-k that is too long for one pass', () => {
   );
   expect(Math.min(...tokens)).toBeGreaterThanOrEqual(1500);
   expect(Math.min(...tokens)).toBeLessThan(1550);
+});
+
+it('draws from a shortlist of the size that it asks for just what it draws from the whole row', () => {
+  const settings = fc.record({
+    temperature: fc.constantFrom(0, 0.7, 5),
+    topK: fc.constantFrom(0, 1, 3, 40),
+    topP: fc.constantFrom(1, 0.8),
+    minP: fc.constantFrom(0, 0.2),
+    repeatPenalty: fc.constantFrom(1, 1, 2, 0.5),
+    presencePenalty: fc.constantFrom(0, 0, 1, -1),
+    frequencyPenalty: fc.constantFrom(0, 0, 2, -1),
+    seed: fc.nat(),
+  });
+  let shortlists = 0;
+  const property = fc.property(settings, fc.integer({ min: 1, max: 8 }), (options, tokensPerPass) => {
+    // Few distinct values, so that there are ties before and after the penalties.
+    const random = new SeededRandom(options.seed);
+    const row = new Float32Array(300).map(() => random.index(9) - 3);
+    const order = [...row.keys()].sort((a, b) => row[b] - row[a] || a - b);
+    const [whole, short] = [0, 1].map(() => new Sampler(options, order.slice(1, 50)));
+    for (let pass = 0; pass < 4; pass++) {
+      const ids = Int32Array.from(order.slice(0, short.shortlistFor(tokensPerPass)));
+      if (ids.length < row.length) shortlists++;
+      for (let token = 0; token < tokensPerPass; token++) {
+        expect(
+          short.next(
+            Float32Array.from(ids, (id) => row[id]),
+            ids,
+          ),
+        ).toBe(whole.next(row.slice()));
+      }
+    }
+  });
+  fc.assert(property, { numRuns: 300, seed: 1 });
+  expect(shortlists).toBeGreaterThan(200);
 });
 
 it('repeats with a seed, and not without', () => {

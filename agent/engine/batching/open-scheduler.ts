@@ -30,11 +30,13 @@ async function openWithRoom(model: Model, options: EngineOptions): Promise<{ pip
     1e6 * (options.settings?.memoryMb ?? options.memoryMb ?? Infinity),
   );
   const session = await sessionFor(model, options);
-  let plan = planSlots(model, mtp ? layersToDraft({ ...model, mtp }) : [], session, availableBytes, options);
+  const toDraft = mtp ? layersToDraft({ ...model, mtp }) : [];
+  let plan = planSlots(model, toDraft, session, availableBytes, options);
+  const draftLayers = plan.drafts ? toDraft : [];
   const fewest = leanestPlan(options).slots;
   for (;;) {
     try {
-      return { pipeline: await openPipeline(model, { ...options, ...plan }), plan };
+      return { pipeline: await openPipeline(model, { ...options, ...plan, draftLayers }), plan };
     } catch (error) {
       if (plan.slots === fewest || !isRefusal(error)) throw error;
       const slots = Math.max(fewest, plan.slots >> 2);
@@ -61,7 +63,7 @@ export async function openScheduler(
     draftTokens: options.draftTokens,
     onEvent: options.onEvent,
   });
-  speculator.setMode(options.speculation);
+  speculator.configure(options.speculation);
   const chunk = pipeline.session.maxRows;
   return { pipeline, scheduler: new Scheduler({ pipeline, pool, speculator, chunk, parallel, queueLimit }) };
 }

@@ -3,6 +3,7 @@
  * is committed tokens per wall-clock second, from the first token to the last.
  */
 
+import { defaultThreads } from '../../device/threads.js';
 import { peakRssMb } from '../../device/usage.js';
 import { HexlingError } from '../../errors.js';
 import { openModel } from '../../model/model.js';
@@ -28,6 +29,8 @@ export interface AnswerRun {
   readonly committed: number;
   readonly committed_tps: number;
   readonly prefill_tps: number;
+  /** Weights and state read after the prompt, drafts included, over the tokens that came of it. */
+  readonly bytes_per_token: number;
 }
 
 export interface Pair {
@@ -54,23 +57,42 @@ export interface AnswersRecord extends Conditions, Provenance {
   readonly context: number;
   /** Over both sides' runs, and the warm-up. */
   readonly backends: Readonly<Record<string, BackendRecord>>;
+  readonly threads: number;
   readonly placement: string;
+  readonly prefill_placement: string;
+  readonly boundaries: number;
   readonly emulated: boolean;
   readonly speculation: Matched;
   readonly prefill_tps: number;
   readonly decode_tps: number;
+  readonly bytes_per_token: number;
+  readonly bandwidth_mb_per_second: number;
   readonly peak_rss_mb: number;
 }
 
 const OFF: Side = { mode: 'off', parallel: 1 };
 const WARM_UP_TOKENS = 16;
 
-async function answer(engine: Engine, request: GenerationRequest, side: Side): Promise<Completion[]> {
-  await engine.configure?.({ speculation: side.mode });
-  return Promise.all(Array.from({ length: side.parallel }, () => engine.generate({ seed: 0, ...request })));
+interface Answers {
+  readonly answers: readonly Completion[];
+  readonly bytes: number;
 }
 
-function figuresOf(answers: readonly Completion[]): AnswerRun {
+function bytesReadToAnswer(engine: Engine): number {
+  const { bytesRead = 0, promptBytes = 0 } = engine.status().traffic ?? {};
+  return bytesRead - promptBytes;
+}
+
+async function answer(engine: Engine, request: GenerationRequest, side: Side): Promise<Answers> {
+  await engine.configure?.({ speculation: side.mode });
+  const before = bytesReadToAnswer(engine);
+  const answers = await Promise.all(
+    Array.from({ length: side.parallel }, () => engine.generate({ seed: 0, ...request })),
+  );
+  return { answers, bytes: bytesReadToAnswer(engine) - before };
+}
+
+function figuresOf({ answers, bytes }: Answers): AnswerRun {
   const committed = sum(answers.map(({ tokens }) => tokens.length));
   if (committed < 2 * answers.length) {
     throw new HexlingError('usage', 'the answer has one token; raise --decode, or give a prompt with a longer answer');
@@ -86,6 +108,7 @@ function figuresOf(answers: readonly Completion[]): AnswerRun {
     committed,
     committed_tps: (1000 * (committed - 1)) / (last - first),
     prefill_tps: answers[0].timings.prefillTps,
+    bytes_per_token: Math.round(bytes / (committed - answers.length)),
   };
 }
 
@@ -107,7 +130,7 @@ export async function runPairs(
     const before = index % 2 === 0 ? await answer(engine, request, OFF) : undefined;
     const on = await answer(engine, request, side);
     const off = before ?? (await answer(engine, request, OFF));
-    const same_tokens = on.every(({ tokens }) => tokens.join() === off[0].tokens.join());
+    const same_tokens = on.answers.every(({ tokens }) => tokens.join() === off.answers[0].tokens.join());
     runs.push({ off: figuresOf(off), on: figuresOf(on), same_tokens });
     onPair?.(runs[index]);
   }
@@ -121,6 +144,7 @@ export async function runPairs(
     committed: total('committed'),
     acceptance: total('judged') > 0 ? total('accepted') / total('judged') : null,
     prefill_tps: median(runs.map(({ on }) => on.prefill_tps)),
+    bytes_per_token: median(runs.map(({ on }) => on.bytes_per_token)),
     off_tps: median(runs.map(({ off }) => off.committed_tps)),
     committed_tps: median(runs.map(({ on }) => on.committed_tps)),
     gain: median(runs.map(({ on, off }) => on.committed_tps / off.committed_tps)),
@@ -143,13 +167,15 @@ export async function benchAnswers(
     const conditions = await observe(options, async () => {
       speculation = await runPairs(engine, requests, side, onPair);
     });
-    const { placement, backends, context } = engine.status();
+    const { placement, prefillPlacement = placement, traffic, backends, context } = engine.status();
     const { prompt, temperature, maxTokens } = requests[0];
     const { activations = null, draftTokens = null, draftWindow = null } = options;
     return {
       format: RECORD_FORMAT,
       prefill_tps: speculation.prefill_tps,
       decode_tps: speculation.committed_tps,
+      bytes_per_token: speculation.bytes_per_token,
+      bandwidth_mb_per_second: (speculation.bytes_per_token * speculation.committed_tps) / 1e6,
       peak_rss_mb: await peakRssMb(),
       speculation,
       request: {
@@ -161,7 +187,10 @@ export async function benchAnswers(
         draft_window: draftWindow,
       },
       context,
+      threads: options.threads ?? (await defaultThreads()),
       placement,
+      prefill_placement: prefillPlacement,
+      boundaries: traffic?.boundaries ?? 0,
       emulated: backends.some(({ emulated }) => emulated),
       backends: backendRecords(before, backends),
       ...conditions,

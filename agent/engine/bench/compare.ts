@@ -18,7 +18,7 @@ const recordSchema = z.looseObject({
   format: z.coerce.number().pipe(z.literal(RECORD_FORMAT)),
   prefill_tps: figure,
   decode_tps: figure,
-  // A matched run has none.
+  // Older matched runs have none.
   bandwidth_mb_per_second: figure.optional(),
   peak_rss_mb: figure,
   condition: z.string(),

@@ -107,8 +107,8 @@ export class DraftLayers {
   }
 
   /** Gives their memory back until the next draft. */
-  async unload(): Promise<void> {
-    if (this.held) await this.pipeline.besideHead(() => this.drop());
+  unload(): Promise<void> {
+    return this.pipeline.besideHead(() => this.drop());
   }
 
   private fitsBeside({ head, freeBytes }: HeadPlace): boolean {

@@ -18,7 +18,8 @@ export class MtpSource {
   /** Of one drafted token, in plain steps. */
   readonly cost: Typical;
   /** The block computed nonsense or could not be loaded. */
-  broken = false;
+  private broken = false;
+  hasRoom = true;
   private drafters = new WeakMap<Sequence, MtpDrafter>();
   private restLeft = 0;
   private nextRest = SHORTEST_REST;
@@ -32,10 +33,23 @@ export class MtpSource {
     this.cost = new Typical(layers.shareOfBytes);
   }
 
+  get isUsable(): boolean {
+    return this.hasRoom && !this.broken;
+  }
+
+  /** For a memory limit that comes or goes. */
+  setRoom(hasRoom: boolean): void {
+    this.hasRoom = hasRoom;
+    if (hasRoom) return;
+    this.drafters = new WeakMap();
+    // It fails only once the pipeline is closed, which frees them too.
+    this.layers.unload().catch(() => {});
+  }
+
   /** Undefined if this request is not followed. When `optional`, that starts only with a prompt, and not during a rest. */
   drafterOf(sequence: Sequence, optional: boolean): MtpDrafter | undefined {
     const starts = !optional || (this.restLeft === 0 && sequence.generation.answered === 0);
-    if (starts && !this.broken && !this.drafters.has(sequence)) {
+    if (starts && this.isUsable && !this.drafters.has(sequence)) {
       this.drafters.set(sequence, new MtpDrafter(this.layers, sequence.slot.id, this.window));
     }
     return this.drafters.get(sequence);

@@ -36,11 +36,13 @@ export class Speculator {
   constructor(private readonly options: SpeculatorOptions) {}
 
   /** Takes effect with the next pass. One policy serves many models, so a mode that this one lacks is no error. */
-  setMode(mode: SpeculationMode = 'auto'): void {
-    const changed = mode !== this.mode;
+  configure(mode: SpeculationMode = 'auto', blockHasRoom = true): void {
+    const { mtp } = this.options;
+    const changed = mode !== this.mode || (mtp && mtp.hasRoom !== blockHasRoom);
     this.mode = mode;
+    mtp?.setRoom(blockHasRoom);
     if (!changed || mode === 'off' || mode === 'auto' || this.sources.length > 0) return;
-    const lacksBlock = mode === 'mtp' && !this.options.mtp;
+    const lacksBlock = mode === 'mtp' && !mtp?.isUsable;
     const reason = lacksBlock
       ? 'the model has no usable MTP block, or no memory is left for it; use ngram or auto'
       : 'no memory is left to check a draft; raise cache_mb or use a smaller context';
@@ -51,7 +53,7 @@ export class Speculator {
   get sources(): ('ngram' | 'mtp')[] {
     const { pool, maxOutputs, mtp } = this.options;
     if (maxOutputs < 2 || (pool.options.slots < 2 && this.needsSpare)) return [];
-    const all = mtp && !mtp.broken ? (['ngram', 'mtp'] as const) : (['ngram'] as const);
+    const all = mtp?.isUsable ? (['ngram', 'mtp'] as const) : (['ngram'] as const);
     return all.filter((source) => this.mode === 'auto' || this.mode === source);
   }
 

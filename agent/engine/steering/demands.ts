@@ -25,6 +25,8 @@ export interface Demands {
   readonly spareBytes: number;
   /** Fewer than the session's under a low memory limit, which keeps the model on the CPU. */
   readonly usableSlots: number;
+  /** Whether the layers that draft have room too. */
+  readonly drafts: boolean;
 }
 
 export interface Ground {
@@ -141,17 +143,19 @@ function checkCopies({ model, pool }: Ground, { fixed, session, spareBytes, sett
  * limit leaves fewer; an accelerator allocates them all when it loads a layer.
  */
 export function budgetOf(
-  { model, availableBytes }: Pick<Ground, 'model' | 'availableBytes'>,
+  { model, availableBytes, options }: Pick<Ground, 'model' | 'availableBytes'> & Partial<Pick<Ground, 'options'>>,
   session: SessionOptions,
   memoryMb = Number.POSITIVE_INFINITY,
   accelerated = true,
-): Pick<Demands, 'spareBytes' | 'usableSlots'> {
-  const needOf = (slots: number): number => memoryNeed(model, { ...session, slots });
+): Pick<Demands, 'spareBytes' | 'usableSlots' | 'drafts'> {
+  const drafting = { ...model, layers: [...model.layers, ...(options?.draftLayers ?? [])] };
+  const drafts = memoryNeed(drafting, { ...session, slots: accelerated ? session.slots : 1 }) <= memoryMb * 1e6;
+  const needOf = (slots: number): number => memoryNeed(drafts ? drafting : model, { ...session, slots });
   let usableSlots = session.slots;
   while (!accelerated && usableSlots > 1 && needOf(usableSlots) > memoryMb * 1e6) usableSlots--;
   const need = needOf(usableSlots);
   if (need <= memoryMb * 1e6)
-    return { usableSlots, spareBytes: Math.max(0, Math.min(memoryMb * 1e6, availableBytes) - need) };
+    return { usableSlots, drafts, spareBytes: Math.max(0, Math.min(memoryMb * 1e6, availableBytes) - need) };
   const sequences = usableSlots > 1 ? `${usableSlots} sequences` : 'a context';
   const reason = `${model.name} needs ${Math.ceil(need / 1e6)} MB with ${sequences} of ${session.context} tokens, not ${memoryMb}; allow that much, or use a smaller model or context`;
   throw new SettingError('memoryMb', 'out_of_memory', reason);

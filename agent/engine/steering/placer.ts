@@ -43,7 +43,7 @@ export class Placer implements Steering {
   }
 
   /** The settings in force, and how many sequences they leave memory for. */
-  get allowance(): Pick<Demands, 'settings' | 'usableSlots'> {
+  get allowance(): Pick<Demands, 'settings' | 'usableSlots' | 'drafts'> {
     return this.inForce();
   }
 

@@ -1,5 +1,7 @@
 // Whatever is drafted, an answer on the CPU is the same to the last bit of its log-probabilities.
-import { afterEach, describe, expect, it, vi } from 'vitest';
+import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
+import { Pipeline } from '../../../agent/engine/pipeline.js';
 import { PLAIN, testEngine, visible } from '../../support/engines.js';
 import { faultyPlugin } from '../../support/faulty-plugin.js';
 import { SeededRandom } from '../../support/random-weights.js';
@@ -20,6 +22,9 @@ afterEach(() => {
 const GREEDY = { prompt: { text: 'The quick brown fox' }, maxTokens: 41, temperature: 0, logprobs: 2 };
 const SAMPLED = { ...GREEDY, temperature: 1, seed: 5, repeatPenalty: 1.3, presencePenalty: 0.5 };
 const DRAFTING = { speculation: 'ngram', draftTokens: 4, prefixReuse: false } as const;
+
+/** As a plugin from before there were any. */
+const NO_SHORTCUTS = { capabilities: { keepsTentative: false, maxBest: 0 } };
 
 /** Makes drafts follow `answer`, each token with the given chance. */
 function draftLike({ promptTokens, tokens }, chance: number) {
@@ -128,9 +133,10 @@ describe.each(['llama', 'qwen35'] as const)('%s', (family) => {
 });
 
 it.each([
-  ['a check', 'faulty:0-1', { at: 5 }],
-  ['a checkpoint', 'faulty:0-1', { during: 'copy', at: 1 }],
-  ['a rollback', 'faulty:2-head', { during: 'copy', at: 2 }],
+  ['a check of tentative rows', 'faulty:0-1', { at: 5 }],
+  ['a check', 'faulty:0-1', { ...NO_SHORTCUTS, at: 5 }],
+  ['a checkpoint', 'faulty:0-1', { ...NO_SHORTCUTS, during: 'copy', at: 1 }],
+  ['a rollback', 'faulty:2-head', { ...NO_SHORTCUTS, during: 'copy', at: 2 }],
 ])('a plugin that crashes in %s costs a recurrent model nothing', async (_, placement, settings) => {
   const spec = { family: 'qwen35', type: 'Q8_0' } as const;
   const expected = await (await testEngine(spec, PLAIN)).generate(SAMPLED);
@@ -139,6 +145,49 @@ it.each([
   draftLike(expected, 0.5);
   expect(visible(await engine.generate(SAMPLED))).toEqual(visible(expected));
   expect(engine.events[0]).toMatchObject({ type: 'backend_fault', cause: 'crash' });
+});
+
+describe('a recurrent model', () => {
+  const spec = { family: 'qwen35', type: 'Q8_0' } as const;
+
+  it('drafts with one slot, and reads no row twice', async () => {
+    const expected = await (await testEngine(spec, PLAIN)).generate(SAMPLED);
+    const engine = await testEngine(spec, { ...DRAFTING, parallel: 1, cacheMb: 0 });
+    const run = vi.spyOn(CpuBackend.prototype, 'run');
+    onTestFinished(() => run.mockRestore());
+    draftLike(expected, 0.6);
+    const answer = await engine.generate(SAMPLED);
+    expect(visible(answer)).toEqual(visible(expected));
+    const { drafted, accepted } = answer.speculation;
+    const rows = run.mock.calls.reduce((sum, [{ slots }]) => sum + slots.length, 0);
+    expect([engine.status().batching.slots, accepted > 5, accepted < drafted]).toEqual([1, true, true]);
+    expect(rows).toBe(answer.promptTokens.length + answer.tokens.length - 1 + drafted - accepted);
+  });
+
+  it.each([
+    ['keeps tentative rows', {}],
+    ['needs checkpoints', NO_SHORTCUTS],
+  ])('answers the same while its layers move to and from a plugin that %s', async (_, settings) => {
+    const expected = await (await testEngine(spec, PLAIN)).generate(SAMPLED);
+    const engine = await testEngine(spec, { ...DRAFTING, plugins: faultyPlugin(settings) });
+    let moves = 0;
+    const move = () => engine.configure({ placement: ['faulty:0-1', 'faulty:1-head', 'cpu'][moves++ % 3] });
+    // A constraint holds up the judging of a draft, so these moves come while its rows are still tentative.
+    let judged = 0;
+    const constraint = { ready: async () => judged++ % 4 === 0 && (await move()), mask() {}, accept() {} };
+    draftLike(expected, 0.7);
+    expect(visible(await engine.generate({ ...SAMPLED, constraint }))).toEqual(visible(expected));
+
+    // And these between the choice of a draft and its pass.
+    const run = Pipeline.prototype.run;
+    const spy = vi.spyOn(Pipeline.prototype, 'run').mockImplementation(async function (step) {
+      if (judged++ % 3 === 0) await move();
+      return run.call(this, step);
+    });
+    onTestFinished(() => spy.mockRestore());
+    expect(visible(await engine.generate(SAMPLED))).toEqual(visible(expected));
+    expect(new Set(engine.events.map(({ type }) => type))).toEqual(new Set(['placement_changed']));
+  });
 });
 
 it("draws from the model's own distribution when the likeliest token is always drafted", async () => {

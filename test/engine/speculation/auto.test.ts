@@ -31,7 +31,7 @@ function machine(settings: { rowCost: number; recurrent?: boolean; right?: numbe
   const pool = new SlotPool({ slots: 2, recurrent: settings.recurrent ?? false, prefixReuse: false });
   const mtp = settings.draftCost && new MtpSource({ draft, shareOfBytes: 0.1 }, 1024);
   const speculator = new Speculator({ pool, maxOutputs: 8, pipeline: { keepsTentative: false }, mtp });
-  speculator.setMode('auto');
+  speculator.configure('auto');
 
   /** The speed of one answer, over that of plain steps. */
   return async function gainOn(prompt: number[], answer: number[]): Promise<number> {

@@ -1,6 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, it, onTestFinished } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
+import { memoryNeed } from '../../../agent/engine/memory-check.js';
 import { openPipeline } from '../../../agent/engine/pipeline.js';
 import { rowsOf } from '../../../agent/engine/rows.js';
 import { DraftLayers, layersToDraft } from '../../../agent/engine/speculation/draft-layers.js';
@@ -8,6 +10,7 @@ import { MtpDrafter } from '../../../agent/engine/speculation/mtp-drafter.js';
 import { convertModel } from '../../../agent/model/convert/convert.js';
 import { writeGguf } from '../../../agent/model/gguf/writer.js';
 import { openModel } from '../../../agent/model/model.js';
+import { hasPocl, POCL } from '../../plugins/opencl/devices.js';
 import { ORACLE_TOKENS, writeCheckpoint } from '../../support/checkpoints.js';
 import { scratchFolder } from '../../support/cli.js';
 import { PLAIN, testEngine, visible } from '../../support/engines.js';
@@ -43,6 +46,7 @@ describe('drafts agree with those of transformers', () => {
         expect(await drafter.draft(ORACLE_TOKENS.slice(0, length), 3), `after ${length} tokens`).toEqual(draft);
       }
       expect(chosen.length).toBeGreaterThan(2);
+      return chosen.length;
     }
     return { pipeline, expectDrafts };
   }
@@ -55,6 +59,20 @@ describe('drafts agree with those of transformers', () => {
   });
 
   it('through a head of their own', async () => (await open({ ownHead: true })).expectDrafts(1024, 5));
+
+  it.skipIf(!hasPocl)('as one chain on OpenCL', async () => {
+    const { pipeline, expectDrafts } = await open({
+      placement: 'opencl:3-head',
+      plugins: { env: POCL },
+      activations: 'f32',
+    });
+    await expectDrafts(1024, 11);
+    const runs = () => pipeline.backends().find(({ name }) => name === 'opencl').counters.runs;
+    const before = runs();
+    // For each, one call for the step and its hidden states, and one for the three tokens.
+    const drafts = await expectDrafts(1024, 5);
+    expect(runs() - before).toBe(2 * drafts);
+  });
 
   it('when the plugin that holds the block crashes in a draft', async () => {
     const plugins = faultyPlugin({ fault: 'crash', at: 19 });
@@ -97,6 +115,26 @@ it.each([
   });
   expect((await engine.generate(REQUEST)).speculation).toEqual({ drafted: 30, judged: 30, accepted: 30 });
   expect(engine.events).toEqual([]);
+});
+
+it('the block counts against a memory limit, and gives way to one that only the model fits', async () => {
+  const path = await predictableModel(SPEC);
+  const engine = await testEngine(path, { ...MTP, parallel: 1, cacheMb: 0 });
+  const model = await openModel(path, { context: 256 });
+  const session = { context: 256, slots: 1, maxRows: 128, maxOutputs: 8, threads: 1, activations: 'int8' } as const;
+  const withBlock = memoryNeed({ ...model, layers: [...model.layers, model.mtp.block] }, session);
+  const drop = vi.spyOn(CpuBackend.prototype, 'drop');
+  onTestFinished(() => drop.mockRestore());
+  const draftedUnder = async (bytes: number) => {
+    await engine.configure({ memoryMb: bytes / 1e6 });
+    return (await engine.generate(REQUEST)).speculation.drafted;
+  };
+  expect(await draftedUnder(withBlock + 1)).toBe(30);
+  drop.mockClear();
+  expect(await draftedUnder(withBlock - 1)).toBe(0);
+  expect(drop.mock.calls).toEqual([[model.mtp.block.id]]);
+  expect(engine.events).toMatchObject([{ type: 'model_warning', message: expect.stringContaining('no memory') }]);
+  expect(await draftedUnder(withBlock + 1)).toBe(30);
 });
 
 it('a block without eh_proj is named, and the model runs without it', async () => {

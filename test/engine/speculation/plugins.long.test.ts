@@ -36,6 +36,18 @@ describe.each([
     expect(engine.events).toEqual([]);
   });
 
+  it.skipIf(!runs || placed.placement !== 'opencl')(
+    'draws the same tokens from the best logits as from whole rows',
+    async () => {
+      const engine = await testEngine(SPEC, { ...drafting, prefixReuse: false });
+      for (const sampling of [{}, { temperature: 2, seed: 3, repeatPenalty: 1.2, presencePenalty: 0.5 }]) {
+        // Log-probabilities take whole rows.
+        const { tokens } = await engine.generate({ ...ask(1), ...sampling });
+        expect((await engine.generate({ ...ask(1), ...sampling, logprobs: undefined })).tokens).toEqual(tokens);
+      }
+    },
+  );
+
   it.skipIf(!runs)('accepts drafts that are right', async () => {
     const engine = await testEngine(await predictableModel(SPEC), drafting);
     expect((await engine.generate({ ...ask(1), prompt: { tokens: [70] } })).speculation).toMatchObject({ accepted: 6 });
