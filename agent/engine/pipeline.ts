@@ -12,6 +12,7 @@ import { isRecurrent } from '../model/layer.js';
 import type { Model } from '../model/model.js';
 import type { Layer } from '../model/ops.js';
 import { bytesOn } from '../placement/cost-model.js';
+import type { Layout } from '../placement/layout.js';
 import { regionsOf } from '../placement/placement.js';
 import { Turns } from '../turns.js';
 import type { BackendPool, RunningBackend } from './backend-pool.js';
@@ -31,9 +32,11 @@ import { Usage } from './steering/usage.js';
 import type { BackendStatus, EngineStatus, PipelineOptions, QuarantineStatus } from './types.js';
 
 export interface HeadPlace {
+  /** Another object whenever layers have moved. */
+  readonly layout: Layout;
   readonly head: RunningBackend;
   /** Its memory, less the layers that it holds. */
-  readonly freeBytes: number;
+  freeBytes(): number;
   cpu(): Promise<RunningBackend>;
   /** `backend.run` under the limits. `layers` are those that the request names. */
   run(on: RunningBackend, layers: readonly Layer[], request: RunRequest): Promise<RunOutput>;
@@ -49,6 +52,7 @@ export class Pipeline {
   private readonly meters = { pacer: new Pacer(), usage: new Usage() };
   /** A call that waits for the pacer does so here, where it holds up no change of settings. */
   private readonly calls = new Turns();
+  private promptBytes = 0;
   private closing?: Promise<void>;
 
   constructor(
@@ -81,7 +85,8 @@ export class Pipeline {
   }
 
   get traffic(): NonNullable<EngineStatus['traffic']> {
-    return { ...this.meters.usage.traffic, boundaries: regionsOf(this.arrangement.actual.decode).length - 1 };
+    const boundaries = regionsOf(this.arrangement.actual.decode).length - 1;
+    return { ...this.meters.usage.traffic, boundaries, promptBytes: this.promptBytes };
   }
 
   backends(): BackendStatus[] {
@@ -172,8 +177,10 @@ export class Pipeline {
       const name = actual.decode[actual.decode.length - 1];
       const head = await this.pool.get(name);
       return work({
+        layout: actual,
         head,
-        freeBytes: head.capabilities.memoryBytes - bytesOn({ ...this.model, session: this.session }, actual, name),
+        freeBytes: () =>
+          head.capabilities.memoryBytes - bytesOn({ ...this.model, session: this.session }, actual, name),
         cpu: () => this.pool.get(CPU),
         run: (on, layers, request) => runMetered(this.meters, on, layers, request),
       });
@@ -221,6 +228,7 @@ export class Pipeline {
       usage.countTokens(tokensOf(step), bytes, step.positions[0]);
       return;
     }
+    this.promptBytes += bytes;
     // Rows of other answers return logits too, but a prompt does so only at its end.
     usage.countPrompt(promptRows, step.outputs.length > step.positions.length - promptRows);
     this.steering.reviewIfDue();

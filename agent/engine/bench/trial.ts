@@ -66,7 +66,7 @@ export class TrialRunner {
       const sequence = this.tokens.slice(0, depth + 1);
       for (let at = depth; at < depth + count; at++) {
         const rows = { ...rowsOf(sequence, at, at + 1, 1), promptRows: 0, best: 1 };
-        sequence.push(takeLikeliest(await this.pipeline.run(rows)));
+        sequence.push(...takeLikeliest(await this.pipeline.run(rows)));
       }
     });
   }
