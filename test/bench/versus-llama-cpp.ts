@@ -64,8 +64,10 @@ async function race({ shape, mix, lead }: Case, setup: Setup, rounds: number): P
   if (lead) {
     const bytes = (await openModel(setup.modelPath)).layers.reduce((sum, layer) => sum + bytesPerStep(layer), 0);
     const read = column(ours, 'decode_tps').map((tps) => (tps * bytes) / 1e9);
-    const limit = column(memory, 'bytes_per_second').map((rate) => rate / 1e9);
-    rows.push(rowOf({ work: `Share of read bandwidth, ${name}`, unit: 'GB/s', target: 0.75 }, read, limit));
+    for (const probe of ['plain_read', 'memcmp'] as const) {
+      const limit = column(memory, probe).map((rate) => rate / 1e9);
+      rows.push(rowOf({ work: `Share of ${probe} bandwidth, ${name}`, unit: 'GB/s', target: 0.75 }, read, limit));
+    }
     rows.push(compare({ work: `Peak memory, ${name}`, unit: 'MB', target: 0.75, lowerIsBetter: true }, 'peak_rss_mb'));
   }
   if (setup.prefill)

@@ -17,8 +17,9 @@ export interface Setup extends Workload {
 
 export interface Measurement extends Trial {
   peak_rss_mb: number;
-  /** From the bandwidth probe alone. */
-  bytes_per_second: number;
+  /** Bytes a second, from the bandwidth probe alone. */
+  plain_read: number;
+  memcmp: number;
 }
 
 /** The sides are plain JavaScript, so that no TypeScript loader counts in their memory or start-up. */
