@@ -39,8 +39,8 @@ export function repack(type: i32, source: usize, stride: usize, columns: usize, 
 }
 
 /**
- * `input` is what `quantizePairs` or `quantizeBlocks` made of the activations, or `scale` for float weights. `stride` is the distance between
- * the tokens' outputs, and `scratch` holds 64 bytes a token and 512 more.
+ * `input` is what `quantizePairs` or `quantizeBlocks` made of the activations, or `scale` for float weights. `stride`
+ * is the distance between the tokens' outputs, and `scratch` holds 64 bytes a token and 768 more.
  */
 export function matmul(
   type: i32,

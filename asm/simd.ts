@@ -1,4 +1,4 @@
-/** Vector helpers, and the only code that differs between the kernel variants. */
+/** Vector helpers, and the instructions that differ between the kernel variants. */
 
 /** Standard SIMD alone. */
 export const PLAIN: i32 = 0;

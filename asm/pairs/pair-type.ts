@@ -13,7 +13,7 @@ export const NIBBLE_BYTES: usize = 128;
  * The base of these types; `this` points at a pair's scales. Kernels are generic over the subclass, which adds:
  *
  *     hasSuperBlocks(), hasOffsets(), headerBytes(), scaleBytes()
- *     product(sums, fractions, means, header)            the scaled sums, given what `activations.ts` describes
+ *     product(sums, fractions, means, header)         the scaled sums, given what `activations.ts` describes
  *     unit(header)                                    what a row's total is counted in, from the strip's first header
  *     source(row, pair)                               where a pair begins in a file's row, or its super-block
  *     nibbles(source, pair, block)                    block 0 or 1 of one row: columns n and n + 16 share byte n

@@ -72,7 +72,7 @@ function slotBytes(op: Op, context: number): number {
 function threadBytes(op: Op, session: SessionOptions): number {
   if (op.op === 'matmul') {
     const rowBytes = storedBytes(op.weight.type, op.weight.columns);
-    return Math.max(64 * session.maxRows + 512, rowsPerRead(rowBytes) * rowBytes);
+    return Math.max(64 * session.maxRows + 768, rowsPerRead(rowBytes) * rowBytes);
   }
   if (op.op === 'attention') return QUERY_TILE * (rowStride(op.headSize) + rowStride(session.context + GROUP) + 4);
   if (op.op === 'rope') return 2 * rowStride(op.frequencies.length);

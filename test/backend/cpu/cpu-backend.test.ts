@@ -17,11 +17,11 @@ afterEach(async () => {
   vi.unstubAllEnvs();
 });
 
-async function load(path, options = {}) {
+async function load(path, options = {}, session = {}) {
   const { layers } = await openModel(path);
   const backend = new CpuBackend(options);
   opened.push(backend);
-  const { device } = await backend.open(SESSION);
+  const { device } = await backend.open({ ...SESSION, ...session });
   for (const layer of layers) await backend.load(layer);
   const request = { ...rowsOf([5, 6, 7, 8, 9], 0, 5, 1), first: 0, last: layers.length - 1, input: new Float32Array() };
   return { backend, layers, device, run: (changes = {}) => backend.run({ ...request, ...changes }) };
@@ -42,10 +42,27 @@ describe('the CPU back end', () => {
     expect(many.output).toEqual(one.output);
   });
 
+  it('gives the same bits over a long cache, whatever the chunk and the thread count', async () => {
+    const path = await generateModel({ family: 'qwen3', type: 'Q4_0' });
+    const tokens = Array.from({ length: 300 }, (_, at) => (at * 7) % 200);
+    const lastRow = async (chunk, threads) => {
+      const { run } = await load(path, {}, { context: tokens.length, maxRows: chunk, threads });
+      let row: Float32Array | undefined;
+      for (let start = 0; start < tokens.length; start += chunk) {
+        row = (await run(rowsOf(tokens, start, start + chunk, 1))).output;
+      }
+      return row;
+    };
+    const whole = await lastRow(300, 1);
+    expect(await lastRow(1, 1)).toEqual(whole);
+    expect(await lastRow(3, 3)).toEqual(whole);
+  });
+
   it.each(['drop', 'close'])('gives memory back on %s', async (how) => {
     const path = await generateModel({ family: 'llama', type: 'Q8_0', width: 1024, feedForward: 8192, blocks: 6 });
     const { backend, layers, run } = await load(path);
-    await run();
+    // Choosing the best gives the calling thread kernels of its own on the memory.
+    await run({ best: 4 });
     const loaded = process.memoryUsage.rss();
     if (how === 'close') await backend.close();
     else for (const { id } of layers) await backend.drop(id);
