@@ -1,5 +1,5 @@
 // Cases for the ops that remember earlier rows, and for the calls that move what they remember.
-import { deepStrictEqual } from 'node:assert';
+import { deepStrictEqual, rejects } from 'node:assert';
 import type { Op } from '../../agent/model/ops.js';
 import { encodeFloats } from '../support/random-weights.js';
 import { type CaseData, SELECT_WIDTH } from './op-data.js';
@@ -232,6 +232,16 @@ const TENTATIVE_BEHAVIOURS: Record<string, OpCase['check']> = {
     await rig.compare({ spans: [[1, 4, 2]] });
     await rig.compareSaved(0, 4);
     await rig.compare({ spans: [[0, 4, 1]] });
+  },
+
+  async 'only the last of a slot are taken, never all of them, and at most 7'(rig, data) {
+    rig.require('keepsTentative');
+    const [{ id }] = rig.layers;
+    const positions = Int32Array.from({ length: 9 }, (_, row) => row);
+    const rows = { first: id, last: id, slots: new Int32Array(9), positions, tokens: positions, outputs: positions };
+    for (const tentative of [positions.slice(3, 5), positions.slice(1), positions, Int32Array.of(9)]) {
+      await rejects(rig.backend.run({ ...rows, input: data.grid(9, SELECT_WIDTH), tentative }), /tentative row/);
+    }
   },
 
   async 'a restore or position 0 forgets them'(rig, data) {

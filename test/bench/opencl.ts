@@ -8,6 +8,7 @@ import { parseArgs } from 'node:util';
 import type { SessionOptions } from '../../agent/backend/backend.js';
 import { findPlugin } from '../../agent/backend/plugin/discovery.js';
 import { PluginBackend } from '../../agent/backend/plugin/plugin-backend.js';
+import { DEFAULTS } from '../../agent/engine/request.js';
 import { defineLayer, weightBytes } from '../../agent/model/layer.js';
 import { type Model, openModel } from '../../agent/model/model.js';
 import { type Layer, type Op, RESIDUAL, type Weight } from '../../agent/model/ops.js';
@@ -67,7 +68,7 @@ async function step(
   position: number,
   count: number,
   slots = 1,
-  input = new Float32Array(0),
+  { input = new Float32Array(0), best = 0 } = {},
 ) {
   const tokens = Int32Array.from(randomTokens(slots * count, 256, position));
   const { output } = await backend.run({
@@ -77,6 +78,7 @@ async function step(
     positions: tokens.map((_, row) => position + (row % count)),
     tokens,
     input,
+    best,
     outputs: Int32Array.from({ length: slots }, (_, slot) => (slot + 1) * count - 1),
   });
   if (!Number.isFinite(output[output.length - 1])) throw new Error('the result is not finite');
@@ -141,7 +143,7 @@ async function matvec(): Promise<void> {
     const passOn: Op = { op: 'rmsnorm', input: RESIDUAL, output: RESIDUAL, gain, epsilon: 1e-5 };
     const passes = Array.from({ length: 32 }, (_, i) => defineLayer(i + 1, `${i}`, columns, [...products, passOn]));
     const input = new SeededRandom(shape).floats(columns, -1, 1);
-    const time = (backend: PluginBackend) => medianSeconds(9, () => step(backend, passes, 0, 1, 1, input));
+    const time = (backend: PluginBackend) => medianSeconds(9, () => step(backend, passes, 0, 1, 1, { input }));
     const seconds = (await withLayers(passes, { maxRows: 1 }, time)) / passes.length;
     const bytes = alike.length * weightBytes(alike[0]);
     const rate = `${(bytes / seconds / 1e9).toFixed(0)} GB/s, ${((100 * bytes) / seconds / copyRate).toFixed(0)}% of copy`;
@@ -157,14 +159,15 @@ async function matvec(): Promise<void> {
 async function decode(): Promise<void> {
   const { layers } = await modelOf(flags['decode-shape']);
   await withLayers(layers, { slots: 8 }, async (backend) => {
-    const rate = async (depth: number, count: number, slots: number) => {
+    const rate = async (depth: number, count: number, slots: number, best: number = DEFAULTS.topK) => {
       const seconds = await medianSeconds(5, async () => {
-        for (let i = 0; i < DECODED_TOKENS; i++) await step(backend, layers, depth + i, count, slots);
+        for (let i = 0; i < DECODED_TOKENS; i++) await step(backend, layers, depth + i, count, slots, { best });
       });
       return `${((DECODED_TOKENS * count * slots) / seconds).toFixed(0)} tokens/s, ${((1000 * seconds) / DECODED_TOKENS).toFixed(2)} ms a step`;
     };
     const name = `decode ${flags['decode-shape']}`;
     for (const slots of [1, 4, 8]) console.log(`${name}, ${slots} at once: ${await rate(0, 1, slots)}`);
+    console.log(`${name}, 1 with a whole row of logits: ${await rate(0, 1, 1, 0)}`);
     console.log(`${name}, 4 rows of one sequence: ${await rate(0, 4, 1)}`);
     for (let depth = 0; depth < 3584; depth += CHUNK) await step(backend, layers, depth, CHUNK);
     console.log(`${name}, at depth 3584: ${await rate(3584, 1, 1)}`);

@@ -1,6 +1,8 @@
 import { expect, it } from 'vitest';
 import { compareRecords, parseRecord } from '../../agent/engine/bench/compare.js';
 import { hashFile } from '../../agent/model/hub/digest.js';
+import { bytesPerStep, stateBytes } from '../../agent/model/layer.js';
+import { openModel } from '../../agent/model/model.js';
 import { runCli, runCliJson } from '../support/cli.js';
 import { predictableModel } from '../support/predictable-model.js';
 
@@ -22,11 +24,24 @@ it('bench matches runs with speculation off and on', async () => {
   expect(speculation.runs).toMatchObject(Array(2).fill({ off: { drafted: 0, committed: 13 }, on: { drafted: 9 } }));
   expect(decode_tps).toBe(speculation.committed_tps);
 
+  // Three passes commit the 12 tokens after the first, and each has three drafts. State adds a little.
+  const { layers, mtp } = await openModel(path);
+  const bytesOf = (read) => read.reduce((sum, layer) => sum + bytesPerStep(layer) + stateBytes(layer, 0), 0);
+  const least = (bytesOf(layers) + 3 * bytesOf([mtp.block, mtp.head])) / 4;
+  expect([record.bytes_per_token > least, record.bytes_per_token < 1.2 * least]).toEqual([true, true]);
+  expect(record).toMatchObject({ boundaries: 0, threads: 1, prefill_placement: record.placement });
+  expect(record.bandwidth_mb_per_second).toBeCloseTo((record.bytes_per_token * decode_tps) / 1e6);
+
   expect(record.model_sha256).toEqual([await hashFile(path, 'sha256')]);
   const longer = { ...record, request: { ...record.request, draft_tokens: 5 } };
   const { differences, figures } = compareRecords(parseRecord(record, 'one'), parseRecord(longer, 'other'));
   expect(differences).toEqual([{ key: 'request.draft_tokens', first: '3', second: '5' }]);
-  expect(figures.map(({ key }) => key)).toEqual(['prefill_tps', 'decode_tps', 'peak_rss_mb']);
+  expect(figures.map(({ key }) => key)).toEqual([
+    'prefill_tps',
+    'decode_tps',
+    'bandwidth_mb_per_second',
+    'peak_rss_mb',
+  ]);
 });
 
 it('bench refuses options that a matched run would ignore', async () => {

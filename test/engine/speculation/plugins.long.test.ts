@@ -1,8 +1,10 @@
-// Drafts, rollbacks, reused prefixes and shared passes on the real plugins: OpenCL on PoCL, and htp on the emulator.
+// Drafts, rollbacks, reused prefixes and shared passes on the real plugins: OpenCL on PoCL, htp and qnn on emulators.
 import { describe, expect, it } from 'vitest';
 import { canEmulate, EMULATOR } from '../../plugins/htp/emulated-board.js';
+import * as qnn from '../../plugins/htp/qnn/emulator.js';
 import { hasPocl, POCL } from '../../plugins/opencl/devices.js';
 import { randomTokens } from '../../support/agreement.js';
+import { scratchFolder } from '../../support/cli.js';
 import { PLAIN, testEngine } from '../../support/engines.js';
 import { predictableModel } from '../../support/predictable-model.js';
 
@@ -52,4 +54,17 @@ describe.each([
     const engine = await testEngine(await predictableModel(SPEC), drafting);
     expect((await engine.generate({ ...ask(1), prompt: { tokens: [70] } })).speculation).toMatchObject({ accepted: 6 });
   });
+});
+
+it.skipIf(!qnn.canEmulate)('qnn checks drafts, and rolls a recurrent state back', async () => {
+  const spec = { ...SPEC, ...qnn.SMALLEST, delta: { keyHeads: 1, valueHeads: 2, headSize: 32, interval: 2 } };
+  const options = { placement: 'qnn:0-1', plugins: { env: qnn.EMULATOR }, cacheFolder: scratchFolder() };
+  const request = { ...ask(1), prompt: { tokens: [70, 71] }, maxTokens: 6 };
+  const expected = await (await testEngine(spec, { ...options, ...PLAIN })).generate(request);
+  const engine = await testEngine(spec, { ...options, speculation: 'mtp', draftTokens: 2 });
+  const { tokens, logprobs, speculation } = await engine.generate(request);
+  expect(tokens).toEqual(expected.tokens);
+  expect(logprobs.at(-1)[0].logprob).toBeCloseTo(expected.logprobs.at(-1)[0].logprob, 1);
+  expect(speculation.judged).toBeGreaterThan(speculation.accepted);
+  expect(engine.status().placement).toContain('qnn:0-1');
 });
