@@ -3,7 +3,6 @@
 
 #define GROUPS_PER_COMPUTE_UNIT 8
 #define MOST_SPLITS 32
-#define LONGEST_UNSPLIT 256 /* up to here, merging costs more than splitting saves */
 
 enum { ATTEND_1, ATTEND_4, ATTEND_8, STORE, MERGE };
 enum { FREQUENCIES, QUERY_GAIN, KEY_GAIN };
@@ -44,10 +43,10 @@ static bool store(const hx_op *op, const loaded_op *self, const step *now) {
                 U32(turn->rope.halves), F32(turn->rope.magnitude), F32(self->normalizes ? op[-3].rmsnorm.epsilon : 0));
 }
 
-/* Sharing a pass over the cache pays only once there are more queries than compute units to give one each. */
+/* Eight queries take twice as long as four, which pays only once every compute unit has a work-group. */
 static int form_for(uint32_t pairs, uint32_t caches, uint32_t longest_sequence) {
-  if (pairs == 1 || (longest_sequence <= LONGEST_UNSPLIT && pairs * caches <= device.compute_units)) return ATTEND_1;
-  return pairs <= QUERIES[ATTEND_4] ? ATTEND_4 : ATTEND_8;
+  const uint32_t groups = divide_up(pairs, QUERIES[ATTEND_4]) * caches * divide_up(longest_sequence, LANES);
+  return pairs == 1 ? ATTEND_1 : pairs <= QUERIES[ATTEND_4] || groups <= device.compute_units ? ATTEND_4 : ATTEND_8;
 }
 
 bool attention_enqueue(const hx_op *op, const loaded_op *self, step *now) {
@@ -56,8 +55,7 @@ bool attention_enqueue(const hx_op *op, const loaded_op *self, step *now) {
   const int form = form_for(pairs, kv_heads * now->spans, now->longest_sequence);
   const uint32_t across = divide_up(pairs, QUERIES[form]);
 
-  const uint32_t most = now->longest_sequence > LONGEST_UNSPLIT ? MOST_SPLITS : 1;
-  const uint32_t room = smaller(most, larger(1, groups_to_fill_device() / (across * kv_heads * now->spans)));
+  const uint32_t room = smaller(MOST_SPLITS, larger(1, groups_to_fill_device() / (across * kv_heads * now->spans)));
   const uint32_t split_length = LANES * divide_up(divide_up(now->longest_sequence, LANES), room);
   const uint32_t splits = divide_up(now->longest_sequence, split_length);
   const buffer *keys = &self->states[0], *values = &self->states[1],
