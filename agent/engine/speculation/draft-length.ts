@@ -1,11 +1,12 @@
 /** Chooses the length of a draft that commits the most tokens for its cost. */
+import type { CostCurve } from './cost-curve.js';
 import { MOST_ROWS, type PassCosts } from './pass-costs.js';
 
 export interface Prospect {
   /** Of each token that could be drafted, given that those before it are accepted. */
   readonly chances: readonly number[];
-  /** Of drafting one token, in plain steps. */
-  readonly draftCost: number;
+  /** Of drafting that many tokens, in plain steps. Absent where that is free. */
+  readonly draftCost?: Pick<CostCurve, 'of'>;
   /** Rows that the pass reads anyway: the last token, and those that a recurrent model has to read again. */
   readonly unread: number;
   /** Whether a rejection has the whole pass read again. */
@@ -29,7 +30,7 @@ export function bestDraft({ chances, draftCost, unread, rereads }: Prospect, cos
     allAccepted *= chance;
     tokens += allAccepted;
     const check = Math.max(0, costs.of(unread + length) - costs.of(unread));
-    const gain = tokens / (1 + check + length * draftCost + rowsAgain * rowCost);
+    const gain = tokens / (1 + check + (draftCost?.of(length) ?? 0) + rowsAgain * rowCost);
     if (gain > best.gain) best = { length, gain };
   }
   return best;

@@ -3,9 +3,10 @@ import { HexlingError, messageOf } from '../../errors.js';
 import type { Sequence } from '../batching/sequences.js';
 import type { EngineEvent } from '../types.js';
 import { Acceptance } from './acceptance.js';
+import { CostCurve } from './cost-curve.js';
 import type { DraftLayers } from './draft-layers.js';
 import { MtpDrafter } from './mtp-drafter.js';
-import { type PassCosts, Typical } from './pass-costs.js';
+import type { PassCosts } from './pass-costs.js';
 
 /** In passes. Each rest that follows a short try is twice as long as the last. */
 const SHORTEST_REST = 256;
@@ -15,8 +16,8 @@ const LONG_TRY = 64;
 
 export class MtpSource {
   acceptance = Acceptance.ofMtp();
-  /** Of one drafted token, in plain steps. */
-  readonly cost: Typical;
+  /** Of a draft by its length, in plain steps. */
+  readonly cost: CostCurve;
   /** The block computed nonsense or could not be loaded. */
   private broken = false;
   hasRoom = true;
@@ -30,7 +31,7 @@ export class MtpSource {
     private readonly window: number,
     private readonly onEvent?: (event: EngineEvent) => void,
   ) {
-    this.cost = new Typical(layers.shareOfBytes);
+    this.cost = new CostCurve(0, layers.shareOfBytes);
   }
 
   get isUsable(): boolean {
@@ -66,6 +67,7 @@ export class MtpSource {
   }
 
   countPass(): void {
+    if (this.restLeft === 0) this.cost.countPass();
     this.restLeft = Math.max(0, this.restLeft - 1);
   }
 
@@ -74,7 +76,8 @@ export class MtpSource {
     const startedAt = performance.now();
     try {
       const tokens = await drafter.draft(sequence, count);
-      this.cost.add(costs.inSteps((performance.now() - startedAt) / count) ?? this.cost.value);
+      const steps = costs.inSteps(performance.now() - startedAt);
+      if (steps !== undefined) this.cost.add(count, steps);
       this.draftsSinceRest++;
       return tokens;
     } catch (error) {

@@ -5,7 +5,7 @@ import type { SlotPool } from '../batching/slot-pool.js';
 import type { Pipeline } from '../pipeline.js';
 import type { EngineEvent, SpeculationMode } from '../types.js';
 import { Acceptance } from './acceptance.js';
-import { bestDraft, type Choice } from './draft-length.js';
+import { bestDraft, type Choice, type Prospect } from './draft-length.js';
 import type { MtpDrafter } from './mtp-drafter.js';
 import type { MtpSource } from './mtp-source.js';
 import { type Lookup, lookUp } from './ngram.js';
@@ -73,7 +73,6 @@ export class Speculator {
     const fromContext = this.choose(
       sequence,
       this.ngrams.chances(lookup.matched, Math.min(room, lookup.tokens.length)),
-      0,
     );
     const fromBlock = room > 0 ? this.chooseForMtp(sequence, room) : NO_DRAFT;
     const byMtp = fromBlock.gain > fromContext.gain;
@@ -126,7 +125,7 @@ export class Speculator {
     return Math.max(0, Math.min(this.fixedLength ?? MOST_ROWS, MOST_ROWS - unread, outputs - 1, generation.room - 1));
   }
 
-  private choose({ generation, slot }: Sequence, chances: number[], draftCost: number): Choice {
+  private choose({ generation, slot }: Sequence, chances: number[], draftCost?: Prospect['draftCost']): Choice {
     if (this.fixedLength !== undefined) return { length: chances.length, gain: chances.length };
     const unread = generation.sequence.length - slot.length;
     return bestDraft({ chances, draftCost, unread, rereads: this.needsSpare }, this.costs);
@@ -135,7 +134,7 @@ export class Speculator {
   private chooseForMtp(sequence: Sequence, room: number): Choice {
     const { mtp } = this.options;
     if (!mtp || !this.drafterOf(sequence)?.canDraft(sequence.generation.sequence)) return NO_DRAFT;
-    const [chances, draftCost] = [mtp.acceptance.chances(0, MOST_ROWS - 1), mtp.cost.value];
+    const [chances, draftCost] = [mtp.acceptance.chances(0, MOST_ROWS - 1), mtp.cost];
     const atBest = bestDraft({ chances, draftCost, unread: 1, rereads: this.needsSpare }, this.costs);
     if (this.mode !== 'auto' || atBest.gain >= WORTHWHILE)
       return this.choose(sequence, chances.slice(0, room), draftCost);

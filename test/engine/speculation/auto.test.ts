@@ -19,12 +19,20 @@ const ANSWER = 400;
 const random = new SeededRandom('auto');
 const unrelated = (count: number, vocabulary = 1e6) => Array.from({ length: count }, () => random.index(vocabulary));
 
-/** In plain steps: a row after the first costs `rowCost`, and a token of the MTP block `draftCost`. */
-function machine(settings: { rowCost: number; recurrent?: boolean; right?: number; draftCost?: number }) {
+/** In plain steps: a row after the first costs `rowCost`, and a draft of the MTP block `callCost`, and `draftCost` a token. */
+function machine(settings: {
+  rowCost: number;
+  recurrent?: boolean;
+  right?: number;
+  draftCost?: number;
+  callCost?: number;
+  stalls?: number[];
+}) {
   let [now, truth] = [0, []];
   vi.spyOn(performance, 'now').mockImplementation(() => now);
   async function draft(sequence, count) {
-    now += count * settings.draftCost;
+    now += settings.stalls?.shift() ?? 0;
+    now += (settings.callCost ?? 0) + count * settings.draftCost;
     const guess = (token) => (random.between(0, 1) < settings.right ? token : -1);
     return truth.slice(sequence.length, sequence.length + count).map(guess);
   }
@@ -95,3 +103,13 @@ it('takes the MTP block up again when it has come to pay', async () => {
   settings.right = 0.7;
   expect(await gainOn([1], unrelated(ANSWER))).toBeGreaterThan(1.4);
 });
+
+it.each([[[]], [[900, 50, 50]]])(
+  'drafts long chains where a call costs more than a token, after stalls of %j',
+  async (stalls) => {
+    // By the length of the draft, from 1: 1.27, 1.58, 1.75, 1.85, 1.89, 1.90.
+    const gainOn = machine({ rowCost: 0.005, right: 0.7, callCost: 0.28, draftCost: 0.05, stalls });
+    await gainOn([1], unrelated(16));
+    for (let request = 0; request < 3; request++) expect(await gainOn([1], unrelated(ANSWER))).toBeGreaterThan(1.7);
+  },
+);
