@@ -4,11 +4,12 @@
 //     npm run bench -- all --threads 1,2 --chart docs/versus-llama-cpp.svg
 //     npm run bench -- 4b depth --rounds 9
 //
-// Results collect in the test cache, and the chart is drawn from the latest of each case.
+// Results collect in the test cache, and the chart is drawn from the latest of each case at this commit.
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
+import { buildInfo } from '../../agent/build-info.js';
 import { printNote, printTable } from '../../agent/cli/output.js';
 import { bytesPerStep } from '../../agent/model/layer.js';
 import { openModel } from '../../agent/model/model.js';
@@ -40,12 +41,11 @@ const CASES: Record<string, Case> = {
   start: { ...SMALL, prefill: 16, measure: firstToken },
   mqtt: { ...SMALL, decode: 128, measure: throughMqtt },
 };
-const RESULTS = join(CACHE, 'versus-llama-cpp.json');
+const RESULTS = join(CACHE, `versus-llama-cpp-${buildInfo().commit}.json`);
 
 async function race({ shape, mix, lead }: Case, setup: Setup, rounds: number): Promise<Row[]> {
-  // Over many positions, flash attention is not always the rival's best setting, so it runs both ways and the better counts.
-  const attendsFar = setup.depth + setup.prefill > 0;
-  const rivals = (attendsFar ? [true, false] : [true]).map((flashAttention) => ({ ...setup, flashAttention }));
+  // Flash attention is not always the rival's best setting, so it runs both ways and the better counts.
+  const rivals = [true, false].map((flashAttention) => ({ ...setup, flashAttention }));
   const contenders = [await Contender.start('hexling', setup), await Contender.start('bandwidth', setup)];
   for (const rival of rivals) contenders.push(await Contender.start('llama-cpp', rival));
   const [ours, memory, ...theirs] = await alternate(
