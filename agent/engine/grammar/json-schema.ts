@@ -6,6 +6,7 @@ import { ANY_CHARACTER, bare, inJsonString } from './characters.js';
 import { type Expression, type Grammar, NOTHING, tooComplex } from './expression.js';
 import { JsonSyntax, type Member } from './json-syntax.js';
 import { exclusive, type JsonType, merge, readKeywords, type Schema, typesOf } from './keywords.js';
+import { NUMBER_LIMITS, numberFits, someNumberFits } from './numbers.js';
 import { FORMATS, patternExpression } from './patterns.js';
 
 export interface SchemaOptions {
@@ -40,6 +41,8 @@ export class SchemaCompiler {
   private readonly json: JsonSyntax;
   private readonly referenced = new Map<string, Expression>();
   private depth = 0;
+  /** Where bounds allow a number, but none that an answer can spell. */
+  private beyondDigits?: Place;
 
   constructor(
     private readonly grammar: Grammar,
@@ -51,7 +54,7 @@ export class SchemaCompiler {
 
   compile(): Expression {
     const expression = this.value(this.root, ROOT);
-    return expression === NOTHING ? this.refuse(ROOT, 'no value fits') : expression;
+    return expression === NOTHING ? this.refuseAsImpossible() : expression;
   }
 
   /** The root's properties one by one, for a format that does not write them as a JSON object. */
@@ -61,7 +64,12 @@ export class SchemaCompiler {
     if (keyword) this.complain(ROOT, `"${keyword}" is not supported here with this model`);
     const properties = this.propertiesOf(schema, ROOT, bareUntil);
     const impossible = properties.some(({ required, expression }) => required && expression === NOTHING);
-    return impossible ? this.refuse(ROOT, 'no value fits') : properties;
+    return impossible ? this.refuseAsImpossible() : properties;
+  }
+
+  private refuseAsImpossible(): never {
+    if (!this.beyondDigits) return this.refuse(ROOT, 'no value fits');
+    return this.refuse(this.beyondDigits, `${NUMBER_LIMITS}, and none of those is within the bounds`);
   }
 
   private value(written: unknown, place: Place): Expression {
@@ -141,7 +149,12 @@ export class SchemaCompiler {
     const limits = [others, ...(listed && only !== undefined ? [{ enum: listed }] : [])];
     for (const limit of limits.filter((each) => Object.keys(each).length > 0)) {
       const allowed = this.flat(limit, { ...place, bareUntil: undefined });
-      values = values.filter((value) => grammar.matches(allowed, JSON.stringify(value)));
+      // A listed number is spelled as it is, so the limits on digits do not apply.
+      const fits = (value: unknown): boolean =>
+        typeof value === 'number' && limit === others
+          ? typesOf(others).some((type) => (type === 'number' || type === 'integer') && numberFits(value, others, type))
+          : grammar.matches(allowed, JSON.stringify(value));
+      values = values.filter(fits);
     }
     const spell = (value: unknown): string =>
       place.bareUntil && typeof value === 'string' ? value : JSON.stringify(value);
@@ -189,8 +202,11 @@ export class SchemaCompiler {
         const properties = this.propertiesOf(schema, place);
         return json.object(properties.map((each) => ({ ...each, expression: json.entry(each.name, each.expression) })));
       }
-      default:
-        return json.number(schema, type);
+      default: {
+        const expression = json.number(schema, type);
+        if (expression === NOTHING && someNumberFits(schema, type)) this.beyondDigits ??= place;
+        return expression;
+      }
     }
   }
 

@@ -8,10 +8,18 @@ export interface Bounds {
   readonly exclusiveMaximum?: number;
 }
 
+type NumberType = 'integer' | 'number';
+
 /** So that every integer is exact as a double. */
 const WHOLE_DIGITS = 15;
-const DECIMALS = 9;
+const USUAL_DECIMALS = 9;
+const MOST_DECIMALS = 40;
+/** A narrow range gets the decimals to tell a million values apart. */
+const DIGITS_OF_RANGE = 6;
+const COST_OF_SEARCH = 50;
 const ZERO = 0x30;
+
+export const NUMBER_LIMITS = `numbers are written with at most ${WHOLE_DIGITS} digits before the point and ${MOST_DECIMALS} after it`;
 
 /** Digits from `low` to `high`, which have one length. `whole` of them stand before the point. */
 function digitsBetween(grammar: Grammar, low: string, high: string, whole: number): Expression {
@@ -69,15 +77,49 @@ function anyNumber(grammar: Grammar): Expression {
   );
 }
 
-export function numberExpression(grammar: Grammar, bounds: Bounds, type: 'integer' | 'number'): Expression {
-  const { minimum = -Infinity, maximum = Infinity } = bounds;
-  const { exclusiveMinimum = -Infinity, exclusiveMaximum = Infinity } = bounds;
-  const unbounded = ![minimum, maximum, exclusiveMinimum, exclusiveMaximum].some(Number.isFinite);
-  if (type === 'number' && unbounded) return anyNumber(grammar);
-  const decimals = type === 'number' ? DECIMALS : 0;
-  const low = leastPassing((value) => value >= minimum && value > exclusiveMinimum, decimals);
-  const high = -leastPassing((value) => -value <= maximum && -value < exclusiveMaximum, decimals);
-  if (low > high) return NOTHING;
-  const negative = magnitudes(grammar, high < 0n ? -high : 1n, -low, decimals);
-  return grammar.choice([magnitudes(grammar, low, high, decimals), grammar.sequence('-', negative)]);
+function isAboveLower({ minimum = -Infinity, exclusiveMinimum = -Infinity }: Bounds, value: number): boolean {
+  return value >= minimum && value > exclusiveMinimum;
+}
+
+function isBelowUpper({ maximum = Infinity, exclusiveMaximum = Infinity }: Bounds, value: number): boolean {
+  return value <= maximum && value < exclusiveMaximum;
+}
+
+function endsOf(bounds: Bounds): [number, number] {
+  const { minimum = -Infinity, maximum = Infinity, exclusiveMinimum = -Infinity, exclusiveMaximum = Infinity } = bounds;
+  return [Math.max(minimum, exclusiveMinimum), Math.min(maximum, exclusiveMaximum)];
+}
+
+export function numberFits(value: number, bounds: Bounds, type: NumberType): boolean {
+  return (type === 'number' || Number.isInteger(value)) && isAboveLower(bounds, value) && isBelowUpper(bounds, value);
+}
+
+/** Whether any double does, however many digits it takes. */
+export function someNumberFits(bounds: Bounds, type: NumberType): boolean {
+  const [least, most] = endsOf(bounds);
+  const middle = least / 2 + most / 2;
+  const candidates = [least, most, middle, Math.round(middle), Number.MAX_VALUE, -Number.MAX_VALUE];
+  return candidates.some((value) => numberFits(value, bounds, type));
+}
+
+export function numberExpression(grammar: Grammar, bounds: Bounds, type: NumberType): Expression {
+  const [least, most] = endsOf(bounds);
+  if (type === 'number' && least === -Infinity && most === Infinity) return anyNumber(grammar);
+  if (!someNumberFits(bounds, type)) return NOTHING;
+  const forRange = most > least ? DIGITS_OF_RANGE - Math.floor(Math.log10(most - least)) : 0;
+  const mostDecimals = type === 'number' ? MOST_DECIMALS : 0;
+  // A range of one value may need more.
+  for (
+    let decimals = Math.min(mostDecimals, Math.max(USUAL_DECIMALS, forRange));
+    decimals <= mostDecimals;
+    decimals++
+  ) {
+    grammar.spend(COST_OF_SEARCH);
+    const low = leastPassing((value) => isAboveLower(bounds, value), decimals);
+    const high = -leastPassing((value) => isBelowUpper(bounds, -value), decimals);
+    if (low > high) continue;
+    const negative = magnitudes(grammar, high < 0n ? -high : 1n, -low, decimals);
+    return grammar.choice([magnitudes(grammar, low, high, decimals), grammar.sequence('-', negative)]);
+  }
+  return NOTHING;
 }

@@ -74,6 +74,35 @@ describe('a schema as a grammar', () => {
     fc.assert(property, { seed: 2, numRuns: 50 });
   });
 
+  it.each([
+    [{ exclusiveMinimum: 0, maximum: 1e-10 }, '0.0000000001', '0.00000000011'],
+    [{ minimum: -3e-30, exclusiveMaximum: 0 }, `-0.${'0'.repeat(29)}25`, '0'],
+    [{ exclusiveMinimum: 1, exclusiveMaximum: 1 + 1e-12 }, '1.0000000000005', '1.00000000000000001'],
+    [{ minimum: 0.1234567890123, maximum: 0.1234567890123 }, '0.1234567890123', '0.123456789'],
+    [{ minimum: 0, enum: [1e-50, -1] }, '1e-50', '-1'],
+    [{ type: 'integer', enum: [1e21, 0.5] }, '1e+21', '0.5'],
+  ])('follows %j', (bounds, inside, outside) => {
+    const schema = { type: 'number', ...bounds };
+    const [compiled, random] = [compile(schema), new SeededRandom(inside)];
+    expect([inside, outside].map(compiled.matches)).toEqual([true, false]);
+    for (let run = 0; run < 10; run++) expect(faultOf(schema, wander(compiled, random))).toBeUndefined();
+  });
+
+  it('tells bounds that need too many digits from bounds that nothing meets', () => {
+    const nested = (a: object) => () => compile({ properties: { a }, required: ['a'] });
+    for (const a of [
+      { exclusiveMinimum: 0, maximum: 1e-41 },
+      { exclusiveMinimum: 1e15 },
+      { type: 'integer', maximum: -1e15 },
+    ]) {
+      expect(nested(a)).toThrow(/"#\/properties\/a": .* at most 15 digits before the point and 40 after/);
+    }
+    expect(nested({ minimum: 1e-50, exclusiveMaximum: 1e-50 })).toThrow('no value fits');
+    expect(nested({ type: 'integer', minimum: 0.2, maximum: 0.8 })).toThrow('no value fits');
+    expect(compile({ exclusiveMinimum: 0, maximum: 1e-40 }).matches(`0.${'0'.repeat(39)}1`)).toBe(true);
+    expect(compile({ type: ['number', 'null'], minimum: 1e20 }).matches('null')).toBe(true);
+  });
+
   it.each(['^a*(b|"c)+$', 'a.é', '^[^a\\n]{1,2}|🔥$', '^\\w\\s\\D?$', '^(a?b?)*$'])(
     'agrees with RegExp on %s',
     (pattern) => {
