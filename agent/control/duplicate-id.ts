@@ -3,7 +3,7 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { messageOf } from '../errors.js';
-import { VersionedFile } from '../store/versioned-file.js';
+import { DeviceRecord } from '../store/device-record.js';
 import type { Agent } from './agent.js';
 import { statusSchema } from './protocol/messages.js';
 import { readMessage } from './protocol/payload.js';
@@ -11,9 +11,11 @@ import { readMessage } from './protocol/payload.js';
 const REMEMBERED_BOOTS = 32;
 
 /** A broker that restarts from an old snapshot shows an earlier boot of ours, which is no second board. */
-async function ownBoots({ folder, bootId, log }: Agent): Promise<string[]> {
-  const file = new VersionedFile(join(folder, 'boots.json'), 1, z.array(z.string()));
-  const earlier = await file.read().catch(() => undefined);
+async function ownBoots(agent: Agent): Promise<string[]> {
+  const { folder, bootId, log } = agent;
+  const file = new DeviceRecord(join(folder, 'boots.json'), 1, z.array(z.string()));
+  const { data: earlier, loss } = await file.load();
+  if (loss) agent.emit({ type: 'boot_record_lost', message: loss }, 'error');
   const boots = [...(earlier ?? []), bootId].slice(-REMEMBERED_BOOTS);
   await file.write(boots).catch((error: unknown) => log.warn(messageOf(error)));
   return boots;

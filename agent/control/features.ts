@@ -8,6 +8,7 @@ import { serveChatApi } from './http/feature.js';
 import { followPolicies } from './policy/feature.js';
 import { answerPrompts } from './prompts/feature.js';
 import { notifySystemd } from './service/systemd.js';
+import { reportSetAside } from './set-aside-report.js';
 import { loadTrustedKeys } from './signing/feature.js';
 import { publishTelemetry } from './telemetry/feature.js';
 import { governHeat } from './thermal/feature.js';
@@ -24,6 +25,7 @@ export const FEATURES: readonly Feature[] = [
   runCommands,
   notifySystemd,
   followPolicies,
+  reportSetAside,
   governHeat,
   serveChatApi,
 ];

@@ -4,12 +4,12 @@
  * and size, never by age, so the clock plays no part.
  */
 
-import { randomBytes } from 'node:crypto';
-import { type FileHandle, open, readFile, rename } from 'node:fs/promises';
+import { type FileHandle, open, readFile } from 'node:fs/promises';
 import { HexlingError, messageOf } from '../errors.js';
 import { Turns } from '../turns.js';
 import { isRecord, parseOrNothing } from '../values.js';
 import { writeFailure, writeFileAtomically } from './atomic-file.js';
+import { SetAside, unlessMissing } from './set-aside.js';
 
 export interface JournalEntry<Request, Result> {
   readonly id: string;
@@ -33,17 +33,12 @@ const SLACK_BYTES = 256_000;
 // A line break comes first, so that what a power cut tore off cannot spoil the next record.
 const lineOf = (record: object): string => `\n${JSON.stringify(record)}`;
 
-function unlessMissing(error: NodeJS.ErrnoException): undefined {
-  if (error.code !== 'ENOENT') throw error;
-}
-
 export class Journal<Request, Result> {
   /** Lines that could not be read at start. */
   damagedLines = 0;
   /** If the whole file could not be read at start: why, and what became of it. */
   loss?: string;
-  /** Where that file has yet to go. Until then nothing is written in its place. */
-  private asidePath?: string;
+  private readonly aside: SetAside;
   private readonly byId = new Map<string, { entry: JournalEntry<Request, Result>; bytes: number }>();
   private liveBytes = 0;
   private fileBytes = 0;
@@ -55,7 +50,9 @@ export class Journal<Request, Result> {
   private constructor(
     private readonly path: string,
     private readonly limits: JournalLimits,
-  ) {}
+  ) {
+    this.aside = new SetAside(path);
+  }
 
   /**
    * Never rejects, and needs no room on the disk: a device that does not start cannot be mended from afar.
@@ -137,18 +134,8 @@ export class Journal<Request, Result> {
   }
 
   private async beginAnew(cause: unknown): Promise<void> {
-    const asidePath = `${this.path}.unreadable-${randomBytes(4).toString('hex')}`;
-    this.asidePath = asidePath;
-    const outcome = await this.setAside().then(
-      () => `It is kept as ${asidePath}`,
-      (error: unknown) => `Requests are refused until it can be set aside (${messageOf(error)})`,
-    );
-    this.loss = `Cannot read ${this.path} (${messageOf(cause)}), so its unfinished requests are lost. ${outcome}.`;
-  }
-
-  private async setAside(): Promise<void> {
-    if (this.asidePath) await rename(this.path, this.asidePath).catch(unlessMissing);
-    this.asidePath = undefined;
+    const outcome = await this.aside.begin('Requests are refused');
+    this.loss = `Cannot read ${this.path} (${messageOf(cause)}), so its unfinished requests are lost. ${outcome}`;
   }
 
   private replay(line: string, isSound: (line: object) => boolean): void {
@@ -203,7 +190,7 @@ export class Journal<Request, Result> {
 
   private async rewrite(): Promise<void> {
     await this.closeFile();
-    await this.setAside();
+    await this.aside.finish();
     const text = JSON.stringify({ format: FORMAT }) + this.entries().map(lineOf).join('');
     await writeFileAtomically(this.path, text);
     this.file = await open(this.path, 'a');

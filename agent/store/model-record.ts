@@ -2,7 +2,9 @@
 import { readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
-import { VersionedFile } from './versioned-file.js';
+import { DeviceRecord } from './device-record.js';
+import { unlessMissing } from './set-aside.js';
+import { describeFloors, type Floor, floorsSchema, highestFloors } from './version-floors.js';
 
 const FORMAT = 1;
 const MODEL_FILE = /^([0-9a-f]{64})\.gguf/;
@@ -40,6 +42,8 @@ const recordSchema = z.object({
   unfinishedLoads: z.int().optional(),
   /** The `model` setting that last loaded. If it fails now, that is damage and no slip in the configuration. */
   provenSetting: z.string().optional(),
+  /** The hashes of files that a record which was set aside may name. They are kept as long as it is. */
+  spared: z.array(z.string()).optional(),
   /** The newest accepted manifest of each target. */
   wishes: z.record(z.string(), wishSchema),
 });
@@ -50,16 +54,30 @@ export type ModelRecord = z.output<typeof recordSchema>;
 
 export class ModelStore {
   record: ModelRecord = { wishes: {} };
-  private readonly file: VersionedFile<ModelRecord>;
+  /** Whether an earlier record is set aside, so that this one does not know the device's whole past. */
+  isPartial = false;
+  /** The versions which that one had accepted. */
+  floors: ReadonlyMap<string, Floor> = new Map();
+  private readonly file: DeviceRecord<ModelRecord>;
   private readonly folder: string;
 
   constructor(deviceFolder: string) {
-    this.file = new VersionedFile(join(deviceFolder, 'models.json'), FORMAT, recordSchema);
+    this.file = new DeviceRecord(join(deviceFolder, 'models.json'), FORMAT, recordSchema);
     this.folder = join(deviceFolder, 'models');
   }
 
-  async load(): Promise<void> {
-    this.record = (await this.file.read()) ?? this.record;
+  /** Resolves with what to tell the operator, if the record is lost. */
+  async load(): Promise<string | undefined> {
+    const { data, loss } = await this.file.load();
+    this.record = data ?? this.record;
+    this.isPartial = loss !== undefined || (await this.file.hasCopies());
+    const copies = await this.file.salvage(z.object({ wishes: floorsSchema }));
+    this.floors = highestFloors(copies.map(({ wishes }) => wishes));
+    if (this.isPartial) this.record.spared ??= await this.hashesOnDisk().catch(() => undefined);
+    else this.record.spared = undefined;
+    return (
+      loss && `${loss} The model files stay. ${describeFloors(this.floors, 'signed manifest that has not expired')}`
+    );
   }
 
   save(): Promise<void> {
@@ -80,12 +98,23 @@ export class ModelStore {
     return path ?? join(this.folder, `${sha256}.gguf`);
   }
 
-  /** Deletes every file, whole or partial, but those of the active model, the previous one and `wanted`. */
+  /** Deletes every file, whole or partial, but those of the active model, the previous one, the spared and `wanted`. */
   async prune(wanted?: string): Promise<void> {
-    const kept = [this.record.active?.sha256, this.record.previous?.sha256, wanted];
+    const { record } = this;
+    // The files to spare could not be listed.
+    if (this.isPartial && !record.spared) return;
+    const named = [record.active?.sha256, record.previous?.sha256];
+    // Once this record names a file, it is like any other.
+    record.spared &&= record.spared.filter((sha256) => !named.includes(sha256));
+    const kept = [...named, ...(record.spared ?? []), wanted];
     for (const name of await readdir(this.folder).catch(() => [])) {
       const sha256 = MODEL_FILE.exec(name)?.[1];
       if (sha256 && !kept.includes(sha256)) await rm(join(this.folder, name), { force: true });
     }
+  }
+
+  private async hashesOnDisk(): Promise<string[]> {
+    const names = (await readdir(this.folder).catch(unlessMissing)) ?? [];
+    return [...new Set(names.flatMap((name) => MODEL_FILE.exec(name)?.[1] ?? []))];
   }
 }

@@ -9,6 +9,8 @@ export interface Validator<T> {
   parse(value: unknown): T;
 }
 
+export const causeOfUnreadable = (error: unknown): string => messageOf(error).replace(/\s+/g, ' ').slice(0, 200);
+
 export class VersionedFile<T> {
   private readonly writes = new Turns();
 
@@ -26,7 +28,7 @@ export class VersionedFile<T> {
       return this.validator.parse(data);
     } catch (cause) {
       if ((cause as NodeJS.ErrnoException).code === 'ENOENT') return undefined;
-      const reason = messageOf(cause).replace(/\s+/g, ' ').slice(0, 200);
+      const reason = causeOfUnreadable(cause);
       throw new HexlingError('io_failed', `Cannot read ${this.path} (${reason}). Restore it or delete it.`, { cause });
     }
   }

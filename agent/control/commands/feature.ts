@@ -21,7 +21,8 @@ const LAST_ANSWER_MS = 3000;
 export async function runCommands(agent: Agent): Promise<void> {
   const { config, link, deviceId: device } = agent;
   const ledger = new Ledger(agent.folder);
-  await ledger.load().catch((error: unknown) => agent.emit({ type: 'command_record_lost', message: messageOf(error) }));
+  const loss = await ledger.load();
+  if (loss) agent.emit({ type: 'command_record_lost', message: loss }, 'error');
   const clock = clockOf(agent);
   const responder = new Responder(link, device);
   const actions = commandActions(agent, ledger);

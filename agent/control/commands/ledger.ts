@@ -1,7 +1,7 @@
 /** The commands that a device has run, so that none runs twice. It never reads a clock. */
 import { join } from 'node:path';
 import { z } from 'zod';
-import { VersionedFile } from '../../store/versioned-file.js';
+import { DeviceRecord } from '../../store/device-record.js';
 
 const FORMAT = 1;
 export const REMEMBERED_COMMANDS = 200;
@@ -15,20 +15,21 @@ const ledgerSchema = z.object({
 
 export class Ledger {
   private data: z.output<typeof ledgerSchema> = { commands: [], horizon: 0, drained: false };
-  private readonly file: VersionedFile<z.output<typeof ledgerSchema>>;
+  private readonly file: DeviceRecord<z.output<typeof ledgerSchema>>;
 
   constructor(folder: string) {
-    this.file = new VersionedFile(join(folder, 'commands.json'), FORMAT, ledgerSchema);
+    this.file = new DeviceRecord(join(folder, 'commands.json'), FORMAT, ledgerSchema);
   }
 
-  /** If the file is damaged this rejects, and from then on every command has to prove that it is fresh. */
-  async load(): Promise<void> {
-    try {
-      this.data = (await this.file.read()) ?? this.data;
-    } catch (error) {
-      this.data.horizon = Number.MAX_SAFE_INTEGER;
-      throw error;
-    }
+  /** Resolves with what to tell the operator, if the record is lost. Any command may then have run already. */
+  async load(): Promise<string | undefined> {
+    const { data, loss } = await this.file.load();
+    this.data = data ?? this.data;
+    if (!loss) return undefined;
+    const copies = await this.file.salvage(ledgerSchema.pick({ drained: true }));
+    this.data = { commands: [], horizon: Number.MAX_SAFE_INTEGER, drained: copies.some(({ drained }) => drained) };
+    const state = this.drained ? 'The device stays drained.' : 'If the device was drained, drain it again.';
+    return `${loss} From now on every command must answer a challenge, as \`hexling command\` does. ${state}`;
   }
 
   get drained(): boolean {

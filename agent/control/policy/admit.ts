@@ -1,6 +1,7 @@
 /** Judges a policy message by its size, signature, form and version. Whether it can be followed is the keeper's part. */
 import { isDeepStrictEqual } from 'node:util';
 import { HexlingError } from '../../errors.js';
+import type { Floor } from '../../store/version-floors.js';
 import { isRecord } from '../../values.js';
 import type { Agent, TargetMessage } from '../agent.js';
 import { integerField } from '../protocol/fields.js';
@@ -31,8 +32,8 @@ export function claimsOf(payload: Buffer): { version?: number; body?: unknown } 
   }
 }
 
-/** Resolves with undefined for a withdrawal. `known` is the target's last good policy. */
-export async function admit(agent: Agent, message: TargetMessage, known?: Entry): Promise<Entry | undefined> {
+/** Resolves with undefined for a withdrawal. `known` is the target's last good policy, or what is left of it. */
+export async function admit(agent: Agent, message: TargetMessage, known?: Entry | Floor): Promise<Entry | undefined> {
   const { payload } = message;
   const demandsSignature = agent.config.policy.require_signed;
   if (payload.length === 0) {
@@ -49,7 +50,8 @@ export async function admit(agent: Agent, message: TargetMessage, known?: Entry)
 
   // Whoever may no longer set policies must not have used up the versions.
   const binds = known && (!demandsSignature || trusted.includes(known.signed_by ?? ''));
-  if (binds && version <= known.version && !isDeepStrictEqual(policy, known.policy)) {
+  const differs = known && ('policy' in known ? !isDeepStrictEqual(policy, known.policy) : version !== known.version);
+  if (binds && version <= known.version && differs) {
     const accepted = version < known.version ? `version ${known.version}` : 'another policy of that version';
     const reason = `has version ${version}, and this device has accepted ${accepted} on this topic`;
     throw new PolicyError('version', `${SUBJECT} ${reason}. Give it a higher one.`);

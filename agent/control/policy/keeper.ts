@@ -3,7 +3,8 @@ import { isDeepStrictEqual } from 'node:util';
 import type { EngineSettings } from '../../engine/settings.js';
 import type { Engine } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
-import type { VersionedFile } from '../../store/versioned-file.js';
+import type { DeviceRecord } from '../../store/device-record.js';
+import { describeFloors, type Floor, floorsSchema, highestFloors } from '../../store/version-floors.js';
 import type { Agent, TargetMessage } from '../agent.js';
 import { admit, claimsOf } from './admit.js';
 import { type Layer, merge, salvage } from './layers.js';
@@ -26,7 +27,9 @@ export class PolicyKeeper {
   private readonly waiting = new Set<TargetMessage>();
   private layers: readonly Layer[] = [];
   private readonly settingsOfEngine = new WeakMap<Engine, EngineSettings>();
-  private readonly file: VersionedFile<Entries>;
+  private readonly file: DeviceRecord<Entries>;
+  /** Of a record that was set aside. Each stands in until its target has a policy again. */
+  private floors = new Map<string, Floor>();
   private stored: Entries = {};
   private announced: readonly Refusal[] = [];
   private work = Promise.resolve();
@@ -41,9 +44,13 @@ export class PolicyKeeper {
   }
 
   async load(): Promise<void> {
-    // A device that does not start cannot be mended from afar. The retained policies rebuild the record.
-    const lost = (error: unknown): void => this.agent.emit({ type: 'policy_record_lost', message: messageOf(error) });
-    this.stored = (await this.file.read().catch(lost)) ?? {};
+    const { data, loss } = await this.file.load();
+    this.stored = data ?? {};
+    this.floors = highestFloors(await this.file.salvage(floorsSchema));
+    if (loss) {
+      const message = `${loss} No policy holds until the retained ones arrive. ${describeFloors(this.floors, 'policy')}`;
+      this.agent.emit({ type: 'policy_record_lost', message }, 'error');
+    }
     for (const [target, entry] of Object.entries(this.stored)) this.accepted.set(target, entry);
     this.layers = this.layersOf(this.accepted);
     this.report();
@@ -96,7 +103,8 @@ export class PolicyKeeper {
     const isRefused = offer?.digest === this.refusals.get(target)?.digest;
     if (isRefused) this.offers.delete(target);
     try {
-      const entry = await admit(this.agent, message, this.offers.get(target) ?? this.accepted.get(target));
+      const known = this.offers.get(target) ?? this.accepted.get(target) ?? this.floors.get(target);
+      const entry = await admit(this.agent, message, known);
       this.offers.delete(target);
       this.refusals.delete(target);
       if (!entry) this.withdraw(target);
@@ -124,6 +132,7 @@ export class PolicyKeeper {
 
   private withdraw(target: string): void {
     const version = this.accepted.get(target)?.version;
+    this.floors.delete(target);
     if (!this.accepted.delete(target)) return;
     this.agent.emit({ type: 'policy_withdrawn', target, version, message: `The policy of ${target} is withdrawn.` });
   }

@@ -1,7 +1,7 @@
 /** The last good policy of each target, in the device's folder. */
 import { join } from 'node:path';
 import { z } from 'zod';
-import { VersionedFile } from '../../store/versioned-file.js';
+import { DeviceRecord } from '../../store/device-record.js';
 import { policySchema } from './schema.js';
 
 const FORMAT = 1;
@@ -18,6 +18,6 @@ const entrySchema = receiptSchema.extend({ policy: policySchema });
 export type Entry = z.output<typeof entrySchema>;
 export type Entries = Readonly<Record<string, Entry>>;
 
-export function policyFile(folder: string): VersionedFile<Entries> {
-  return new VersionedFile(join(folder, 'policy.json'), FORMAT, z.record(z.string(), entrySchema));
+export function policyFile(folder: string): DeviceRecord<Entries> {
+  return new DeviceRecord(join(folder, 'policy.json'), FORMAT, z.record(z.string(), entrySchema));
 }

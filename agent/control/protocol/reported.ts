@@ -31,6 +31,8 @@ export const reportedSchema = z
       .partial(),
     trusted_keys: z.array(z.string()),
     drained: z.boolean(),
+    /** Stored files that were set aside, as found at the start. */
+    unreadable_files: z.array(z.string()),
     /** The outcome of the last reload. */
     configuration: z.looseObject({ error: z.string(), needs_restart: z.array(z.string()) }).partial(),
   })

@@ -1,5 +1,4 @@
 /** Model updates, as a feature of the agent. docs/updates.md describes the whole. */
-import { messageOf } from '../../errors.js';
 import { ModelStore } from '../../store/model-record.js';
 import type { Agent, Hooks } from '../agent.js';
 import { openFirstModel, saveIfPossible } from './first-model.js';
@@ -8,8 +7,9 @@ import { Updater } from './updater.js';
 
 export async function updateModels(agent: Agent): Promise<Hooks> {
   const store = new ModelStore(agent.folder);
-  // A device that does not start cannot be mended from afar. The retained manifests rebuild the record.
-  await store.load().catch((error: unknown) => agent.emit({ type: 'model_record_lost', message: messageOf(error) }));
+  // The retained manifests rebuild a record that is lost.
+  const loss = await store.load();
+  if (loss) agent.emit({ type: 'model_record_lost', message: loss }, 'error');
   const updater = new Updater(agent, store);
   receiveManifests(agent, store, async () => {
     await saveIfPossible(agent, store);

@@ -77,7 +77,7 @@ export async function openFirstModel(
   if (keys.length === 0 && !record.active) return configured();
   const engine = await openRecorded(agent, store, configured).catch((error: unknown) => {
     const { code } = problemOf(error);
-    const hasWorked = record.active !== undefined || record.provenSetting === setting;
+    const hasWorked = record.active !== undefined || record.provenSetting === setting || store.isPartial;
     const isDamaged = hasWorked && (code === 'invalid_model' || code === 'model_not_found');
     // A board that reaches only the broker gets even its first model from there.
     if (!(code === 'download_failed' || code === 'interrupted' || isDamaged) || keys.length === 0) throw error;

@@ -39,8 +39,10 @@ export function receiveManifests(agent: Agent, store: ModelStore, onAccepted: ()
     const known = store.record.wishes[message.target];
     // It comes again at every reconnect, also long after its expiry.
     if (known?.version === version && isDeepStrictEqual(known.model, model)) return;
-    if (known && version <= known.version) {
-      const reason = `has version ${version}, and this device has accepted ${known.version}`;
+    // A lost record's own version passes: that is the retained manifest, which rebuilds it.
+    const highest = known ?? store.floors.get(message.target);
+    if (highest && (version < highest.version || version === known?.version)) {
+      const reason = `has version ${version}, and this device has accepted ${highest.version}`;
       throw new HexlingError('invalid_request', `The manifest ${reason}. Push a higher one, or use model rollback.`);
     }
     if (Date.parse(expires) < clock.now()) {

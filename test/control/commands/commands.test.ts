@@ -164,6 +164,9 @@ it('the ledger stays bounded, and distrusts what it may have forgotten', async (
   expect([ledger.has('c1'), ledger.mayHaveForgotten(101)]).toEqual([false, true]);
   expect([ledger.has('c2'), ledger.mayHaveForgotten(102)]).toEqual([true, false]);
   writeFileSync(join(folder, 'commands.json'), '{');
-  await expect(ledger.load()).rejects.toThrow('Cannot read');
+  expect(await ledger.load()).toMatch(/Cannot read.*drain it again/);
   expect(ledger.mayHaveForgotten(Date.now())).toBe(true);
+  writeFileSync(join(folder, 'commands.json'), '{"format": 2, "data": {"drained": true}}');
+  expect(await ledger.load()).toContain('stays drained');
+  expect(ledger.drained).toBe(true);
 });

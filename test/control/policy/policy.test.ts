@@ -126,8 +126,8 @@ describe.skipIf(!MOSQUITTO)('a policy', () => {
     expect(events('policy_record_lost')[0].message).toContain('format 2');
     await agent.stop();
 
-    mkdirSync(join(folder, '../d2/policy.json'), { recursive: true });
     const other = await start({ device_id: 'd2' });
+    mkdirSync(join(folder, '../d2/policy.json'));
     const heard: string[] = [];
     other.events.on('event', ({ type }) => heard.push(type));
     await send({ version: 1 }, other.topic);
