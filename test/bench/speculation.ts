@@ -26,7 +26,7 @@ const HYBRID = { ...REAL_SHAPES['Qwen3.5-4B'], mix: 'Q4_0', mtp: true } as const
 const MODELS = {
   real: () => realModel('Q8_0'),
   dense: () => predictableModel({ ...REAL_SHAPES['Qwen3-4B'], mix: 'Q4_0' }),
-  hybrid70: () => predictableModel(HYBRID, 0.15),
+  hybrid70: () => predictableModel(HYBRID, 0.145),
   hybrid53: () => predictableModel(HYBRID, 0.22),
   hybrid0: () => predictableModel(HYBRID, 10),
 };

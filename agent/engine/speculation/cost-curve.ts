@@ -30,6 +30,8 @@ export class Typical {
 
 export class CostCurve {
   private readonly measured = new Map<number, { samples: Typical; cost: number; age: number }>();
+  /** Choosing one draft's length asks dozens of times. */
+  private readonly estimates = new Map<number, number>();
   private excusesLeft = EXCUSES;
 
   constructor(
@@ -40,6 +42,7 @@ export class CostCurve {
   ) {}
 
   countPass(): void {
+    this.estimates.clear();
     for (const [size, entry] of this.measured) if (++entry.age > FORGET_AFTER) this.measured.delete(size);
   }
 
@@ -48,10 +51,17 @@ export class CostCurve {
     const samples = this.measured.get(size)?.samples ?? new Typical(this.of(size));
     samples.add(Math.max(this.origin, cost));
     this.measured.set(size, { samples, cost: samples.value, age: 0 });
+    this.estimates.clear();
+  }
+
+  of(size: number): number {
+    const cost = this.estimates.get(size) ?? this.estimate(size);
+    this.estimates.set(size, cost);
+    return cost;
   }
 
   /** Measured, or else on the line between the measured neighbours. */
-  of(size: number): number {
+  private estimate(size: number): number {
     const at = (each: number): number => this.measured.get(each)?.cost ?? this.origin;
     const slope = (from: number, to: number): number => (at(to) - at(from)) / (to - from);
     const known = [...this.measured.keys()];

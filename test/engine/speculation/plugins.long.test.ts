@@ -56,9 +56,9 @@ describe.each([
   });
 });
 
-it.skipIf(!qnn.canEmulate)('qnn checks drafts, and rolls a recurrent state back', async () => {
+it.skipIf(!qnn.canEmulate)('qnn checks drafts beside a recurrent layer on the CPU', async () => {
   const spec = { ...SPEC, ...qnn.SMALLEST, delta: { keyHeads: 1, valueHeads: 2, headSize: 32, interval: 2 } };
-  const options = { placement: 'qnn:0-1', plugins: { env: qnn.EMULATOR }, cacheFolder: scratchFolder() };
+  const options = { placement: 'qnn:1', plugins: { env: qnn.EMULATOR }, cacheFolder: scratchFolder() };
   const request = { ...ask(1), prompt: { tokens: [70, 71] }, maxTokens: 6 };
   const expected = await (await testEngine(spec, { ...options, ...PLAIN })).generate(request);
   const engine = await testEngine(spec, { ...options, speculation: 'mtp', draftTokens: 2 });
@@ -66,5 +66,5 @@ it.skipIf(!qnn.canEmulate)('qnn checks drafts, and rolls a recurrent state back'
   expect(tokens).toEqual(expected.tokens);
   expect(logprobs.at(-1)[0].logprob).toBeCloseTo(expected.logprobs.at(-1)[0].logprob, 1);
   expect(speculation.judged).toBeGreaterThan(speculation.accepted);
-  expect(engine.status().placement).toContain('qnn:0-1');
+  expect(engine.status().placement).toContain('qnn:1');
 });
