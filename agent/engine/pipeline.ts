@@ -14,6 +14,7 @@ import type { Layer } from '../model/ops.js';
 import { bytesOn } from '../placement/cost-model.js';
 import type { Layout } from '../placement/layout.js';
 import { regionsOf } from '../placement/placement.js';
+import { Turns } from '../turns.js';
 import type { BackendPool, RunningBackend } from './backend-pool.js';
 import { LayerMover } from './layer-mover.js';
 import { requireMemory } from './memory-check.js';
@@ -27,7 +28,6 @@ import { runMetered } from './steering/metered-run.js';
 import { Pacer } from './steering/pacer.js';
 import { Placer } from './steering/placer.js';
 import { poolFor, sessionFor } from './steering/setup.js';
-import { Turns } from './steering/turns.js';
 import { Usage } from './steering/usage.js';
 import type { BackendStatus, EngineStatus, PipelineOptions, QuarantineStatus } from './types.js';
 
@@ -102,7 +102,7 @@ export class Pipeline {
 
   /** For one back end, or all. Returns those that were out and are being tried again. */
   clearQuarantine(backend?: string): string[] {
-    return this.pool.clearQuarantine(backend);
+    return [...new Set([...this.pool.clearQuarantine(backend), ...this.steering.retryProfiles(backend)])];
   }
 
   /** The logits of the rows in `outputs`. */

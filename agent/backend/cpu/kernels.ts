@@ -8,14 +8,16 @@ import type { Variant } from './variants.js';
 // biome-ignore format: one signature a line
 export type Kernels = {
   repack(type: number, source: number, stride: number, columns: number, target: number): void;
-  quantize(input: number, columns: number, output: number, stride: number, sumFactor: number): void;
+  quantizePairs(input: number, columns: number, output: number, stride: number): void;
+  quantizeBlocks(input: number, columns: number, output: number, stride: number, sumFactor: number): void;
   scale(input: number, output: number, count: number, factor: number): void;
   matmul(type: number, weights: number, rows: number, columns: number, input: number, tokens: number, output: number, stride: number, bias: number, accumulate: number, scratch: number): void;
   rmsnorm(input: number, output: number, count: number, gain: number, width: number, epsilon: number): void;
   gate(gates: number, input: number, output: number, count: number, silu: number): void;
   rope(values: number, count: number, headSize: number, frequencies: number, pairs: number, adjacent: number, magnitude: number, position: number, table: number): void;
-  cacheKeyAndValue(key: number, value: number, keys: number, values: number, width: number, position: number): void;
-  attention(queries: number, output: number, rowStride: number, group: number, first: number, count: number, position: number, keys: number, values: number, headSize: number, scale: number, scratch: number): void;
+  cacheKeyAndValue(key: number, value: number, keys: number, capacity: number, width: number, position: number): void;
+  attention(queries: number, output: number, rowStride: number, group: number, first: number, count: number, position: number, keys: number, capacity: number, headSize: number, scale: number, scratch: number): void;
+  best(row: number, width: number, count: number, values: number, ids: number): void;
   conv(input: number, output: number, channels: number, kernel: number, history: number, taps: number, stride: number): void;
   delta(query: number, key: number, value: number, output: number, state: number, size: number, decay: number, beta: number, epsilon: number, scratch: number): void;
 };

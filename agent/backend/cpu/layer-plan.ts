@@ -3,7 +3,7 @@ import { isRecurrentOp, isStateful } from '../../model/layer.js';
 import { type AttentionOp, type Layer, type Op, RESIDUAL } from '../../model/ops.js';
 import { storedBytes } from '../../model/weight-types.js';
 import type { SessionOptions } from '../backend.js';
-import { CACHE_LINE, GROUP, packedBytes, preparedRowBytes, roundUp, rowStride } from './formats.js';
+import { CACHE_LINE, GROUP, packedBytes, roundUp, rowStride } from './formats.js';
 import { journalLayout } from './journal.js';
 import { FIRST_ADDRESS } from './kernels.js';
 import { planScratch } from './scratch-plan.js';
@@ -39,9 +39,14 @@ export interface LayerPlan {
   readonly residentBytes: number;
 }
 
+/** Positions that a KV cache has room for. The spare ones keep the values' panels in different sets of the CPU's cache. */
+export function cacheCapacity(context: number): number {
+  return roundUp(context, GROUP) + GROUP;
+}
+
 /** Bytes of one KV head's keys, and as many for its values. */
 export function headCacheBytes(op: AttentionOp, context: number): number {
-  return 2 * roundUp(op.headSize, GROUP) * roundUp(context, GROUP);
+  return 2 * roundUp(op.headSize, GROUP) * cacheCapacity(context);
 }
 
 /** Rows of weights that a thread reads at once. */
@@ -67,7 +72,7 @@ function slotBytes(op: Op, context: number): number {
 function threadBytes(op: Op, session: SessionOptions): number {
   if (op.op === 'matmul') {
     const rowBytes = storedBytes(op.weight.type, op.weight.columns);
-    return Math.max(64 * session.maxRows + 576, rowsPerRead(rowBytes) * rowBytes);
+    return Math.max(64 * session.maxRows + 768, rowsPerRead(rowBytes) * rowBytes);
   }
   if (op.op === 'attention') return QUERY_TILE * (rowStride(op.headSize) + rowStride(session.context + GROUP) + 4);
   if (op.op === 'rope') return 2 * rowStride(op.frequencies.length);
@@ -84,7 +89,7 @@ export function planLayer(layer: Layer, session: SessionOptions): LayerPlan {
   }
   for (const step of stages.flatMap((stage) => (stage.op === 'rows' ? stage.steps : []))) {
     if (step.op !== 'prepare') continue;
-    sizes.set(step.output, preparedRowBytes(step.form, layer.widths[step.input]) * session.maxRows);
+    sizes.set(step.output, step.form.rowBytes(layer.widths[step.input]) * session.maxRows);
   }
   const uses = [layer.inputWidth > 0 ? [RESIDUAL] : [], ...stages.map(valuesOf), [layer.output]];
   const scratch = planScratch(uses, (value) => sizes.get(value) ?? 0);

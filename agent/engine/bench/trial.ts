@@ -26,11 +26,6 @@ export function benchTokens(count: number, vocabSize: number): number[] {
   return Array.from({ length: count }, (_, position) => (position * 7919 + 1000) % vocabSize);
 }
 
-export function median(values: readonly number[]): number {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
-}
-
 export class TrialRunner {
   private readonly tokens: number[];
   private filled = false;
@@ -70,7 +65,8 @@ export class TrialRunner {
     return this.rate(count, async () => {
       const sequence = this.tokens.slice(0, depth + 1);
       for (let at = depth; at < depth + count; at++) {
-        sequence.push(...takeLikeliest(await this.pipeline.run({ ...rowsOf(sequence, at, at + 1, 1), best: 1 })));
+        const rows = { ...rowsOf(sequence, at, at + 1, 1), promptRows: 0, best: 1 };
+        sequence.push(...takeLikeliest(await this.pipeline.run(rows)));
       }
     });
   }
@@ -88,7 +84,8 @@ export class TrialRunner {
     let logits: Float32Array = new Float32Array(0);
     for (let start = from; start < to; start += this.pipeline.session.maxRows) {
       const end = Math.min(to, start + this.pipeline.session.maxRows);
-      logits = await this.pipeline.step(rowsOf(this.tokens, start, end, wantsLogits && end === to ? 1 : 0));
+      const rows = rowsOf(this.tokens, start, end, wantsLogits && end === to ? 1 : 0);
+      logits = await this.pipeline.step({ ...rows, promptRows: end - start });
     }
     return logits;
   }
