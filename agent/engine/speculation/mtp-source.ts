@@ -41,10 +41,7 @@ export class MtpSource {
   /** For a memory limit that comes or goes. */
   setRoom(hasRoom: boolean): void {
     this.hasRoom = hasRoom;
-    if (hasRoom) return;
-    this.drafters = new WeakMap();
-    // It fails only once the pipeline is closed, which frees them too.
-    this.layers.unload().catch(() => {});
+    if (!hasRoom) this.withdraw();
   }
 
   /** Undefined if this request is not followed. When `optional`, that starts only with a prompt, and not during a rest. */
@@ -83,9 +80,15 @@ export class MtpSource {
     } catch (error) {
       if (error instanceof HexlingError && error.code === 'unavailable') return [];
       this.broken = true;
-      this.drafters = new WeakMap();
+      this.withdraw();
       this.onEvent?.({ type: 'model_warning', message: `running without the MTP block: ${messageOf(error)}` });
       return [];
     }
+  }
+
+  private withdraw(): void {
+    this.drafters = new WeakMap();
+    // It fails only once the pipeline is closed, which frees them too.
+    this.layers.unload().catch(() => {});
   }
 }

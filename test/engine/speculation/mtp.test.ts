@@ -147,13 +147,16 @@ it('a block without eh_proj is named, and the model runs without it', async () =
   expect(engine.status().batching.draftSources).toEqual([]);
 });
 
-it('a block that computes NaN is given up, and costs no request', async () => {
+it('a block that computes NaN is given up and unloaded, and costs no request', async () => {
   const { metadata, tensors } = modelContents({ ...SPEC, type: 'F32' });
   const joint = tensors.find(({ name }) => name.includes('eh_proj'));
   joint.data = () => [new Uint8Array(4 * joint.shape[0] * joint.shape[1]).fill(0xff)];
   const path = join(scratchFolder(), 'damaged.gguf');
   await writeGguf(path, { metadata, tensors });
   const engine = await testEngine(path, MTP);
+  const unload = vi.spyOn(DraftLayers.prototype, 'unload');
+  onTestFinished(() => unload.mockRestore());
   expect(await engine.generate(REQUEST)).toMatchObject({ finishReason: 'length', speculation: { drafted: 0 } });
+  expect(unload).toHaveResolvedTimes(1);
   expect(engine.events).toMatchObject([{ type: 'model_warning', message: expect.stringContaining('MTP block') }]);
 });
