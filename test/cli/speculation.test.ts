@@ -44,6 +44,12 @@ it('bench matches runs with speculation off and on', async () => {
   ]);
 });
 
+it('bench records no draft length under auto, which chooses its own', async () => {
+  const flags = ['--draft-tokens', '3', '--decode', '3', '--repeat', '1', '--cool-wait-seconds', '0'];
+  const record = await runCliJson(['bench', ...MODEL, ...flags]);
+  expect(record).toMatchObject({ speculation: { mode: 'auto' }, request: { draft_tokens: null } });
+});
+
 it('bench refuses options that a matched run would ignore', async () => {
   const { stderr } = await runCli(['bench', ...MODEL, '--parallel', '2', '--depth', '9']);
   expect(stderr).toMatch(/leave out --depth/);

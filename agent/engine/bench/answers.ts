@@ -183,7 +183,7 @@ export async function benchAnswers(
         temperature,
         max_tokens: maxTokens,
         activations,
-        draft_tokens: draftTokens,
+        draft_tokens: side.mode === 'ngram' || side.mode === 'mtp' ? draftTokens : null,
         draft_window: draftWindow,
       },
       context,
