@@ -130,6 +130,19 @@ describe.each(['llama', 'qwen35'] as const)('%s', (family) => {
     expect(answers.map(visible)).toEqual(expected.map(visible));
     expect(answers[2].speculation.accepted).toBeGreaterThan(5);
   });
+
+  it('draws from the best logits of a shared pass what each request draws alone from whole rows', async () => {
+    const [plain, drafting] = await pair();
+    const requests = [GREEDY, { ...GREEDY, frequencyPenalty: 2 }, { ...SAMPLED, temperature: 3, topK: 20 }];
+    const expected = await Promise.all(requests.map((request) => plain.generate(request)));
+    const run = vi.spyOn(CpuBackend.prototype, 'run');
+    onTestFinished(() => run.mockRestore());
+    draftLike(expected[2], 0.8);
+    const answers = await Promise.all(requests.map((each) => drafting.generate({ ...each, logprobs: undefined })));
+    expect(answers.map(({ tokens }) => tokens)).toEqual(expected.map(({ tokens }) => tokens));
+    expect(answers[2].speculation.accepted).toBeGreaterThan(5);
+    expect(run.mock.calls.filter(([{ best }]) => !best)).toEqual([]);
+  });
 });
 
 it.each([
