@@ -1,6 +1,6 @@
 /**
- * Weights of 5 to 8 bits, and IQ4's once looked up. A strip is a run of blocks, each 32 columns wide; types with 256-value super-blocks put a
- * header before every eight. A block unpacks into eight quads.
+ * Weights of 5 to 8 bits, and IQ4's once looked up. A strip is a run of blocks, each 32 columns wide; types with
+ * 256-value super-blocks put a header before every eight. A block unpacks into eight quads.
  */
 import { bits } from '../simd';
 
