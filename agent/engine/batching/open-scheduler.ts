@@ -2,6 +2,7 @@
 import { BackendFault } from '../../backend/fault.js';
 import { readMemoryRoom } from '../../device/memory.js';
 import { HexlingError } from '../../errors.js';
+import { isRecurrent } from '../../model/layer.js';
 import type { Model } from '../../model/model.js';
 import { openPipeline, type Pipeline } from '../pipeline.js';
 import { Scheduler } from '../scheduler.js';
@@ -10,7 +11,7 @@ import { MtpSource } from '../speculation/mtp-source.js';
 import { Speculator } from '../speculation/speculator.js';
 import { sessionFor } from '../steering/setup.js';
 import type { EngineOptions } from '../types.js';
-import { isRecurrent, leanestPlan, planSlots, type SlotPlan } from './slot-plan.js';
+import { leanestPlan, planSlots, type SlotPlan } from './slot-plan.js';
 import { SlotPool } from './slot-pool.js';
 
 const DEFAULT_QUEUE_LIMIT = 16;
@@ -52,7 +53,7 @@ export async function openScheduler(
   const { queueLimit = DEFAULT_QUEUE_LIMIT, prefixReuse = true, draftWindow = DEFAULT_DRAFT_WINDOW } = options;
   const { pipeline, plan } = await openWithRoom(model, options);
   const { slots, maxOutputs, parallel } = plan;
-  const pool = new SlotPool({ slots, recurrent: isRecurrent(model), prefixReuse });
+  const pool = new SlotPool({ slots, recurrent: model.layers.some(isRecurrent), prefixReuse });
   const layers = plan.drafts && model.mtp ? new DraftLayers({ ...model, mtp: model.mtp }, pipeline) : undefined;
   const mtp = layers && new MtpSource(layers, draftWindow, options.onEvent);
   const speculator = new Speculator({

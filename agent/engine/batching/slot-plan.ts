@@ -1,6 +1,6 @@
 /** How many sequences an engine keeps. What the user did not ask for gives way when memory is short. */
 import type { SessionOptions } from '../../backend/backend.js';
-import { isRecurrentOp } from '../../model/layer.js';
+import { isRecurrent } from '../../model/layer.js';
 import type { Model } from '../../model/model.js';
 import type { Layer } from '../../model/ops.js';
 import { memoryNeed } from '../memory-check.js';
@@ -22,10 +22,6 @@ export interface SlotPlan extends Pick<SessionOptions, 'slots' | 'maxOutputs'> {
 }
 
 type Wishes = Pick<EngineOptions, 'parallel' | 'cacheMb' | 'prefixReuse'>;
-
-export function isRecurrent({ layers }: Pick<Model, 'layers'>): boolean {
-  return layers.some((layer) => layer.ops.some(isRecurrentOp));
-}
 
 /** Only what was asked for by name. */
 export function leanestPlan({ parallel = 1 }: Wishes): SlotPlan {
@@ -56,7 +52,7 @@ export function planSlots(
   );
   const running = wishes.parallel ?? DEFAULT_PARALLEL;
   const forPrefixes = byDefault ? running + MOST_SPARE_SLOTS : MOST_SLOTS;
-  const most = wishes.prefixReuse === false ? running * (isRecurrent(model) ? 2 : 1) : forPrefixes;
+  const most = wishes.prefixReuse === false ? running * (model.layers.some(isRecurrent) ? 2 : 1) : forPrefixes;
   let { slots } = lean;
   while (slots < most && need(extra, slots + 1) - first <= budget) slots++;
   return { slots, maxOutputs, parallel: wishes.parallel ?? Math.min(DEFAULT_PARALLEL, slots), drafts };

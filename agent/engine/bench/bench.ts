@@ -2,9 +2,8 @@
 
 import { peakRssMb } from '../../device/usage.js';
 import { median } from '../../median.js';
-import { bytesPerStep, stateBytes } from '../../model/layer.js';
+import { bytesPerStep, isRecurrent, stateBytes } from '../../model/layer.js';
 import { DEFAULT_CONTEXT, type Model, openModel } from '../../model/model.js';
-import { isRecurrent } from '../batching/slot-plan.js';
 import { openPipeline, type Pipeline } from '../pipeline.js';
 import type { EngineEvent, EngineOptions } from '../types.js';
 import { type CoolingOptions, observe } from './conditions.js';
@@ -32,7 +31,7 @@ export async function openBench(options: EngineOptions & Workload): Promise<Benc
   // Asking for what the work needs makes the model name its own limit.
   if (model.context < needed) model = await openModel(options.modelPath, { context: needed });
   const pipeline = await openPipeline(model, options);
-  const trials = new TrialRunner(pipeline, options, model.vocabSize, isRecurrent(model));
+  const trials = new TrialRunner(pipeline, options, model.vocabSize, model.layers.some(isRecurrent));
   try {
     await trials.warmUp();
   } catch (error) {
