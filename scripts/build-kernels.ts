@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { promisify } from 'node:util';
 import { VARIANTS, type Variant } from '../agent/backend/cpu/variants.js';
-import { packagePath } from '../agent/package-path.js';
+import { packagePath } from '../agent/util/package-path.js';
 
 const TRANSFORM = 'scripts/inline-kernels.mjs';
 const STAMP = packagePath('dist/asm/sources.sha256');

@@ -1,7 +1,7 @@
 /** Builds what is out of date into dist/: the agent's JavaScript and the WebAssembly kernels. */
 import { execFileSync } from 'node:child_process';
 import { chmodSync } from 'node:fs';
-import { packagePath } from '../agent/package-path.js';
+import { packagePath } from '../agent/util/package-path.js';
 import { buildKernels } from './build-kernels.js';
 import { buildPlugins } from './build-plugins.js';
 import { recordBuild } from './record-build.js';

@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { printTable } from '../agent/cli/output.js';
-import { packagePath } from '../agent/package-path.js';
+import { packagePath } from '../agent/util/package-path.js';
 
 export const DSP_LIBRARY = packagePath('dist/plugins/htp/libhexling_htp_skel.so');
 

@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { HexlingError } from '../agent/errors.js';
-import { packagePath } from '../agent/package-path.js';
+import { packagePath } from '../agent/util/package-path.js';
 import { buildArchive } from './packaging/archive.js';
 import { buildDeb } from './packaging/deb.js';
 import { buildNpmTarball } from './packaging/npm-tarball.js';

@@ -1,8 +1,8 @@
 /** Notes the commit in dist/, for benchmark records: an installed package has no checkout to ask. */
 import { spawnSync } from 'node:child_process';
 import { existsSync, writeFileSync } from 'node:fs';
-import { BUILD_INFO_PATH, type BuildInfo, UNKNOWN_BUILD } from '../agent/build-info.js';
-import { packagePath } from '../agent/package-path.js';
+import { BUILD_INFO_PATH, type BuildInfo, UNKNOWN_BUILD } from '../agent/util/build-info.js';
+import { packagePath } from '../agent/util/package-path.js';
 
 function git(...args: string[]): string | undefined {
   const { status, stdout } = spawnSync('git', ['--no-optional-locks', ...args], {

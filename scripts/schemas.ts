@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { packagePath } from '../agent/package-path.js';
+import { packagePath } from '../agent/util/package-path.js';
 import { schemaDocuments } from './schemas/documents.js';
 
 const folder = packagePath('docs/schemas');

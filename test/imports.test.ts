@@ -2,15 +2,15 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, it } from 'vitest';
-import { packagePath } from '../agent/package-path.js';
+import { packagePath } from '../agent/util/package-path.js';
 
 const LAYERS = ['cli', 'control', 'engine', 'placement', 'backend', 'model'];
 const BASES = ['device', 'store'];
 
-/** Files directly in agent/ are for everybody, but for the package's entry point, which is above them all. */
+/** Files in util/ or directly in agent/ are for everybody, but for the package's entry point, which is above them all. */
 function rankOf(path: string): number {
   if (path.startsWith('index.')) return 0;
-  if (!path.includes('/')) return LAYERS.length + 1;
+  if (!path.includes('/') || path.startsWith('util/')) return LAYERS.length + 1;
   const [folder] = path.split('/');
   if (BASES.includes(folder)) return LAYERS.length;
   expect(LAYERS, `${path} is outside the known folders`).toContain(folder);

@@ -2,7 +2,7 @@
 /** The `hexling` command: registers the subcommands and turns every failure into one line and an exit status. */
 import { Command, CommanderError } from 'commander';
 import { HexlingError, messageOf } from '../errors.js';
-import { packageVersion } from '../package-version.js';
+import { packageVersion } from '../util/package-version.js';
 import { printError } from './output.js';
 
 // In the order of --help.

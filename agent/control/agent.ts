@@ -4,7 +4,7 @@ import type { Logger } from 'pino';
 import type { Engine, EngineEvent, EngineOptions } from '../engine/types.js';
 import { HexlingError, messageOf } from '../errors.js';
 import { pluginCacheFolder } from '../store/state-folder.js';
-import { atMost } from './at-most.js';
+import { atMost } from '../util/at-most.js';
 import type { Config } from './config/schema.js';
 import { EngineSlot } from './engine-slot.js';
 import type { Link } from './mqtt/link.js';

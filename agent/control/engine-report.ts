@@ -1,6 +1,6 @@
 /** Keeps `reported` true of the engine in force. */
 import { release } from 'node:os';
-import { packageVersion } from '../package-version.js';
+import { packageVersion } from '../util/package-version.js';
 import type { Agent } from './agent.js';
 
 export function reportEngine(agent: Agent): void {

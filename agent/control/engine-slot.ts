@@ -2,7 +2,7 @@
 import { EventEmitter, once } from 'node:events';
 import type { Completion, Engine, EngineStatus, GenerationRequest } from '../engine/types.js';
 import { HexlingError } from '../errors.js';
-import { Turns } from '../turns.js';
+import { Mutex } from '../util/mutex.js';
 
 export interface Answer extends Completion {
   readonly model: string;
@@ -18,7 +18,7 @@ export class EngineSlot extends EventEmitter<{ changed: [] }> {
   current?: Engine;
   private readonly running = new Set<Promise<unknown>>();
   private replacements = 0;
-  private readonly turns = new Turns();
+  private readonly turns = new Mutex();
   private closed = false;
 
   constructor() {

@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { EngineEvent } from '../engine/types.js';
-import { isRecord } from '../values.js';
+import { isRecord } from '../util/values.js';
 import type { Session } from './mqtt/connection.js';
 import type { Link } from './mqtt/link.js';
 import type { EventMessage, StatusMessage } from './protocol/messages.js';

@@ -7,7 +7,7 @@ import { bytesPerStep, stateBytes, weightBytes, weightsOf } from '../model/layer
 import type { Model } from '../model/model.js';
 import type { Layer } from '../model/ops.js';
 import type { WeightType } from '../model/weight-types.js';
-import { sum } from '../sum.js';
+import { sum } from '../util/sum.js';
 import { memoryNeed } from './memory-check.js';
 
 export interface LayerReport {

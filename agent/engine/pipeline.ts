@@ -14,7 +14,7 @@ import type { Layer } from '../model/ops.js';
 import { bytesOn } from '../placement/cost-model.js';
 import type { Layout } from '../placement/layout.js';
 import { regionsOf } from '../placement/placement.js';
-import { Turns } from '../turns.js';
+import { Mutex } from '../util/mutex.js';
 import type { BackendPool, RunningBackend } from './backend-pool.js';
 import { LayerMover } from './layer-mover.js';
 import { requireMemory } from './memory-check.js';
@@ -51,7 +51,7 @@ export class Pipeline {
   private readonly arrangement: Arrangement;
   private readonly meters = { pacer: new Pacer(), usage: new Usage() };
   /** A call that waits for the pacer does so here, where it holds up no change of settings. */
-  private readonly calls = new Turns();
+  private readonly calls = new Mutex();
   private promptBytes = 0;
   private closing?: Promise<void>;
 

@@ -1,7 +1,7 @@
 /** The models that can be named without a path: models/catalog.json. */
 import { readFileSync } from 'node:fs';
 import { z } from 'zod';
-import { packagePath } from '../package-path.js';
+import { packagePath } from '../util/package-path.js';
 
 const entrySchema = z.strictObject({
   name: z.string(),

@@ -4,7 +4,7 @@ import type { SessionOptions } from '../backend/backend.js';
 import { splitName } from '../backend/names.js';
 import { bytesPerStep, isStateful, stateBytes } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
-import { sum } from '../sum.js';
+import { sum } from '../util/sum.js';
 import { residentBytes } from './assign.js';
 import { holdersOf, type Layout } from './layout.js';
 import { type Assignment, type Region, regionsOf } from './placement.js';

@@ -2,7 +2,7 @@
  * The thermal governor's second half, also pure: how many layers each accelerator may hold. `wantedMove` names a step,
  * the planner prices it, and it is taken unless there is an objection. The planner chooses where displaced layers go.
  */
-import { sum } from '../sum.js';
+import { sum } from '../util/sum.js';
 import { eventOf, type Heat, rangeOf, type ThermalEvent, type UnitState } from './governor.js';
 import { type Accelerator, BACKENDS_OF, type Rules } from './governor-rules.js';
 

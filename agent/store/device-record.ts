@@ -1,7 +1,7 @@
 /** A versioned file that, unlike a cache, cannot be made again. If it cannot be read it is set aside. */
 import { readFile } from 'node:fs/promises';
 import { messageOf } from '../errors.js';
-import { Turns } from '../turns.js';
+import { Mutex } from '../util/mutex.js';
 import { writeFailure } from './atomic-file.js';
 import { SetAside } from './set-aside.js';
 import { causeOfUnreadable, type Validator, VersionedFile } from './versioned-file.js';
@@ -15,7 +15,7 @@ export interface Loaded<T> {
 export class DeviceRecord<T> {
   private readonly file: VersionedFile<T>;
   private readonly aside: SetAside;
-  private readonly writes = new Turns();
+  private readonly writes = new Mutex();
 
   constructor(path: string, format: number, validator: Validator<T>) {
     this.file = new VersionedFile(path, format, validator);

@@ -6,8 +6,8 @@
 
 import { type FileHandle, open, readFile } from 'node:fs/promises';
 import { HexlingError, messageOf } from '../errors.js';
-import { Turns } from '../turns.js';
-import { isRecord, parseOrNothing } from '../values.js';
+import { Mutex } from '../util/mutex.js';
+import { isRecord, parseOrNothing } from '../util/values.js';
 import { writeFailure, writeFileAtomically } from './atomic-file.js';
 import { SetAside, unlessMissing } from './set-aside.js';
 
@@ -45,7 +45,7 @@ export class Journal<Request, Result> {
   /** Undefined after a failed write: the next one then rewrites the file from memory. */
   private file?: FileHandle;
   private closed = false;
-  private readonly writes = new Turns();
+  private readonly writes = new Mutex();
 
   private constructor(
     private readonly path: string,

@@ -1,7 +1,7 @@
 /** A small JSON document in the state folder, stored as `{"format": N, "data": …}` and replaced atomically. */
 import { readFile, rm } from 'node:fs/promises';
 import { HexlingError, messageOf } from '../errors.js';
-import { Turns } from '../turns.js';
+import { Mutex } from '../util/mutex.js';
 import { writeFileAtomically } from './atomic-file.js';
 
 /** A zod schema fits. */
@@ -12,7 +12,7 @@ export interface Validator<T> {
 export const causeOfUnreadable = (error: unknown): string => messageOf(error).replace(/\s+/g, ' ').slice(0, 200);
 
 export class VersionedFile<T> {
-  private readonly writes = new Turns();
+  private readonly writes = new Mutex();
 
   constructor(
     readonly path: string,

@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import { cpSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { stageNodeRuntime } from './node-runtime.js';
 import { checksums, manifest, normalize, stageWithDependencies } from './stage.js';
 import { run } from './tools.js';

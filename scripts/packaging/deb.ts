@@ -1,7 +1,7 @@
 /** The Debian package. */
 import { cpSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { type Architecture, checksums, filesUnder, manifest, normalize, stageWithDependencies } from './stage.js';
 import { run } from './tools.js';
 

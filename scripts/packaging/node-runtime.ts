@@ -1,7 +1,7 @@
 /** Debian's arm64 Node with every library that it needs, made to run from any folder. */
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { makeArm64Root } from './arm64-root.js';
 import { run } from './tools.js';
 

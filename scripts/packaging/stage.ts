@@ -3,9 +3,9 @@
 import { createHash } from 'node:crypto';
 import { cpSync, existsSync, lstatSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join, relative } from 'node:path';
-import { BUILD_INFO_PATH } from '../../agent/build-info.js';
 import { HexlingError } from '../../agent/errors.js';
-import { packagePath } from '../../agent/package-path.js';
+import { BUILD_INFO_PATH } from '../../agent/util/build-info.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { buildPlugins } from '../build-plugins.js';
 import { run } from './tools.js';
 

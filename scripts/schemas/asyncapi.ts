@@ -1,6 +1,6 @@
 /** The agent's topics as an AsyncAPI 3.0 document, which refers to the JSON Schemas beside it. */
 import { DEFAULT_ROOT } from '../../agent/control/protocol/topics.js';
-import { packageVersion } from '../../agent/package-version.js';
+import { packageVersion } from '../../agent/util/package-version.js';
 import { SCHEMAS, type SchemaName } from './json-schemas.js';
 
 const TARGET = `${DEFAULT_ROOT}/{kind}/{name}`;

@@ -5,9 +5,9 @@ import { parseArgs } from 'node:util';
 import { printTable } from '../../agent/cli/output.js';
 import { type Trial, TrialRunner } from '../../agent/engine/bench/trial.js';
 import { openPipeline } from '../../agent/engine/pipeline.js';
-import { median } from '../../agent/median.js';
 import { openModel } from '../../agent/model/model.js';
 import { DEFAULT_MIX } from '../../agent/placement/cost-model.js';
+import { median } from '../../agent/util/median.js';
 import { realModel } from '../support/real-model.js';
 import { CACHE } from '../support/requirements.js';
 

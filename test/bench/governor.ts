@@ -2,7 +2,7 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { LAYERS, simulateHeat } from '../support/simulated-board.js';
 import { type Line, lineChart, writeChart } from './chart.js';
 

@@ -4,7 +4,7 @@ import { execFileSync } from 'node:child_process';
 import { printTable } from '../../agent/cli/output.js';
 import { stateBytes } from '../../agent/model/layer.js';
 import { openModel } from '../../agent/model/model.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { generateModel, REAL_SHAPES } from '../support/generated-model.js';
 
 /** One whole chunk, so that all the scratch memory is touched. */

@@ -14,7 +14,7 @@ import { rowsOf } from '../../agent/engine/rows.js';
 import type { EngineSettings } from '../../agent/engine/settings.js';
 import { bytesPerStep, stateBytes } from '../../agent/model/layer.js';
 import { openModel } from '../../agent/model/model.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { realModel } from '../support/real-model.js';
 import { CACHE } from '../support/requirements.js';
 import { lineChart, writeChart } from './chart.js';

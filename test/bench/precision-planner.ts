@@ -3,7 +3,7 @@ import { mkdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { measurePerplexity } from '../../agent/engine/perplexity.js';
 import { fitToBudget } from '../../agent/engine/precision/fit-budget.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { runLlama } from '../support/llama-cpp.js';
 import { realModel } from '../support/real-model.js';
 import { CACHE, llamaTool } from '../support/requirements.js';

@@ -13,7 +13,7 @@ import { rowsOf } from '../../agent/engine/rows.js';
 import { openModel } from '../../agent/model/model.js';
 import { loadTokenizer } from '../../agent/model/tokenizer/tokenizer.js';
 import type { WeightType } from '../../agent/model/weight-types.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { assertModelAgrees, MIN_TOKENS } from '../support/agreement.js';
 import { realModel } from '../support/real-model.js';
 

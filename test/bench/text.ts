@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { printTable } from '../../agent/cli/output.js';
 import { Sampler } from '../../agent/engine/sampling.js';
 import { loadTokenizer } from '../../agent/model/tokenizer/tokenizer.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { packagedMetadata } from '../support/vocabularies.js';
 
 function medianMs(repeats: number, work: () => unknown): string {

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { othersCpuSeconds, peakRssMb } from '../../agent/device/usage.js';
 import { labelRun, observe } from '../../agent/engine/bench/conditions.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { runCli, runCliJson, scratchFolder } from '../support/cli.js';
 import { fileTree, thermalTree } from '../support/file-tree.js';
 import { generateModel } from '../support/generated-model.js';

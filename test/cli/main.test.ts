@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { decimal, wholeNumber } from '../../agent/cli/options.js';
 import { formatTable, terminalSafe } from '../../agent/cli/output.js';
-import { packageVersion } from '../../agent/package-version.js';
+import { packageVersion } from '../../agent/util/package-version.js';
 import { runCli, startCli } from '../support/cli.js';
 
 describe('the command line', () => {

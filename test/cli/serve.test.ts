@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { testBroker, testObserver } from '../support/agent.js';
 import { runCli, runCliJson, scratchFolder, startCli } from '../support/cli.js';
 import { generateModel } from '../support/generated-model.js';

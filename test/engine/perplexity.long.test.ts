@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { expect, it } from 'vitest';
 import { readTextFile } from '../../agent/cli/text-input.js';
 import { measurePerplexity } from '../../agent/engine/perplexity.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { scratchFolder } from '../support/cli.js';
 import { llamaQuantize } from '../support/llama-cpp.js';
 import { llamaPerplexity } from '../support/llama-perplexity.js';

@@ -13,9 +13,9 @@ import {
 import { delimiter, join } from 'node:path';
 import { promisify } from 'node:util';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import { buildInfo } from '../../agent/build-info.js';
-import { packagePath } from '../../agent/package-path.js';
-import { packageVersion } from '../../agent/package-version.js';
+import { buildInfo } from '../../agent/util/build-info.js';
+import { packagePath } from '../../agent/util/package-path.js';
+import { packageVersion } from '../../agent/util/package-version.js';
 import { testClient } from '../support/agent.js';
 import { type Arm64, arm64 } from '../support/arm64.js';
 import { runCliJson, scratchFolder } from '../support/cli.js';

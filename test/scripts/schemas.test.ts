@@ -6,7 +6,7 @@ import { describe, expect, it } from 'vitest';
 import { parse } from 'yaml';
 import { matchesFilter } from '../../agent/control/protocol/topics.js';
 import { readUnverified } from '../../agent/control/signing/signed.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { schemaDocuments } from '../../scripts/schemas/documents.js';
 import { SCHEMAS } from '../../scripts/schemas/json-schemas.js';
 import { testBroker, testObserver } from '../support/agent.js';

@@ -6,7 +6,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { HexlingClient } from '../../agent/index.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { generateModel } from './generated-model.js';
 import { LinkProxy } from './link-proxy.js';
 import { Mosquitto } from './mosquitto.js';

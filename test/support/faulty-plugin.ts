@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { Capabilities } from '../../agent/backend/backend.js';
 import type { Finding } from '../../agent/backend/finding.js';
 import type { PluginOptions } from '../../agent/backend/plugin/plugin-backend.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { scratchFolder } from './cli.js';
 
 export const FAULTY_FOLDER = packagePath('test/support/plugins');

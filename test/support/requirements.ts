@@ -1,7 +1,7 @@
 // Suites that need something a fresh clone lacks skip and say how to get it. In CI a missing tool fails instead.
 import { accessSync, constants, existsSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 
 /** Tools and models that tests fetch or make. Safe to delete. */
 export const CACHE = process.env.HEXLING_TEST_CACHE ?? packagePath('.cache');

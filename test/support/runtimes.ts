@@ -4,7 +4,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { PluginBackend } from '../../agent/backend/plugin/plugin-backend.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { arm64 } from './arm64.js';
 import { CLI } from './cli.js';
 import { available, CACHE } from './requirements.js';

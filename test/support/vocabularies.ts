@@ -4,7 +4,7 @@ import { Tokenizer as HuggingFaceTokenizer } from '@huggingface/tokenizers';
 import { type GgufValue, ggufValue, Metadata } from '../../agent/model/gguf/metadata.js';
 import { readGguf } from '../../agent/model/gguf/reader.js';
 import { TOKEN_TYPE } from '../../agent/model/tokenizer/vocabulary.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { publicData } from './requirements.js';
 
 const PACKAGES = {

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { loadConfig } from '../../agent/control/config/load.js';
-import { packagePath } from '../../agent/package-path.js';
+import { packagePath } from '../../agent/util/package-path.js';
 import { CLI, scratchFolder } from '../support/cli.js';
 import { generateModel } from '../support/generated-model.js';
 import { tool } from '../support/requirements.js';

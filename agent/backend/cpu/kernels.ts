@@ -2,7 +2,7 @@
 import { readFile } from 'node:fs/promises';
 import { setFlagsFromString } from 'node:v8';
 import { instantiateSync } from '@assemblyscript/loader';
-import { packagePath } from '../../package-path.js';
+import { packagePath } from '../../util/package-path.js';
 import type { Variant } from './variants.js';
 
 // biome-ignore format: one signature a line

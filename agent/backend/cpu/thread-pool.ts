@@ -2,7 +2,7 @@
 import { Worker } from 'node:worker_threads';
 import { liveness } from '../../device/liveness.js';
 import { HexlingError, messageOf } from '../../errors.js';
-import { packagePath } from '../../package-path.js';
+import { packagePath } from '../../util/package-path.js';
 import type { SessionOptions } from '../backend.js';
 import { COMPILE_MS } from '../plugin/deadline.js';
 import type { Command, Reply, ThreadSetup } from './commands.js';

@@ -1,7 +1,7 @@
 /** Finding plugins: executables named `hexling-NAME` in the plugin folders. */
 import { accessSync, constants, existsSync, readdirSync, statSync } from 'node:fs';
 import { delimiter, join, resolve } from 'node:path';
-import { packagePath } from '../../package-path.js';
+import { packagePath } from '../../util/package-path.js';
 import { BackendFault } from '../fault.js';
 import { CPU, KIND_PATTERN } from '../names.js';
 import { buildFailureOf } from './build-record.js';

@@ -1,6 +1,6 @@
 /** One prompt, from the client's side: sent, sent again while it goes unanswered, and ended by its first final message. */
 import { type ErrorCode, HexlingError } from '../../errors.js';
-import { backoffMs } from '../mqtt/backoff.js';
+import { backoffMs } from '../../util/backoff.js';
 import type { DoneMessage, ErrorMessage, PartMessage, ResponseMessage } from '../protocol/messages.js';
 import { joinParts } from '../protocol/parts.js';
 import { describeTarget, type Target, targetTopic } from '../protocol/topics.js';

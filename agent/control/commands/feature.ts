@@ -1,7 +1,7 @@
 /** Signed maintenance commands, as a feature of the agent: each runs at most once, and only while it is fresh. */
 import { HexlingError, messageOf } from '../../errors.js';
+import { atMost } from '../../util/at-most.js';
 import type { Agent, TargetMessage } from '../agent.js';
-import { atMost } from '../at-most.js';
 import type { Route } from '../prompts/request.js';
 import { Responder } from '../prompts/responder.js';
 import { validate } from '../protocol/fields.js';

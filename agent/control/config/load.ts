@@ -3,7 +3,7 @@ import { dirname, resolve } from 'node:path';
 import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
 import { expandHome } from '../../store/state-folder.js';
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import { knownSpelling, validate } from '../protocol/fields.js';
 import { readDocument } from './document.js';
 import { type Config, configSchema } from './schema.js';

@@ -1,7 +1,7 @@
 /** The operator's view of a target's devices, from their retained `status` and `reported`. */
 import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { atMost } from '../at-most.js';
+import { atMost } from '../../util/at-most.js';
 import type { ClientLink } from '../client/connect.js';
 import type { Incoming } from '../mqtt/subscriptions.js';
 import { type StatusMessage, statusSchema } from '../protocol/messages.js';

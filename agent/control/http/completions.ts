@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { type ErrorCode, HexlingError } from '../../errors.js';
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import type { Agent } from '../agent.js';
 import { validate } from '../protocol/fields.js';
 import type { DoneMessage } from '../protocol/messages.js';

@@ -1,6 +1,6 @@
 /** Finds out whether a broker has shared subscriptions. Some, such as aedes, grant one and then deliver nothing. */
 
-import { atMost } from '../at-most.js';
+import { atMost } from '../../util/at-most.js';
 import type { Connection } from './connection.js';
 import type { Link } from './link.js';
 import { sharedFilter } from './subscriptions.js';

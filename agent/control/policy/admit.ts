@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { HexlingError } from '../../errors.js';
 import type { Floor } from '../../store/version-floors.js';
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import type { Agent, TargetMessage } from '../agent.js';
 import { integerField } from '../protocol/fields.js';
 import { decodeText, parseJson } from '../protocol/payload.js';

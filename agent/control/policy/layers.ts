@@ -1,5 +1,5 @@
 /** Policies of several targets, laid over each other key by key. */
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import { type Directives, type Policy, PolicyError } from './schema.js';
 
 export interface Layer {

@@ -7,7 +7,7 @@ import { SPECULATION_MODES } from '../../engine/settings.js';
 import { type ErrorCode, HexlingError, messageOf } from '../../errors.js';
 import type { Thresholds } from '../../placement/governor-rules.js';
 import { parsePlacement } from '../../placement/placement.js';
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import {
   choiceField,
   integerField,

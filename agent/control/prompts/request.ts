@@ -2,7 +2,7 @@
 import { createHash, randomUUID } from 'node:crypto';
 import type { GenerationRequest } from '../../engine/types.js';
 import { HexlingError } from '../../errors.js';
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import type { Config } from '../config/schema.js';
 import type { Incoming } from '../mqtt/subscriptions.js';
 import { knownSpelling, validate } from '../protocol/fields.js';

@@ -1,7 +1,7 @@
 /** Builds and publishes a device's response messages, each within the packet limit. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoffMs } from '../../util/backoff.js';
 import type { Answer } from '../engine-slot.js';
-import { backoffMs } from '../mqtt/backoff.js';
 import type { Link } from '../mqtt/link.js';
 import type { Outcome, Outgoing } from '../mqtt/outbox.js';
 import type { DoneMessage, ErrorMessage, FinalMessage, ResponseMessage } from '../protocol/messages.js';

@@ -1,5 +1,5 @@
 /** An answer that is too long for one `done` message, as `part` messages and back. */
-import { parseOrNothing } from '../../values.js';
+import { parseOrNothing } from '../../util/values.js';
 import { type DoneMessage, doneSchema, type PartMessage, type ResponseMessage } from './messages.js';
 
 /** `split` cuts a text into pieces that each fit a message. */

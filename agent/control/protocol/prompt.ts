@@ -1,7 +1,7 @@
 /** The `prompt` and `cancel` messages. A prompt has the field names of OpenAI's chat completions. */
 import { z } from 'zod';
 import { MAX_STOP_LENGTH, MAX_STOP_STRINGS, RANGES, type Range } from '../../engine/request.js';
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import { booleanField, choiceField, integerField, numberField, section, textField } from './fields.js';
 import { replyFields, toolCallSchema } from './tools.js';
 import { nameField } from './topics.js';

@@ -1,7 +1,7 @@
 /** The parts of a prompt that ask for JSON, tools or thinking, in OpenAI's shapes. */
 import { z } from 'zod';
 import { MAX_NESTING, MAX_TOOLS, TOOL_NAME } from '../../engine/request.js';
-import { isRecord, nestsDeeperThan } from '../../values.js';
+import { isRecord, nestsDeeperThan } from '../../util/values.js';
 import { booleanField, choiceField, section, textField } from './fields.js';
 
 const jsonSchemaField = z

@@ -1,7 +1,7 @@
 /** Reads the configuration again. Settings that are read at each use change at once; the others are only named. */
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../errors.js';
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import type { Agent } from '../agent.js';
 import type { Config } from '../config/schema.js';
 import { loadTrustedKeys } from '../signing/feature.js';

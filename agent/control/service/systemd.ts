@@ -1,8 +1,8 @@
 /** Readiness, status and the watchdog. None of them depends on the broker. docs/deployment.md has the rules. */
 import { liveness } from '../../device/liveness.js';
 import { Notifier } from '../../device/notify.js';
+import { atMost } from '../../util/at-most.js';
 import type { Agent, Hooks } from '../agent.js';
-import { atMost } from '../at-most.js';
 
 const UNWATCHED_PERIOD_MS = 120_000;
 const CHECKS_PER_PERIOD = 4;

@@ -2,7 +2,7 @@
 import { readMemoryRoom } from '../../device/memory.js';
 import { findThermalZones, hottestByUnit, readThermalZones } from '../../device/thermal.js';
 import type { BatchingStatus } from '../../engine/types.js';
-import { median } from '../../median.js';
+import { median } from '../../util/median.js';
 import type { Agent } from '../agent.js';
 import type { DoneMessage, FinalMessage } from '../protocol/messages.js';
 import type { Telemetry } from './schema.js';

@@ -4,7 +4,7 @@ import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { Counter, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
 import { HexlingError, messageOf } from '../../errors.js';
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import type { Agent } from '../agent.js';
 import type { Figures } from './figures.js';
 

@@ -1,7 +1,7 @@
 /** Each unit's temperature, again and again, from zones that may come, go or hang. */
 import { findThermalZones, hottestByUnit, readThermalZones, type ThermalZone } from '../../device/thermal.js';
 import type { Temperatures } from '../../placement/governor.js';
-import { atMost } from '../at-most.js';
+import { atMost } from '../../util/at-most.js';
 
 // A driver may register its zones long after the agent has started.
 const READS_PER_SEARCH = 10;

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HexlingError } from '../../errors.js';
 import type { PartialFile } from '../../model/hub/partial-file.js';
-import { atMost } from '../at-most.js';
+import { atMost } from '../../util/at-most.js';
 import type { Link } from '../mqtt/link.js';
 import { CHUNK_BYTES, decodeChunk, type FetchMessage, MOST_RANGE_BYTES } from './chunks.js';
 

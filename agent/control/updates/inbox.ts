@@ -2,8 +2,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { HexlingError } from '../../errors.js';
 import type { ModelStore, Wish } from '../../store/model-record.js';
-import { Turns } from '../../turns.js';
-import { isRecord } from '../../values.js';
+import { Mutex } from '../../util/mutex.js';
+import { isRecord } from '../../util/values.js';
 import type { Agent, TargetMessage } from '../agent.js';
 import { validate } from '../protocol/fields.js';
 import { problemOf } from '../protocol/problem.js';
@@ -69,7 +69,7 @@ export function receiveManifests(agent: Agent, store: ModelStore, onAccepted: ()
     agent.report('model', { refused: refusals.length > 0 ? refusals : undefined });
   }
 
-  const turns = new Turns();
+  const turns = new Mutex();
   const reconsider = (): Promise<void> =>
     turns.take(async () => {
       for (const { message } of [...refused.values()]) await consider(message);

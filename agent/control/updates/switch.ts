@@ -1,7 +1,7 @@
 /** Puts a verified file in force: load, trial, record, switch. Any failure leaves the old model serving. */
 import type { Engine } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
-import { Turns } from '../../turns.js';
+import { Mutex } from '../../util/mutex.js';
 import type { Agent } from '../agent.js';
 import { openWithAnyPlacement } from '../placement-fallback.js';
 
@@ -20,11 +20,11 @@ const CROWDED = ['out_of_memory', 'invalid_placement', 'backend_failed'];
 // A trial that fails in one of these ways says nothing against the file.
 const PASSING = [...CROWDED, 'timeout'];
 
-const loads = new WeakMap<Agent, Turns>();
+const loads = new WeakMap<Agent, Mutex>();
 
 /** One at a time: a model must not be loaded into the room that a bench has to give back. */
 export function inTurnToLoad<T>(agent: Agent, work: () => Promise<T>): Promise<T> {
-  const turns = loads.get(agent) ?? new Turns();
+  const turns = loads.get(agent) ?? new Mutex();
   loads.set(agent, turns);
   return turns.take(work);
 }

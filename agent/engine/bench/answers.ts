@@ -6,9 +6,9 @@
 import { defaultThreads } from '../../device/threads.js';
 import { peakRssMb } from '../../device/usage.js';
 import { HexlingError } from '../../errors.js';
-import { median } from '../../median.js';
 import { openModel } from '../../model/model.js';
-import { sum } from '../../sum.js';
+import { median } from '../../util/median.js';
+import { sum } from '../../util/sum.js';
 import { openEngine } from '../engine.js';
 import type { Completion, Engine, EngineOptions, GenerationRequest, SpeculationMode } from '../types.js';
 import { type Conditions, type CoolingOptions, observe } from './conditions.js';

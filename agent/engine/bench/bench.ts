@@ -1,9 +1,9 @@
 /** Times a model on this machine, and records how. */
 
 import { peakRssMb } from '../../device/usage.js';
-import { median } from '../../median.js';
 import { bytesPerStep, isRecurrent, stateBytes } from '../../model/layer.js';
 import { DEFAULT_CONTEXT, type Model, openModel } from '../../model/model.js';
+import { median } from '../../util/median.js';
 import { openPipeline, type Pipeline } from '../pipeline.js';
 import type { EngineEvent, EngineOptions } from '../types.js';
 import { type CoolingOptions, observe } from './conditions.js';

@@ -4,13 +4,13 @@ import { basename, dirname, join } from 'node:path';
 import { VARIANTS } from '../../backend/cpu/variants.js';
 import { splitName } from '../../backend/names.js';
 import { discoverPlugins } from '../../backend/plugin/discovery.js';
-import { type BuildInfo, buildInfo } from '../../build-info.js';
 import { describeHardware, type Hardware } from '../../device/hardware.js';
 import { listSystemFolder } from '../../device/system-file.js';
 import { hashFile } from '../../model/hub/digest.js';
 import type { Model } from '../../model/model.js';
-import { packagePath } from '../../package-path.js';
-import { packageVersion } from '../../package-version.js';
+import { type BuildInfo, buildInfo } from '../../util/build-info.js';
+import { packagePath } from '../../util/package-path.js';
+import { packageVersion } from '../../util/package-version.js';
 import type { BackendStatus } from '../types.js';
 
 interface Software extends BuildInfo {

@@ -2,7 +2,7 @@
 import { HexlingError } from '../../errors.js';
 import type { ChatTemplate } from '../../model/chat-template.js';
 import type { Part } from '../../model/tokenizer/special-tokens.js';
-import { isRecord, nestsDeeperThan, parseOrNothing } from '../../values.js';
+import { isRecord, nestsDeeperThan, parseOrNothing } from '../../util/values.js';
 import { MAX_NESTING } from '../request.js';
 import type { ChatMessage } from '../types.js';
 import { type ToolFormat, toolFormatOf } from './tool-formats.js';

@@ -1,6 +1,6 @@
 /** Turns a request for JSON, tools or thinking into a plain one with a constraint, and reads the result. */
 import { HexlingError } from '../../errors.js';
-import { nestsDeeperThan } from '../../values.js';
+import { nestsDeeperThan } from '../../util/values.js';
 import { explainOverflow, GrammarConstraint } from '../grammar/constraint.js';
 import { Grammar } from '../grammar/expression.js';
 import { SchemaCompiler } from '../grammar/json-schema.js';

@@ -1,5 +1,5 @@
 /** How each family of models writes a call: the grammar that holds it to that, and the reader for the result. */
-import { isRecord, parseOrNothing } from '../../values.js';
+import { isRecord, parseOrNothing } from '../../util/values.js';
 import type { Expression, Grammar } from '../grammar/expression.js';
 import { SchemaCompiler } from '../grammar/json-schema.js';
 import { JsonSyntax } from '../grammar/json-syntax.js';

@@ -1,7 +1,7 @@
 /** Turns a JSON Schema into an expression. All that it matches is valid; not all that is valid matches. */
 import { unescape as unescapeUri } from 'node:querystring';
 import { HexlingError } from '../../errors.js';
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import { ANY_CHARACTER, bare, inJsonString } from './characters.js';
 import { type Expression, type Grammar, NOTHING, tooComplex } from './expression.js';
 import { JsonSyntax, type Member } from './json-syntax.js';

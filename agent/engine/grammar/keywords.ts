@@ -1,6 +1,6 @@
 /** The keywords of JSON Schema that are followed, and what can be said of schemas without a grammar. */
 import { isDeepStrictEqual } from 'node:util';
-import { isRecord } from '../../values.js';
+import { isRecord } from '../../util/values.js';
 import type { Bounds } from './numbers.js';
 
 const TYPES = ['object', 'array', 'string', 'number', 'integer', 'boolean', 'null'] as const;

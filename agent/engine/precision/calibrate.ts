@@ -11,7 +11,7 @@ import { type Model, openModel } from '../../model/model.js';
 import type { JobOptions } from '../../model/progress.js';
 import { loadTokenizer } from '../../model/tokenizer/tokenizer.js';
 import type { WeightType } from '../../model/weight-types.js';
-import { packagePath } from '../../package-path.js';
+import { packagePath } from '../../util/package-path.js';
 import { measureSensitivities, type Sensitivities } from './sensitivity.js';
 
 export interface CalibrationOptions extends JobOptions {

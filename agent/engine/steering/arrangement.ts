@@ -9,7 +9,7 @@ import type { Layer } from '../../model/ops.js';
 import { backendsOf, hasOwnPrefill, isSameLayout, type Layout } from '../../placement/layout.js';
 import { type Assignment, formatPlacement, formatRegions, regionsOf } from '../../placement/placement.js';
 import type { Phase } from '../../placement/profile.js';
-import { Turns } from '../../turns.js';
+import { Mutex } from '../../util/mutex.js';
 import { type BackendPool, closedError, type RunningBackend } from '../backend-pool.js';
 import type { LayerMover } from '../layer-mover.js';
 import { RegionRunner } from '../region-runner.js';
@@ -30,7 +30,7 @@ export class Arrangement {
   private runners?: Runners;
   /** Instances that have been replaced, and are closed once their layers have left. */
   private readonly outgoing: RunningBackend[] = [];
-  private readonly turns = new Turns();
+  private readonly turns = new Mutex();
 
   constructor(
     private readonly layers: readonly Layer[],

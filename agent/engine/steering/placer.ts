@@ -6,7 +6,7 @@ import { moveCost, predict } from '../../placement/cost-model.js';
 import { backendsOf, countLayers, isSameLayout, type LayerCaps, type Layout } from '../../placement/layout.js';
 import { corrected } from '../../placement/live-timings.js';
 import { formatPlacement } from '../../placement/placement.js';
-import { Turns } from '../../turns.js';
+import { Mutex } from '../../util/mutex.js';
 import { blaming, type EngineSettings, type Proposal, type Steering } from '../settings.js';
 import type { Arrangement } from './arrangement.js';
 import { Chooser, isPlanned } from './chooser.js';
@@ -30,7 +30,7 @@ export class Placer implements Steering {
   private learnedAt = performance.now();
   private readonly chooser: Chooser;
   private readonly retries: ProfileRetries;
-  private readonly changes = new Turns();
+  private readonly changes = new Mutex();
 
   constructor(
     private readonly ground: Ground,

@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import type { SessionOptions } from '../../backend/backend.js';
 import type { Hardware } from '../../device/hardware.js';
 import type { Model } from '../../model/model.js';
-import { packageVersion } from '../../package-version.js';
 import { type BackendProfile, kindOf } from '../../placement/profile.js';
 import { VersionedFile } from '../../store/versioned-file.js';
+import { packageVersion } from '../../util/package-version.js';
 import type { OpenBackend } from '../backend-pool.js';
 
 export interface ProfileSubject {

@@ -8,7 +8,7 @@ import type { Model } from '../../model/model.js';
 import { compilerMemoryIn } from '../../placement/compiler-memory.js';
 import type { BackendProfile, Profile } from '../../placement/profile.js';
 import type { VersionedFile } from '../../store/versioned-file.js';
-import { Turns } from '../../turns.js';
+import { Mutex } from '../../util/mutex.js';
 import { type BackendPool, compilesRegions, type OpenBackend, weightCopiesOf } from '../backend-pool.js';
 import { probe, probeSession, type Quietly } from './probe.js';
 import { cachedProfileFile } from './profile-cache.js';
@@ -42,7 +42,7 @@ export class Survey {
   readonly failures = new Map<string, string>();
   private readonly entries = new Map<string, { profile: BackendProfile; file?: VersionedFile<BackendProfile> }>();
   private readonly measuring = new Map<string, Promise<void>>();
-  private readonly turns = new Turns();
+  private readonly turns = new Mutex();
 
   constructor(
     private readonly model: Model,

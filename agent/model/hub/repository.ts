@@ -3,7 +3,7 @@ import { mkdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
-import { sum } from '../../sum.js';
+import { sum } from '../../util/sum.js';
 import { requireSpace } from '../disk.js';
 import type { JobOptions } from '../progress.js';
 import type { Digest } from './digest.js';

@@ -2,7 +2,7 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { once } from 'node:events';
 import type { Trial, Workload } from '../../../agent/engine/bench/trial.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 
 export type Side = 'hexling' | 'llama-cpp' | 'bandwidth';
 

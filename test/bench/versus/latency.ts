@@ -8,7 +8,7 @@ import { promisify } from 'node:util';
 import { startEmbeddedBroker } from '../../../agent/control/mqtt/embedded-broker.js';
 import { benchTokens } from '../../../agent/engine/bench/trial.js';
 import { HexlingClient } from '../../../agent/index.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { type Setup, scriptOf } from './contender.js';
 import { alternate, type Row, rowOf } from './rounds.js';
 

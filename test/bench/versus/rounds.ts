@@ -1,6 +1,6 @@
 // Alternating rounds, and the ratios that come of them. A neighbour can halve the speed of both sides within seconds,
 // so a ratio is the median of the rounds' own ratios.
-import { median } from '../../../agent/median.js';
+import { median } from '../../../agent/util/median.js';
 
 export interface Row {
   work: string;

@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { defaultDeviceId } from '../../../agent/control/config/device-id.js';
 import { loadConfig } from '../../../agent/control/config/load.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { scratchFolder } from '../../support/cli.js';
 
 function saved(text: string | Buffer, path = join(scratchFolder(), 'hexling.conf')): string {

@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import { backoffMs } from '../../../agent/control/mqtt/backoff.js';
 import { startEmbeddedBroker } from '../../../agent/control/mqtt/embedded-broker.js';
 import { OUTBOX_BYTES, OUTBOX_MESSAGES, Outbox, type Outcome } from '../../../agent/control/mqtt/outbox.js';
 import { splitText } from '../../../agent/control/protocol/payload.js';
+import { backoffMs } from '../../../agent/util/backoff.js';
 import { testAgent, testBroker, testClient, testObserver, testProxy } from '../../support/agent.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';
 import { until } from '../../support/observer.js';

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeAll, describe, expect, it, vi } from 'vitest';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { testAgent, testBroker, testClient, testObserver } from '../../support/agent.js';
 import { scratchFolder } from '../../support/cli.js';
 import { freePort, MOSQUITTO, mosquittoTool } from '../../support/mosquitto.js';

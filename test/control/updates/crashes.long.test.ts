@@ -5,7 +5,7 @@ import type { ServerResponse } from 'node:http';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { sizeOf } from '../../../agent/model/disk.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { useFleet } from '../../support/agent.js';
 import { CLI, runCliJson, scratchFolder, startCli } from '../../support/cli.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';

@@ -5,7 +5,7 @@ import { connectLink } from '../../../agent/control/client/connect.js';
 import { receiveChunks } from '../../../agent/control/updates/chunk-receiver.js';
 import { encodeChunk } from '../../../agent/control/updates/chunks.js';
 import { PartialFile } from '../../../agent/model/hub/partial-file.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { testBroker, testProxy, useFleet } from '../../support/agent.js';
 import { runCli, runCliJson, scratchFolder } from '../../support/cli.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';

@@ -7,7 +7,7 @@ import { readSentencePiece } from '../../../agent/model/convert/sentencepiece.js
 import { Metadata } from '../../../agent/model/gguf/metadata.js';
 import { loadTokenizer } from '../../../agent/model/tokenizer/tokenizer.js';
 import { TOKEN_TYPE } from '../../../agent/model/tokenizer/vocabulary.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { type CheckpointChanges, checkpointFiles, writeCheckpoint } from '../../support/checkpoints.js';
 import { scratchFolder } from '../../support/cli.js';
 import { oracleFor } from '../../support/vocabularies.js';

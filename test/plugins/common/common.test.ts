@@ -15,7 +15,7 @@ import { bytesPerStep, defineLayer, inputsOf, outputOf } from '../../../agent/mo
 import { type Layer, OP_NAMES, type Op, type Weight } from '../../../agent/model/ops.js';
 import { halfToFloat, roundToHalf } from '../../../agent/model/quant/half.js';
 import { storedBytes } from '../../../agent/model/weight-types.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { scratchFolder } from '../../support/cli.js';
 import { isRunning } from '../../support/faulty-plugin.js';
 import { SeededRandom } from '../../support/random-weights.js';

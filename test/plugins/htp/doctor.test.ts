@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { PluginBackend, type PluginOptions } from '../../../agent/backend/plugin/plugin-backend.js';
 import { examineBackend } from '../../../agent/engine/doctor/backends.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { buildPlugins } from '../../../scripts/build-plugins.js';
 import { runCli, runCliJson, scratchFolder } from '../../support/cli.js';
 import { fileTree } from '../../support/file-tree.js';

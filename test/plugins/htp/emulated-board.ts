@@ -5,7 +5,7 @@ import { expect, onTestFinished } from 'vitest';
 import type { RunRequest, SessionOptions } from '../../../agent/backend/backend.js';
 import { PluginBackend, type PluginOptions } from '../../../agent/backend/plugin/plugin-backend.js';
 import type { Model } from '../../../agent/model/model.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { scratchFolder } from '../../support/cli.js';
 import { tool } from '../../support/requirements.js';
 

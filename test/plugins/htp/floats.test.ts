@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { closeSync, openSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { assertWithin } from '../../support/agreement.js';
 import { scratchFolder } from '../../support/cli.js';
 import { SeededRandom } from '../../support/random-weights.js';

@@ -6,7 +6,7 @@ import { openPipeline } from '../../../agent/engine/pipeline.js';
 import { outputWidth } from '../../../agent/model/layer.js';
 import { type Model, openModel } from '../../../agent/model/model.js';
 import { loadTokenizer } from '../../../agent/model/tokenizer/tokenizer.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { largest } from '../../backend/op-bounds.js';
 import { assertModelAgrees, layerError, MAX_LAYER_ERROR, MIN_TOKENS, modelLogits } from '../../support/agreement.js';
 import { runCliJson } from '../../support/cli.js';

@@ -6,7 +6,7 @@ import { describe, expect, test } from 'vitest';
 import type { PluginBackend } from '../../../agent/backend/plugin/plugin-backend.js';
 import { defineLayer } from '../../../agent/model/layer.js';
 import { openModel } from '../../../agent/model/model.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { CaseData } from '../../backend/op-data.js';
 import { scratchFolder } from '../../support/cli.js';
 import { generateModel } from '../../support/generated-model.js';

@@ -8,7 +8,7 @@ import { bytesPerStep, defineLayer, weightBytes } from '../../../agent/model/lay
 import { openModel } from '../../../agent/model/model.js';
 import type { Weight } from '../../../agent/model/ops.js';
 import { WEIGHT_TYPE_NAMES } from '../../../agent/model/weight-types.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { CaseData } from '../../backend/op-data.js';
 import { assertIdentical } from '../../support/agreement.js';
 import { scratchFolder } from '../../support/cli.js';

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import type { SessionOptions } from '../../../agent/backend/backend.js';
 import { PluginBackend, type PluginOptions } from '../../../agent/backend/plugin/plugin-backend.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { scratchFolder } from '../../support/cli.js';
 import { available, CACHE } from '../../support/requirements.js';
 

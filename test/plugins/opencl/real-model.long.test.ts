@@ -9,7 +9,7 @@ import { outputWidth } from '../../../agent/model/layer.js';
 import { type Model, openModel } from '../../../agent/model/model.js';
 import { RESIDUAL } from '../../../agent/model/ops.js';
 import { loadTokenizer } from '../../../agent/model/tokenizer/tokenizer.js';
-import { packagePath } from '../../../agent/package-path.js';
+import { packagePath } from '../../../agent/util/package-path.js';
 import { assertModelAgrees, layerError, MAX_LAYER_ERROR, MIN_TOKENS, modelLogits } from '../../support/agreement.js';
 import { realModel } from '../../support/real-model.js';
 import { firstRows, hasPocl, onPocl, opened, POCL, SESSION } from './devices.js';

@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { weightBytes, weightsOf } from '../../../../agent/model/layer.js';
 import { openModel } from '../../../../agent/model/model.js';
 import { loadTokenizer } from '../../../../agent/model/tokenizer/tokenizer.js';
-import { packagePath } from '../../../../agent/package-path.js';
+import { packagePath } from '../../../../agent/util/package-path.js';
 import { largest } from '../../../backend/op-bounds.js';
 import { part } from '../../../reference/ops.js';
 import { ReferenceBackend } from '../../../reference/reference-backend.js';

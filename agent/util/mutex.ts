@@ -1,5 +1,5 @@
 /** Work that may be asked for at any time, and is done one piece after another. */
-export class Turns {
+export class Mutex {
   private last: Promise<unknown> = Promise.resolve();
 
   take<T>(work: () => Promise<T>): Promise<T> {
