@@ -1,6 +1,7 @@
-import { text as readAll } from 'node:stream/consumers';
+import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import { RANGES } from '../engine/request.js';
+import { decodeText } from '../util/text.js';
 import {
   addBrokerOptions,
   addTargetOptions,
@@ -26,10 +27,16 @@ interface AskFlags extends BrokerFlags, TargetFlags, ReplyFlags {
 
 const CANCEL_GRACE_MS = 2000;
 
+async function readStdin(): Promise<string> {
+  return decodeText(await buffer(process.stdin), 'Standard input')
+    .replaceAll('\r\n', '\n')
+    .trim();
+}
+
 async function ask(words: string[], flags: AskFlags): Promise<void> {
   const { HexlingClient } = await import('../control/client/client.js');
   const typed = words.join(' ');
-  const content = typed === '-' ? (await readAll(process.stdin)).replaceAll('\r\n', '\n').trim() : typed;
+  const content = typed === '-' ? await readStdin() : typed;
   const user = { role: 'user', content } as const;
   const prompt = {
     ...(await replyFieldsFrom(flags)),

@@ -62,7 +62,7 @@ describe('tokenize', () => {
   });
 
   it('refuses bytes that are no UTF-8', async () => {
-    const result = await runCli(['tokenize', '--model', model], { input: Uint8Array.of(0xff, 0xfe) });
+    const result = await runCli(['tokenize', '--model', model], { input: Buffer.from('café', 'latin1') });
     expect(result).toMatchObject({ status: 1, stderr: expect.stringContaining('not UTF-8') });
   });
 });

@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { HexlingError } from '../../errors.js';
 import { get, parseWebUrl, type RetryOptions, readBody, showUrl, withRetries } from '../../model/hub/http.js';
+import { decodeText } from '../../util/text.js';
 import type { Wheel } from './pins.js';
 
 const ACCEPT = 'application/vnd.pypi.simple.v1+json, text/html;q=0.5';
@@ -39,7 +40,7 @@ export async function configuredIndex(env: NodeJS.ProcessEnv = process.env): Pro
   const home = env.HOME || homedir();
   const own = [join(env.XDG_CONFIG_HOME || join(home, '.config'), 'pip/pip.conf'), join(home, '.pip/pip.conf')];
   for (const path of [env.PIP_CONFIG_FILE ?? '', ...own, '/etc/pip.conf', '/etc/xdg/pip/pip.conf']) {
-    const url = indexIn(await readFile(path, 'utf8').catch(() => ''));
+    const url = indexIn(decodeText(await readFile(path).catch(() => Buffer.alloc(0)), path, 'usage'));
     if (url) return url;
   }
   return pipsOwnIndex(env);

@@ -2,7 +2,7 @@
 import stripJsonComments from 'strip-json-comments';
 import { parse } from 'yaml';
 import { HexlingError, messageOf } from '../../errors.js';
-import { decodeText } from '../protocol/payload.js';
+import { decodeText } from '../../util/text.js';
 import { readNamedFile } from './named-file.js';
 
 const LOOKS_LIKE_JSON = /^\s*(\/[/*]|\{\s*(\/[/*]|"))/;

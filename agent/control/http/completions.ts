@@ -2,11 +2,12 @@
 import { randomUUID } from 'node:crypto';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { type ErrorCode, HexlingError } from '../../errors.js';
+import { decodeText } from '../../util/text.js';
 import { isRecord } from '../../util/values.js';
 import type { Agent } from '../agent.js';
 import { validate } from '../protocol/fields.js';
 import type { DoneMessage } from '../protocol/messages.js';
-import { decodeText, parseJson } from '../protocol/payload.js';
+import { parseJson } from '../protocol/payload.js';
 import { promptSchema } from '../protocol/prompt.js';
 import { readBody } from './admission.js';
 import { sendJson } from './errors.js';

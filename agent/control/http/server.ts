@@ -5,6 +5,7 @@ import { createServer, type IncomingMessage, type ServerResponse } from 'node:ht
 import type { AddressInfo } from 'node:net';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { HexlingError, messageOf } from '../../errors.js';
+import { decodeText } from '../../util/text.js';
 import type { Agent } from '../agent.js';
 import { admit } from './admission.js';
 import { completeChat } from './completions.js';
@@ -41,7 +42,8 @@ async function readKey(path: string): Promise<string> {
   const refuse = (cause: string): never => {
     throw new HexlingError('io_failed', `Cannot use http.key_file ${path} (${cause}). Put the API key in it.`);
   };
-  return (await readFile(path, 'utf8').catch((error) => refuse(messageOf(error)))).trim() || refuse('it is empty');
+  const bytes = await readFile(path).catch((error) => refuse(messageOf(error)));
+  return decodeText(bytes, path, 'usage').trim() || refuse('it is empty');
 }
 
 /** Resolves with the function that stops it. */

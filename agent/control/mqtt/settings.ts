@@ -5,9 +5,9 @@ import { createSecureContext } from 'node:tls';
 import type { IClientOptions } from 'mqtt';
 import type { z } from 'zod';
 import { HexlingError, messageOf } from '../../errors.js';
+import { decodeText } from '../../util/text.js';
 import { readNamedFile } from '../config/named-file.js';
 import { choiceField, integerField, numberField, textField } from '../protocol/fields.js';
-import { decodeText } from '../protocol/payload.js';
 import { DEFAULT_ROOT, isPlainTopic } from '../protocol/topics.js';
 
 export const DEFAULT_BROKER = 'mqtt://127.0.0.1:1883';
@@ -58,10 +58,10 @@ export function displayUrl(url: string): string {
 }
 
 /** The configured file, else the systemd credential of that name, if there is one. */
-async function readSecret(file: string | undefined, credential: string): Promise<Buffer | undefined> {
+async function readSecret(file: string | undefined, credential: string): Promise<string | undefined> {
   const folder = process.env.CREDENTIALS_DIRECTORY;
   const path = file ?? (folder && existsSync(join(folder, credential)) ? join(folder, credential) : undefined);
-  return path === undefined ? undefined : readNamedFile(path);
+  return path === undefined ? undefined : decodeText(await readNamedFile(path), path, 'usage');
 }
 
 async function tlsOptions(settings: BrokerSettings): Promise<IClientOptions> {
@@ -71,12 +71,14 @@ async function tlsOptions(settings: BrokerSettings): Promise<IClientOptions> {
   const refuse = (message: string): never => {
     throw new HexlingError('usage', message);
   };
-  if (!ca && !cert && !key) return {};
+  if ((ca ?? cert ?? key) === undefined) return {};
   if (!TLS_SCHEMES.includes(new URL(settings.url).protocol)) {
     refuse(`Certificates are given, but ${displayUrl(settings.url)} does not use TLS. Use mqtts:// or wss://.`);
   }
-  if (!cert !== !key) refuse('A client certificate needs its key. Give both mqtt.cert_file and mqtt.key_file.');
-  if (ca && !ca.includes('CERTIFICATE-----')) refuse('mqtt.ca_file holds no certificate. Give a PEM file.');
+  if ((cert === undefined) !== (key === undefined) || cert === '' || key === '')
+    refuse('A client certificate needs its key. Give both mqtt.cert_file and mqtt.key_file.');
+  if (ca !== undefined && !ca.includes('CERTIFICATE-----'))
+    refuse('mqtt.ca_file holds no certificate. Give a PEM file.');
   try {
     createSecureContext({ cert, key });
   } catch (error) {
@@ -87,7 +89,7 @@ async function tlsOptions(settings: BrokerSettings): Promise<IClientOptions> {
 
 export async function credentialsOf(settings: BrokerSettings): Promise<IClientOptions> {
   const stored = await readSecret(settings.password_file, 'mqtt-password');
-  const password = settings.password ?? (stored && decodeText(stored, 'The password', 'usage').replace(/[\r\n]+$/, ''));
+  const password = settings.password ?? stored?.replace(/[\r\n]+$/, '');
   if (password !== undefined && !settings.username && !new URL(settings.url).username) {
     throw new HexlingError('usage', 'A password is given without a user. Set mqtt.username or --username.');
   }

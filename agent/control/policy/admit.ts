@@ -2,10 +2,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import { HexlingError } from '../../errors.js';
 import type { Floor } from '../../store/version-floors.js';
+import { decodeText } from '../../util/text.js';
 import { isRecord } from '../../util/values.js';
 import type { Agent, TargetMessage } from '../agent.js';
 import { integerField } from '../protocol/fields.js';
-import { decodeText, parseJson } from '../protocol/payload.js';
+import { parseJson } from '../protocol/payload.js';
 import { trustedKeyIds, verifyMessage } from '../signing/feature.js';
 import { looksSigned, readUnverified } from '../signing/signed.js';
 import type { Entry } from './record.js';

@@ -1,7 +1,9 @@
 /** Connects the `prompt` and `cancel` topics to the prompt service. */
+
+import { decodeText } from '../../util/text.js';
 import type { Agent } from '../agent.js';
 import { validate } from '../protocol/fields.js';
-import { decodeText, parseJson } from '../protocol/payload.js';
+import { parseJson } from '../protocol/payload.js';
 import { cancelSchema } from '../protocol/prompt.js';
 
 export function answerPrompts(agent: Agent): void {

@@ -2,11 +2,12 @@
 import { createHash, randomUUID } from 'node:crypto';
 import type { GenerationRequest } from '../../engine/types.js';
 import { HexlingError } from '../../errors.js';
+import { decodeText, skimText } from '../../util/text.js';
 import { isRecord } from '../../util/values.js';
 import type { Config } from '../config/schema.js';
 import type { Incoming } from '../mqtt/subscriptions.js';
 import { knownSpelling, validate } from '../protocol/fields.js';
-import { decodeText, parseJson } from '../protocol/payload.js';
+import { parseJson } from '../protocol/payload.js';
 import { type PromptMessage, promptSchema, requestId } from '../protocol/prompt.js';
 import { checkReplyTopic } from '../protocol/topics.js';
 import { chatMessagesOf, replyOptionsOf } from './reply-options.js';
@@ -37,7 +38,7 @@ const JSON_START = /^\s*\{/;
 
 /** The id and reply topic of a payload that may be malformed, so that even then its sender hears of it. */
 function addressOf(payload: Buffer): { id?: unknown; reply_to?: unknown } {
-  const text = new TextDecoder().decode(payload);
+  const text = skimText(payload);
   if (!JSON_START.test(text)) return {};
   try {
     const body: unknown = JSON.parse(text);

@@ -1,15 +1,7 @@
 /** From a payload's bytes to text and values. */
 import type { z } from 'zod';
-import { type ErrorCode, HexlingError, messageOf } from '../../errors.js';
-
-/** UTF-8, with or without a byte order mark. */
-export function decodeText(bytes: Uint8Array, subject: string, code: ErrorCode = 'invalid_request'): string {
-  try {
-    return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
-  } catch {
-    throw new HexlingError(code, `${subject} is not UTF-8 text. Save it as UTF-8.`);
-  }
-}
+import { HexlingError, messageOf } from '../../errors.js';
+import { decodeText } from '../../util/text.js';
 
 export function parseJson(text: string, subject: string): unknown {
   try {
@@ -28,7 +20,7 @@ export function parseJson(text: string, subject: string): unknown {
 /** For readers of what devices publish: anything else on the topic is passed over. */
 export function readMessage<T>(schema: z.ZodType<T>, payload: Buffer): T | undefined {
   try {
-    return schema.parse(JSON.parse(payload.toString()));
+    return schema.parse(JSON.parse(decodeText(payload, 'The message')));
   } catch {
     return undefined;
   }

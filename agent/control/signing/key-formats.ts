@@ -1,5 +1,6 @@
 /** Finds the keys in a file as OpenSSL, ssh-keygen, a JOSE tool or an editor left it. */
 import { createPrivateKey, createPublicKey, type JsonWebKey, type KeyObject } from 'node:crypto';
+import { decodeText } from '../../util/text.js';
 
 // By pattern and not by line, so that comments, indentation, and line ends lost in pasting do not matter.
 const PEM_BLOCK = /-----BEGIN ([A-Z0-9 ]+)-----([^-]*)-----END \1-----/g;
@@ -68,11 +69,9 @@ function fromJson(text: string): KeyObject[] {
 }
 
 /** Throws the reason, as a clause that quotes nothing of the key. */
-export function parseKeys(bytes: Buffer, passphrase?: string): KeyObject[] {
+export function parseKeys(bytes: Buffer, path: string, passphrase?: string): KeyObject[] {
   if (bytes[0] === DER_SEQUENCE && bytes[1] === bytes.length - 2) return [fromDer(bytes)];
-  // Windows PowerShell redirects into UTF-16.
-  const decoded = new TextDecoder(bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf-16le' : 'utf-8').decode(bytes);
-  const text = decoded
+  const text = decodeText(bytes, path, 'usage')
     .replace(/^[ \t]*#.*$/gm, '')
     .replace(/\\r|\\n/g, '\n')
     .trim();

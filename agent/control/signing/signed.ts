@@ -4,8 +4,9 @@
  */
 import { CompactSign, compactVerify, decodeProtectedHeader } from 'jose';
 import { HexlingError } from '../../errors.js';
+import { decodeText } from '../../util/text.js';
 import { quoted } from '../protocol/fields.js';
-import { decodeText, parseJson } from '../protocol/payload.js';
+import { parseJson } from '../protocol/payload.js';
 import type { Key } from './keys.js';
 
 export interface Purpose {
@@ -24,7 +25,7 @@ const ALGORITHMS = ['EdDSA', 'Ed25519'];
 const MOST_BYTES = 64_000;
 
 const typeOf = (kind: Purpose['kind']): string => `hexling-${kind}+json`;
-const tokenOf = (payload: Uint8Array): string => new TextDecoder().decode(payload).trim();
+const tokenOf = (payload: Uint8Array): string => decodeText(payload, 'The message').trim();
 
 export function sign(body: unknown, { kind, target }: Purpose, key: Key): Promise<string> {
   return new CompactSign(Buffer.from(JSON.stringify(body)))
@@ -34,7 +35,11 @@ export function sign(body: unknown, { kind, target }: Purpose, key: Key): Promis
 
 /** Whether it has the shape of a signed message. */
 export function looksSigned(payload: Uint8Array): boolean {
-  return payload.length <= MOST_BYTES && /^[\w-]+\.[\w-]+\.[\w-]*$/.test(tokenOf(payload));
+  try {
+    return payload.length <= MOST_BYTES && /^[\w-]+\.[\w-]+\.[\w-]*$/.test(tokenOf(payload));
+  } catch {
+    return false;
+  }
 }
 
 /** The body with no check at all: for showing, or for addressing a refusal. Undefined if there is none. */

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
+import { decodeText } from '../../util/text.js';
 import { quoted } from '../gguf/format.js';
 import { type GgufValue, ggufValue } from '../gguf/metadata.js';
 import { badFile, readJson, readSmallFile } from '../safetensors/json.js';
@@ -99,8 +100,9 @@ async function specialIds(folder: string, config: Config, settings: Settings, ta
 }
 
 async function chatTemplate(folder: string, settings: Settings): Promise<string | undefined> {
-  const file = await readSmallFile(join(folder, 'chat_template.jinja'));
-  if (file) return new TextDecoder().decode(file).replaceAll('\r\n', '\n');
+  const path = join(folder, 'chat_template.jinja');
+  const file = await readSmallFile(path);
+  if (file) return decodeText(file, path, 'invalid_model').replaceAll('\r\n', '\n');
   const given =
     settings.chat_template ?? (await readJson(join(folder, 'chat_template.json'), settingsSchema))?.chat_template;
   return Array.isArray(given)

@@ -4,6 +4,7 @@ import { basename, join } from 'node:path';
 import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
 import { sum } from '../../util/sum.js';
+import { decodeText } from '../../util/text.js';
 import { requireSpace } from '../disk.js';
 import type { JobOptions } from '../progress.js';
 import type { Digest } from './digest.js';
@@ -59,7 +60,7 @@ async function readListing(url: string, response: HttpResponse): Promise<RemoteF
   if (looksLikeWebPage(bytes)) throw webPageError(url);
   try {
     return listingSchema
-      .parse(JSON.parse(bytes.toString()))
+      .parse(JSON.parse(decodeText(bytes, url)))
       .filter((entry) => entry.type === 'file' && isSafePath(entry.path))
       .map(({ path, size, oid, lfs }) => ({
         path,

@@ -2,6 +2,7 @@
 import { readFile } from 'node:fs/promises';
 import type { z } from 'zod';
 import { HexlingError } from '../../errors.js';
+import { decodeText } from '../../util/text.js';
 import { sizeOf } from '../disk.js';
 import { quoted } from '../gguf/format.js';
 
@@ -29,9 +30,9 @@ export function check<T>(path: string, schema: z.ZodType<T>, value: unknown): T 
 }
 
 export function parseJson(path: string, bytes: Uint8Array): unknown {
+  const text = decodeText(bytes, path, 'invalid_model');
   try {
-    // TextDecoder drops a byte order mark.
-    return JSON.parse(new TextDecoder().decode(bytes));
+    return JSON.parse(text);
   } catch {
     throw badFile(path, 'it does not hold valid JSON');
   }

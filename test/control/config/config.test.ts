@@ -37,6 +37,7 @@ describe('the configuration', () => {
       YAML,
       JSON: JSON_TEXT,
       'BOM and CRLF in YAML': `\ufeff${YAML.replaceAll('\n', '\r\n')}`,
+      'UTF-16': Buffer.from(`\ufeff${YAML}`, 'utf16le'),
       'BOM and CRLF in JSON': `\ufeff${JSON_TEXT.replaceAll('\n', '\r\n')}`,
       'quoted numbers': YAML.replace('threads: 4', 'threads: " 4"').replace('true', '"Yes"'),
       'comments and a last comma in JSON': `// Mine\n${JSON_TEXT.replace(/\n}$/, ', /* end */\n}')}`,
@@ -86,7 +87,7 @@ describe('the configuration', () => {
     ['\n', /is empty/],
     ['- a', /must be an object/],
     ['mqtt: {password: "SECRET', /neither JSON nor YAML.*line 1/],
-    [Buffer.from('\ufeffthreads: 1', 'utf16le'), /not UTF-8/],
+    [Buffer.from('# café\nthreads: 1', 'latin1'), /not UTF-8/],
   ])('refuses %j in one line', async (text, message) => {
     const error = await load(text).catch((thrown) => thrown);
     expect(error).toMatchObject({ code: 'usage', message: expect.stringMatching(message) });

@@ -71,7 +71,7 @@ describe.skipIf(!MOSQUITTO)('a policy', () => {
     const good = await apply({ version: 5, placement: 'opencl:0-2,htp:3-5', limits: { tokens_per_second: 500 } });
     const cases = [
       ['{"version": 6,', undefined, 'not valid JSON'],
-      [Buffer.from([0xff, 0xfe]), undefined, 'not UTF-8'],
+      [Buffer.from([0x7b, 0xe9, 0x7d]), undefined, 'not UTF-8'],
       ['[]', undefined, 'must be an object'],
       [`{"version": 6${' '.repeat(16_000)}}`, undefined, 'Keep it under 16000'],
       [{ version: 6, limits: { treads: 1 } }, 'limits.treads', '"threads"'],

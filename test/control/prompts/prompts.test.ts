@@ -66,6 +66,15 @@ describe.skipIf(!MOSQUITTO)('prompts on Mosquitto', () => {
     expect(topic).toBe(`${root}/groups/all/response/${body.id}`);
   });
 
+  it('reads a prompt in UTF-16, its id included, and tells the sender of one in Latin-1', async () => {
+    const { start, observer, device } = await fleet();
+    await start();
+    await observer.publish(`${device}/prompt`, Buffer.from('\ufeff{"id": "wide", "prompt": "café"}', 'utf16le'));
+    await observer.publish(`${device}/prompt`, Buffer.from('{"id": "old", "prompt": "café"}', 'latin1'));
+    expect(await observer.final('wide')).toMatchObject({ type: 'done', text: 'café' });
+    expect(await observer.final('old')).toMatchObject({ type: 'error', message: expect.stringContaining('not UTF-8') });
+  });
+
   it('gives each bad input one clear error, and goes on', async () => {
     const { start, observer, device, root } = await fleet();
     const { engine } = await start({ config: { mqtt: { reply_prefixes: [root, 'app/answers/'] } } });
@@ -95,7 +104,7 @@ describe.skipIf(!MOSQUITTO)('prompts on Mosquitto', () => {
         /: id must be/,
       ]),
       ['', /is empty/],
-      [Buffer.from([0xff, 0xfe, 0x68, 0]), /not UTF-8/],
+      [Buffer.from('café', 'latin1'), /not UTF-8/],
     ];
     for (const [index, [payload, message, code = 'invalid_request']] of cases.entries()) {
       await observer.publish(`${device}/prompt`, payload);
