@@ -35,7 +35,7 @@ async function readKeys(path: string): Promise<KeyObject[]> {
   const bytes = await readNamedFile(path);
   let keys: KeyObject[];
   try {
-    keys = parseKeys(bytes, path, process.env.HEXLING_KEY_PASSPHRASE);
+    keys = await parseKeys(bytes, path, process.env.HEXLING_KEY_PASSPHRASE);
   } catch (error) {
     if (error instanceof HexlingError) throw error;
     // Node's own errors have a code, and speak of ASN.1.

@@ -3,6 +3,7 @@ import { createPublicKey, generateKeyPairSync, verify as verifyBytes } from 'nod
 import { existsSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
+import sshpk from 'sshpk';
 import { describe, expect, it, vi } from 'vitest';
 import { readSigningKey, readTrustedKeys } from '../../../agent/control/signing/keys.js';
 import { sign, verify } from '../../../agent/control/signing/signed.js';
@@ -84,6 +85,34 @@ describe('key files', () => {
     execFileSync(SSH_KEYGEN as string, ['-q', '-t', 'ed25519', '-N', '', '-f', path]);
     const signed = await sign(7, purpose, await readSigningKey(path));
     expect((await check(signed, await readTrustedKeys([`${path}.pub`]))).body).toBe(7);
+  });
+
+  it.skipIf(!SSH_KEYGEN)('from ssh-keygen may have a passphrase, but no other type', async () => {
+    const [locked, ecdsa] = [join(scratchFolder(), 'id'), join(scratchFolder(), 'id')];
+    execFileSync(SSH_KEYGEN as string, ['-q', '-t', 'ed25519', '-a', '1', '-N', 'words', '-f', locked]);
+    execFileSync(SSH_KEYGEN as string, ['-q', '-t', 'ecdsa', '-N', '', '-f', ecdsa]);
+    await expect(readSigningKey(ecdsa)).rejects.toThrow('another type');
+    await expect(readTrustedKeys([`${ecdsa}.pub`])).rejects.toThrow('another type');
+    await expect(readSigningKey(locked)).rejects.toThrow('HEXLING_KEY_PASSPHRASE');
+    vi.stubEnv('HEXLING_KEY_PASSPHRASE', 'wrong');
+    await expect(readSigningKey(locked)).rejects.toThrow('HEXLING_KEY_PASSPHRASE');
+    vi.stubEnv('HEXLING_KEY_PASSPHRASE', 'words');
+    expect(await readTrustedKeys([`${locked}.pub`])).toMatchObject([{ id: (await readSigningKey(locked)).id }]);
+    vi.unstubAllEnvs();
+  });
+
+  // Such bytes are lost by readers that take a key for a number.
+  it.each([0x00, 0x80])('of OpenSSH keep a first byte of %i', async (first) => {
+    const secret = Buffer.alloc(32, 1).fill(first, 0, 1);
+    const der = Buffer.concat([Buffer.from('302e020100300506032b657004220420', 'hex'), secret]);
+    const { id, object } = await readSigningKey(saved(der));
+    const point = Buffer.from(object.export({ format: 'jwk' }).x, 'base64url');
+    const parts = [
+      { name: 'A', data: point },
+      { name: 'k', data: secret },
+    ];
+    const read = await readSigningKey(saved(new sshpk.PrivateKey({ type: 'ed25519', parts }).toString('openssh')));
+    expect([read.id, read.object.equals(object)]).toEqual([id, true]);
   });
 
   it('may be encrypted', async () => {
