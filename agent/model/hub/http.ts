@@ -1,14 +1,15 @@
-/** GET on a bad link: a stall timeout, retries with backoff, and redirects that never carry a token to another host. */
+/** GET on a bad link: a stall timeout, retries with backoff, and redirects that never carry a token to another origin. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HexlingError, messageOf } from '../../errors.js';
-import { fetchByProxy } from './proxy.js';
+import { backoffMs } from '../../util/backoff.js';
+import { dispatcherFor } from './dispatcher.js';
 
 export interface Patience {
   /** A connection that delivers nothing for this long is dropped. */
   readonly stallMs: number;
   /** Tries in a row that may fail without bringing us further. */
   readonly attempts: number;
-  /** The first pause between tries; it doubles, up to a minute. */
+  /** The pause between tries starts here and doubles, up to a minute. */
   readonly backoffMs: number;
 }
 
@@ -23,7 +24,7 @@ export interface HttpOptions {
 
 export interface HttpResponse {
   readonly status: number;
-  readonly headers: Headers;
+  readonly headers: Pick<Headers, 'get' | 'has'>;
   readonly body: AsyncIterable<Uint8Array>;
 }
 
@@ -47,9 +48,7 @@ export class StatusError extends HexlingError {
   }
 }
 
-const MAX_REDIRECTS = 10;
 const MAX_PAUSE_MS = 60_000;
-const REDIRECTS = new Set([301, 302, 303, 307, 308]);
 
 /** Without the query and the user part, which may hold secrets. */
 export function showUrl(url: string): string {
@@ -63,35 +62,7 @@ export function parseWebUrl(text: string, what: string, base?: URL): URL {
   throw new HexlingError('download_failed', `${what} must be an http:// or https:// address with no password in it`);
 }
 
-async function follow(start: URL, headers: Record<string, string>, signal: AbortSignal, token?: string) {
-  let url = start;
-  let trusted = true;
-  for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
-    trusted &&= url.origin === start.origin;
-    const authorization: Record<string, string> = token && trusted ? { authorization: `Bearer ${token}` } : {};
-    // Ranges and sizes count stored bytes, so the answer must not be compressed.
-    const common = { 'accept-encoding': 'identity', 'user-agent': 'hexling' };
-    const response = await fetchByProxy(url, {
-      headers: { ...common, ...headers, ...authorization },
-      redirect: 'manual',
-      signal,
-    });
-    const location = response.headers.get('location');
-    if (!REDIRECTS.has(response.status) || location === null) return response;
-    await response.body?.cancel();
-    const next = parseWebUrl(location, `the redirect from ${url.host}`, url);
-    if (url.protocol === 'https:' && next.protocol !== 'https:') {
-      throw new HexlingError('download_failed', `${url.host} redirects from HTTPS to plain HTTP; use another source`);
-    }
-    url = next;
-  }
-  throw new HexlingError(
-    'download_failed',
-    `${showUrl(start.href)} redirects in a loop; check the address or the proxy`,
-  );
-}
-
-function checkStatus({ status, headers }: Response, url: string): void {
+function checkStatus({ status, headers }: Omit<HttpResponse, 'body'>, url: string): void {
   if (status >= 500 || status === 408 || status === 429) {
     throw new LinkError(`HTTP ${status}`, 1000 * (Number(headers.get('retry-after')) || 0));
   }
@@ -105,45 +76,42 @@ export async function get<T>(
   options: HttpOptions,
   consume: (response: HttpResponse) => Promise<T>,
 ): Promise<T> {
-  options.signal?.throwIfAborted();
+  const { token, signal } = options;
   const stallMs = options.patience?.stallMs ?? DEFAULT_PATIENCE.stallMs;
-  const connection = new AbortController();
-  const close = () => connection.abort();
-  options.signal?.addEventListener('abort', close);
+  const start = parseWebUrl(url, 'the source');
+  const { fetch } = await import('undici');
+  const dispatcher = await dispatcherFor(stallMs);
 
-  // The clock runs only while we wait for the network, so a slow disk or a rate limit is no stall.
-  async function watched<V>(pending: Promise<V>): Promise<V> {
-    const timer = setTimeout(close, stallMs);
+  function explain(error: unknown): never {
+    signal?.throwIfAborted();
+    let cause = error as NodeJS.ErrnoException;
+    while (cause.cause instanceof Error) cause = cause.cause;
+    if (cause instanceof HexlingError) throw cause;
+    if (cause.message === 'redirect count exceeded') {
+      throw new HexlingError('download_failed', `${showUrl(url)} redirects in a loop; check the address or the proxy`);
+    }
+    if (/^UND_ERR_\w+_TIMEOUT$/.test(cause.code ?? '')) throw new LinkError(`nothing arrived for ${stallMs / 1000} s`);
+    throw new LinkError(messageOf(cause).split('\n')[0] || (cause.code ?? 'the connection failed'));
+  }
+
+  async function* chunksOf(body: AsyncIterable<Uint8Array> | null): AsyncGenerator<Uint8Array> {
     try {
-      return await pending;
+      yield* body ?? [];
     } catch (error) {
-      options.signal?.throwIfAborted();
-      if (error instanceof HexlingError) throw error;
-      if (connection.signal.aborted) throw new LinkError(`nothing arrived for ${stallMs / 1000} s`);
-      let cause = error as NodeJS.ErrnoException;
-      while (cause.cause instanceof Error) cause = cause.cause;
-      throw new LinkError(messageOf(cause).split('\n')[0] || (cause.code ?? 'the connection failed'));
-    } finally {
-      clearTimeout(timer);
+      explain(error);
     }
   }
 
-  async function* chunksOf({ body }: Response): AsyncGenerator<Uint8Array> {
-    const reader = body?.getReader();
-    while (reader) {
-      const { done, value } = await watched(reader.read());
-      if (done) return;
-      yield value;
-    }
-  }
-
+  // Ranges and sizes count stored bytes, so the answer must not be compressed.
+  const sent = { 'accept-encoding': 'identity', 'user-agent': 'hexling', ...headers };
   try {
-    const response = await watched(follow(parseWebUrl(url, 'the source'), headers, connection.signal, options.token));
+    // `fetch` drops the token for good at the first redirect to another origin.
+    const init = { headers: token ? { ...sent, authorization: `Bearer ${token}` } : sent, dispatcher, signal };
+    const response = await fetch(start, init).catch(explain);
     checkStatus(response, url);
-    return await consume({ status: response.status, headers: response.headers, body: chunksOf(response) });
+    return await consume({ status: response.status, headers: response.headers, body: chunksOf(response.body) });
   } finally {
-    options.signal?.removeEventListener('abort', close);
-    close();
+    void dispatcher.destroy();
   }
 }
 
@@ -166,7 +134,7 @@ export interface RetryOptions extends HttpOptions {
 }
 
 export async function withRetries<T>(url: string, options: RetryOptions, attempt: () => Promise<T>): Promise<T> {
-  const { attempts, backoffMs } = { ...DEFAULT_PATIENCE, ...options.patience };
+  const patience = { ...DEFAULT_PATIENCE, ...options.patience };
   let record = options.reached?.() ?? 0;
   for (let failures = 0; ; ) {
     try {
@@ -176,13 +144,13 @@ export async function withRetries<T>(url: string, options: RetryOptions, attempt
       const reached = options.reached?.() ?? 0;
       failures = reached > record ? 0 : failures + 1;
       record = Math.max(record, reached);
-      if (failures >= attempts) {
+      if (failures >= patience.attempts) {
         throw new HexlingError(
           'download_failed',
-          `cannot fetch ${showUrl(url)}: ${error.message}, after ${attempts} tries; check the network and try again, which resumes`,
+          `cannot fetch ${showUrl(url)}: ${error.message}, after ${patience.attempts} tries; check the network and try again, which resumes`,
         );
       }
-      const backoff = backoffMs * 2 ** Math.max(0, failures - 1) * (0.5 + Math.random());
+      const backoff = backoffMs(failures, patience.backoffMs, MAX_PAUSE_MS);
       const pauseMs = Math.min(MAX_PAUSE_MS, Math.max(backoff, error.retryAfterMs));
       options.onRetry?.(`${error.message}; trying again in ${Math.ceil(pauseMs / 1000)} s`);
       await sleep(pauseMs, undefined, { signal: options.signal });

@@ -2,7 +2,9 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { text } from 'node:stream/consumers';
+import { fetch } from 'undici';
 import { afterEach, beforeEach, expect, it, onTestFinished, vi } from 'vitest';
+import { dispatcherFor } from '../../../agent/model/hub/dispatcher.js';
 import { get } from '../../../agent/model/hub/http.js';
 
 /** Answers every request with its name, and refuses every tunnel. */
@@ -59,6 +61,17 @@ it('goes direct to loopback and to the hosts in NO_PROXY', async () => {
   expect(await read(`http://${local.host}/`)).toBe('local');
   vi.stubEnv('NO_PROXY', `intranet, ${ELSEWHERE}`);
   expect(await read(`http://${far.host}/`)).toBe('far');
+});
+
+it('refuses to follow a redirect from HTTPS to plain HTTP', async () => {
+  const [secure, plain] = [await startServer('secure'), await startServer('plain')];
+  const dispatcher = await dispatcherFor(1000);
+  onTestFinished(() => dispatcher.destroy());
+  // The first hop needs no answer to count.
+  await fetch(`https://${secure.host}/`, { dispatcher }).catch(() => {});
+  const cause = { code: 'download_failed', message: expect.stringContaining('from HTTPS to http://') };
+  await expect(fetch(`http://${plain.host}/`, { dispatcher })).rejects.toMatchObject({ cause });
+  expect(plain.requests).toEqual([]);
 });
 
 it('refuses another kind of proxy without showing its password', async () => {
