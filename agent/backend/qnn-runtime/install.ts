@@ -7,10 +7,9 @@ import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import yauzl from 'yauzl';
 import { HexlingError } from '../../errors.js';
-import { explainDiskError, requireSpace, sizeOf } from '../../model/disk.js';
+import { requireSpace, sizeOf, withLock } from '../../model/disk.js';
 import { hashFile } from '../../model/hub/digest.js';
 import { type DownloadOptions, download } from '../../model/hub/download.js';
-import { withLock } from '../../model/hub/lock.js';
 import { syncFolder } from '../../store/atomic-file.js';
 import { type Receipt, receiptIn } from './location.js';
 import { configuredIndex, locateWheel } from './package-index.js';
@@ -108,7 +107,5 @@ async function installAlone(options: InstallOptions): Promise<boolean> {
 
 /** False when a whole copy was there already. An interrupted download resumes. */
 export function installRuntime(options: InstallOptions): Promise<boolean> {
-  return withLock(options.folder, options, () => installAlone(options)).catch((error) => {
-    throw explainDiskError(error, options.folder);
-  });
+  return withLock(options.folder, options, () => installAlone(options));
 }

@@ -5,11 +5,10 @@
 import { basename, dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HexlingError } from '../../errors.js';
-import { explainDiskError, requireSpace, sizeOf } from '../disk.js';
+import { requireSpace, sizeOf, withLock } from '../disk.js';
 import { type JobOptions, report } from '../progress.js';
 import { type Digest, hashFile } from './digest.js';
 import { get, type HttpOptions, type HttpResponse, LinkError, StatusError, showUrl, withRetries } from './http.js';
-import { withLock } from './lock.js';
 import { PartialFile, partialPath } from './partial-file.js';
 
 export interface Download {
@@ -142,10 +141,6 @@ export function download(request: Download, options: DownloadOptions = {}): Prom
 }
 
 /** As `download`, from any source. */
-export async function assemble(request: Omit<Download, 'url'>, source: ByteSource, options: JobOptions): Promise<void> {
-  try {
-    await withLock(request.path, options, () => assembleAlone(request, source, options));
-  } catch (error) {
-    throw explainDiskError(error, request.path);
-  }
+export function assemble(request: Omit<Download, 'url'>, source: ByteSource, options: JobOptions): Promise<void> {
+  return withLock(request.path, options, () => assembleAlone(request, source, options));
 }

@@ -6,10 +6,9 @@ import { convertModel } from '../convert/convert.js';
 import { asWeightType, DEFAULT_QUANT } from '../convert/recipes.js';
 import { describeFolder } from '../convert/safetensors-source.js';
 import { SMALL_FILES } from '../convert/tokenizer.js';
-import { explainDiskError } from '../disk.js';
+import { withLock } from '../disk.js';
 import { INDEX_FILE, SINGLE_FILE, shardNames } from '../safetensors/reader.js';
 import { WEIGHT_TYPE_NAMES, type WeightType } from '../weight-types.js';
-import { withLock } from './lock.js';
 import { describeChoices, type GgufSet, ggufSets, pickGguf } from './pick-gguf.js';
 import { readReceipt, writeReceipt } from './receipt.js';
 import { type HubOptions, type RemoteFile, Repository } from './repository.js';
@@ -60,14 +59,7 @@ class Pull {
 
   /** Runs `make` unless its result is here, or arrives while we wait for another process. */
   async once(key: string, make: () => Promise<string>): Promise<string> {
-    try {
-      return (
-        (await this.find(key)) ??
-        (await withLock(this.folder, this.options, async () => (await this.find(key)) ?? make()))
-      );
-    } catch (error) {
-      throw explainDiskError(error, this.folder);
-    }
+    return (await this.find(key)) ?? withLock(this.folder, this.options, async () => (await this.find(key)) ?? make());
   }
 
   async runnable(): Promise<string> {

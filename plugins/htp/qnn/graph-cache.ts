@@ -5,9 +5,8 @@
 import { mkdir, readdir, rename, rm, stat, statfs, utimes } from 'node:fs/promises';
 import { join } from 'node:path';
 import { HexlingError } from '../../../agent/errors.js';
-import { explainDiskError, sizeOf } from '../../../agent/model/disk.js';
+import { explainDiskError, sizeOf, withLock } from '../../../agent/model/disk.js';
 import { hashFile } from '../../../agent/model/hub/digest.js';
-import { withLock } from '../../../agent/model/hub/lock.js';
 import { formatBytes } from '../../../agent/model/progress.js';
 import { VersionedFile } from '../../../agent/store/versioned-file.js';
 

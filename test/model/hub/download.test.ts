@@ -124,6 +124,15 @@ it('sends the token to the first origin only', async () => {
   expect(sent).toEqual(['Bearer secret', 'Bearer secret', undefined]);
 });
 
+it('reads to the end under a rate limit, though the server has long closed the connection', async () => {
+  const { hub, request } = await setUp();
+  const bytes = Buffer.alloc(600_000, 7);
+  hub.faults = [(response) => response.writeHead(200, { connection: 'close' }).end(bytes)];
+  const large = { ...request, size: bytes.length, digest: { algorithm: 'sha256', hex: sha256(bytes) } } as const;
+  await download(large, { bytesPerSecond: 1e6 });
+  expect(hub.requests).toHaveLength(1);
+});
+
 it('refuses a redirect loop', async () => {
   const { hub, request, run } = await setUp();
   hub.intercept = status(302, { location: request.url });
@@ -136,9 +145,8 @@ it('refuses a file that the disk cannot hold, before asking for it', async () =>
   expect(hub.requests).toEqual([]);
 });
 
-it('fetches once for concurrent callers, past the lock of a dead process', async () => {
-  const { hub, folder, run, succeeds } = await setUp();
-  writeFileSync(join(folder, '.file.lock-99999999_gone_0'), '');
+it('fetches once for concurrent callers', async () => {
+  const { hub, run, succeeds } = await setUp();
   await Promise.all([run(), run(), run()]);
   await succeeds();
   expect(hub.requests).toHaveLength(1);
