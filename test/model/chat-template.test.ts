@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs';
 import { Template } from '@huggingface/jinja';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
@@ -6,7 +5,7 @@ import { ChatTemplate, loadChatTemplate } from '../../agent/model/chat-template.
 import { ggufValue } from '../../agent/model/gguf/metadata.js';
 import { loadTokenizer } from '../../agent/model/tokenizer/tokenizer.js';
 import { awkwardText } from '../support/awkward-text.js';
-import { publicData } from '../support/requirements.js';
+import { templateSource } from '../support/templates.js';
 import { oracleFor, packagedMetadata, smallMetadata } from '../support/vocabularies.js';
 
 const user = (content: string) => ({ role: 'user', content });
@@ -14,16 +13,15 @@ const chat = (contents: string[]) =>
   contents.map((content, index) => ({ role: ['system', 'user', 'assistant', 'user'][index], content }));
 
 for (const [pre, files] of [
-  ['qwen2', ['Qwen-Qwen2.5-7B-Instruct', 'Qwen-Qwen3-0.6B', 'Qwen3.5-4B']],
-  ['llama-bpe', ['meta-llama-Llama-3.2-3B-Instruct']],
+  ['qwen2', ['json-calls', 'tagged-calls', 'Qwen-Qwen2.5-7B-Instruct', 'Qwen-Qwen3-0.6B', 'Qwen3.5-4B']],
+  ['llama-bpe', ['headers', 'meta-llama-Llama-3.2-3B-Instruct']],
 ] as const) {
-  const folder = publicData('templates');
-  const tokenizer = folder && loadTokenizer(packagedMetadata(pre));
-  const oracle = folder && oracleFor(pre);
+  const tokenizer = loadTokenizer(packagedMetadata(pre));
+  const oracle = oracleFor(pre);
 
-  describe.skipIf(!folder).each(files)('%s', (file) => {
-    const source = folder && readFileSync(`${folder}/${file}.jinja`, 'utf8');
-    const template = folder && new ChatTemplate(source, tokenizer);
+  describe.each(files.filter(templateSource))('%s', (file) => {
+    const source = templateSource(file);
+    const template = new ChatTemplate(source, tokenizer);
     const encode = (messages, variables = {}) =>
       tokenizer.withBos(tokenizer.encodeParts(template.render(messages, variables)));
 

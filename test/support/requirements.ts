@@ -35,10 +35,14 @@ export function llamaTool(name: string): string | undefined {
   return tool(name, `micromamba create -y -p ${join(CACHE, 'llama.cpp')} -c conda-forge llama.cpp`);
 }
 
-/** Other projects' test files, which are not ours to ship. Optional everywhere, CI included. */
+/** Other projects' test files, which are not ours to ship. Optional, but in CI a named folder must have them all. */
 export function publicData(relativePath: string): string | undefined {
-  const path = join(process.env.HEXLING_TEST_DATA ?? packagePath('../shared/data'), relativePath);
-  if (existsSync(path)) return path;
-  process.stderr.write(`Skipping tests that need ${relativePath}. To run them: see docs/testing.md, "Public data"\n`);
-  return undefined;
+  const folder = process.env.HEXLING_TEST_DATA;
+  const howToGet = 'see docs/testing.md, "Public data"';
+  if (!folder) {
+    process.stderr.write(`Skipping tests that need ${relativePath}. To run them: ${howToGet}\n`);
+    return undefined;
+  }
+  const path = join(folder, relativePath);
+  return available(existsSync(path), path, howToGet) ? path : undefined;
 }

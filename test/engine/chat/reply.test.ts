@@ -1,9 +1,8 @@
-import { readFileSync } from 'node:fs';
 import { Template } from '@huggingface/jinja';
 import { describe, expect, it } from 'vitest';
 import { encoderFor, RecitingEngine, TEMPLATES } from '../../support/reciting-engine.js';
-import { publicData } from '../../support/requirements.js';
 import { objectOf } from '../../support/schemas.js';
+import { templateSource } from '../../support/templates.js';
 import { packagedMetadata, smallMetadata } from '../../support/vocabularies.js';
 
 const user = { role: 'user', content: 'Set the fan' };
@@ -128,16 +127,19 @@ describe('tools', () => {
   });
 });
 
-const folder = publicData('templates');
-
-describe.skipIf(!folder).each([
-  ['Qwen-Qwen2.5-7B-Instruct', 'qwen2', '<|im_start|>assistant\n', '<|im_end|>'],
-  ['Qwen-Qwen3-0.6B', 'qwen2', '<|im_start|>assistant\n', '<|im_end|>'],
-  ['Qwen3.5-4B', 'qwen2', '<|im_start|>assistant\n<think>\n', '<|im_end|>'],
-  ['meta-llama-Llama-3.2-3B-Instruct', 'llama-bpe', 'assistant<|end_header_id|>\n\n', '<|eot_id|>'],
-] as const)('the published template %s', (file, vocabulary, opening, closing) => {
-  const source = folder && readFileSync(`${folder}/${file}.jinja`, 'utf8');
-  const engine = folder && new RecitingEngine(encoderFor(source, packagedMetadata(vocabulary)));
+describe.each(
+  [
+    ['json-calls', 'qwen2', '<|im_start|>assistant\n', '<|im_end|>'],
+    ['tagged-calls', 'qwen2', '<|im_start|>assistant\n<think>\n', '<|im_end|>'],
+    ['headers', 'llama-bpe', 'assistant<|end_header_id|>\n\n', '<|eot_id|>'],
+    ['Qwen-Qwen2.5-7B-Instruct', 'qwen2', '<|im_start|>assistant\n', '<|im_end|>'],
+    ['Qwen-Qwen3-0.6B', 'qwen2', '<|im_start|>assistant\n', '<|im_end|>'],
+    ['Qwen3.5-4B', 'qwen2', '<|im_start|>assistant\n<think>\n', '<|im_end|>'],
+    ['meta-llama-Llama-3.2-3B-Instruct', 'llama-bpe', 'assistant<|end_header_id|>\n\n', '<|eot_id|>'],
+  ].filter(([file]) => templateSource(file)),
+)('the template %s', (file, vocabulary, opening, closing) => {
+  const source = templateSource(file);
+  const engine = new RecitingEngine(encoderFor(source, packagedMetadata(vocabulary)));
 
   it.each(['7', 'two\n"lines" é </tool_call>'])('has its own writing of a call read back: %j', async (label) => {
     const values = { label, speed: 3, zones: [1, { a: null }] };
