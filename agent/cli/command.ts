@@ -6,7 +6,7 @@ import type { Outcome } from '../control/commands/send.js';
 import { HexlingError } from '../errors.js';
 import { addOperatorOptions, type OperatorFlags, operatorFrom } from './operator.js';
 import { decimal, oneOf, wholeNumber } from './options.js';
-import { printError, printJson, printLine } from './output.js';
+import { oneLine, printError, printJson, printLine, printNote } from './output.js';
 
 interface Flags extends OperatorFlags, CommandArguments {
   readonly timeout?: number;
@@ -24,15 +24,15 @@ function print(name: CommandName, { device, result, error }: Outcome): void {
 async function run(name: CommandName, flags: Flags): Promise<void> {
   const { sendCommand } = await import('../control/commands/send.js');
   const { describeTarget } = await import('../control/protocol/topics.js');
-  const { isOnline, Roster } = await import('../control/fleet/roster.js');
+  const { claimsToRun, Roster } = await import('../control/fleet/roster.js');
   const { key, target, connected } = await operatorFrom(flags);
   const { lines, prefill, decode, repeat, timeout = SLOW.includes(name) ? 600 : 60 } = flags;
   const args = { backend: flags.backend?.trim().toLowerCase(), lines, prefill, decode, repeat };
   const outcomes = await connected(async (connection) => {
-    const devices =
-      'device' in target
-        ? [target.device]
-        : (await Roster.watch(connection, target)).members.filter(isOnline).map(({ id }) => id);
+    const members = 'device' in target ? [] : (await Roster.watch(connection, target)).members;
+    const away = members.filter((member) => !claimsToRun(member)).map(({ id }) => id);
+    if (away.length > 0) printNote(oneLine(`Offline, and so left out: ${away.join(', ')}`));
+    const devices = 'device' in target ? [target.device] : members.filter(claimsToRun).map(({ id }) => id);
     return sendCommand(connection, { name, args, key, target, devices, timeoutMs: 1000 * timeout });
   });
   if (outcomes.length === 0) {

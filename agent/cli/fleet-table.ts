@@ -3,15 +3,17 @@ import type { DeviceRow } from '../control/fleet/view.js';
 import { formatTable, oneLine } from './output.js';
 
 export const FILTERS = {
-  lost: (row: DeviceRow): boolean => row.state === 'lost',
+  lost: (row: DeviceRow): boolean => row.state === 'lost' || row.state === 'silent',
   behind: (row: DeviceRow): boolean => row.behind.length > 0,
   fallback: (row: DeviceRow): boolean => row.fallback.length > 0,
 };
 
 export type Filter = keyof typeof FILTERS;
 
-const HEADER = ['DEVICE', 'STATE', 'MODEL', 'PLACEMENT', '°C', 'TOK/S', 'NOTES'];
-const NUMBER_COLUMNS = [4, 5];
+const HEADER = ['DEVICE', 'STATE', 'HEARD', 'MODEL', 'VERSION', 'SHA256', 'PLACEMENT', '°C', 'TOK/S', 'NOTES'];
+const NUMBER_COLUMNS = [2, 7, 8];
+const STATES = ['ready', 'paused', 'drained', 'starting', 'stopped', 'silent', 'lost'] as const;
+const TIME_UNITS = Object.entries({ d: 86_400, h: 3600, m: 60 });
 
 /** Those that any of the filters matches; with none, all. */
 export function selectRows(rows: readonly DeviceRow[], filters: readonly Filter[]): DeviceRow[] {
@@ -23,17 +25,38 @@ function cut(text: string, most: number): string {
   return characters.length > most ? `${characters.slice(0, most - 1).join('')}…` : text;
 }
 
+/** A device is ready only if it takes prompts. */
+function stateOf({ state, drained, paused, thermal }: DeviceRow): (typeof STATES)[number] {
+  if (state !== 'ready') return state;
+  if (drained) return 'drained';
+  return paused || thermal === 'paused' ? 'paused' : state;
+}
+
+function ageOf(seconds: number): string {
+  const [unit, length] = TIME_UNITS.find(([, each]) => seconds >= 2 * each) ?? ['s', 1];
+  return `${Math.floor(seconds / length)}${unit}`;
+}
+
+function notesOf(row: DeviceRow): string[] {
+  const heat = row.state === 'ready' && row.thermal && row.thermal !== 'normal' ? [`${row.thermal} by heat`] : [];
+  const pause = stateOf(row) === 'paused' && row.paused && row.thermal !== 'paused' ? [row.paused.split('. ')[0]] : [];
+  const limits = Object.entries(row.limits).map(([key, value]) => `${key} at most ${value}`);
+  return [...row.behind, ...row.fallback, ...heat, ...pause, ...row.pins, ...limits];
+}
+
 function cellsOf(row: DeviceRow): string[] {
   const cell = (text: string | null, most: number): string => cut(oneLine(text ?? '-'), most);
-  const heat = row.state === 'ready' && row.thermal && row.thermal !== 'normal' ? [`${row.thermal} by heat`] : [];
   return [
     cell(row.device, 64),
-    row.drained && row.state === 'ready' ? 'drained' : row.state,
+    stateOf(row),
+    row.heard_seconds_ago === null ? '-' : ageOf(row.heard_seconds_ago),
     cell(row.model, 32),
+    String(row.model_version ?? '-'),
+    cell(row.model_sha256?.slice(0, 8) ?? null, 8),
     cell(row.placement, 40),
     row.celsius?.toFixed(0) ?? '-',
     row.decode_tps?.toFixed(1) ?? '-',
-    cell([...row.behind, ...row.fallback, ...heat].join('; '), 120),
+    cell(notesOf(row).join('; '), 240),
   ];
 }
 
@@ -42,9 +65,9 @@ export function tableLines(rows: readonly DeviceRow[]): string[] {
 }
 
 export function summaryOf(rows: readonly DeviceRow[]): string {
-  const inState = (state: string): number => rows.filter((row) => row.state === state).length;
+  const inState = (state: string): number => rows.filter((row) => stateOf(row) === state).length;
   const counts = [
-    ...['ready', 'starting', 'stopped', 'lost'].map((state) => [inState(state), state]),
+    ...STATES.map((state) => [inState(state), state]),
     [rows.filter(FILTERS.behind).length, 'behind'],
     [rows.filter(FILTERS.fallback).length, 'fallen back'],
   ].flatMap(([count, name]) => (count ? `${count} ${name}` : []));

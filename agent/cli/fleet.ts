@@ -37,12 +37,11 @@ async function showLive(view: FleetView, link: Link, filters: Filter[], problems
 
 async function showOnce(view: FleetView, filters: Filter[], { wait, json }: FleetFlags): Promise<void> {
   const deadline = performance.now() + 1000 * wait;
-  while (view.unheard > 0 && performance.now() < deadline) await sleep(REFRESH_MS);
-  const { rows, unheard } = view;
+  while (view.awaitsTelemetry && performance.now() < deadline) await sleep(REFRESH_MS);
+  const { rows } = view;
   const selected = selectRows(rows, filters);
   if (json) printJson({ devices: selected });
   else printLine([...tableLines(selected), summaryOf(rows)].join('\n'));
-  if (unheard > 0 && wait === 0) printNote('Temperature and speed come with the next telemetry: add --wait 35.');
 }
 
 async function fleet(flags: FleetFlags): Promise<void> {
@@ -63,10 +62,10 @@ export function register(program: Command): void {
   const command = program
     .command('fleet')
     .description('show the devices: live on a terminal, else once; filters add to each other')
-    .option('--lost', 'devices that went away without stopping')
+    .option('--lost', 'devices that went away without stopping, or have fallen silent')
     .option('--behind', 'devices that are not on their desired model or policy')
     .option('--fallback', "devices that run an accelerator's layers elsewhere")
     .option('--once', 'print the table and exit')
-    .option('--wait <seconds>', "before printing once, wait this long for each device's telemetry", decimal(), 0);
+    .option('--wait <seconds>', "before printing once, wait this long for each device's next telemetry", decimal(), 0);
   addBrokerOptions(addTargetOptions(command)).addOption(jsonOption()).action(fleet);
 }

@@ -7,6 +7,7 @@ import { HexlingError, messageOf } from '../errors.js';
 import { addOperatorOptions, type Operator, type OperatorFlags, operatorFrom } from './operator.js';
 import { decimal, modelPathFrom, stateDirOption, wholeNumber } from './options.js';
 import { oneLine, printError, printJson, printNote, printTable } from './output.js';
+import { allowOverridesOption, failOnOverrides } from './overrides.js';
 import { withProgressBar } from './progress-bar.js';
 
 interface Flags extends OperatorFlags {
@@ -19,6 +20,7 @@ interface Flags extends OperatorFlags {
   readonly timeout?: number;
   readonly grace: number;
   readonly wait: boolean;
+  readonly allowOverrides?: boolean;
 }
 
 function describe({ state, percent, message }: DeviceProgress): string {
@@ -37,6 +39,13 @@ async function release(releaser: Releaser, file: SourcedFile | undefined, flags:
   const devices = flags.wait ? await follow(releaser, manifest, { ...times, onProgress }) : [];
   if (flags.json) printJson({ target: releaser.topic, version: manifest.version, sha256: file?.sha256, devices });
   else if (devices.length > 0) printTable(devices.map((progress) => [progress.device, describe(progress)]));
+  if (!flags.allowOverrides) failOnOverrides('model', devices);
+  if (await releaser.onBroker.isReplaced()) {
+    throw new HexlingError(
+      'interrupted',
+      'Another push has replaced this one. See `hexling fleet` for what devices run.',
+    );
+  }
   const behind = devices.filter(({ state }) => !GOOD_ENDS.includes(state)).length;
   if (!flags.wait || (behind === 0 && devices.length > 0)) return;
   const who = behind > 0 ? `${behind} of ${devices.length} devices have not followed` : 'No device was heard';
@@ -82,6 +91,7 @@ function addReleaseOptions(command: Command): Command {
     .option('--expires-days <n>', 'how long devices may take the manifest', decimal(0, 36_500), 30)
     .option('--timeout <seconds>', 'stop following the devices after this long', decimal(0))
     .option('--grace <seconds>', 'how long to wait for devices that drop out', decimal(0, 2e6), 60)
+    .addOption(allowOverridesOption())
     .option('--no-wait', 'publish the manifest and exit');
 }
 

@@ -6,12 +6,14 @@ import { addBrokerOptions, addTargetOptions } from './broker-options.js';
 import { destinationFrom, type OperatorFlags } from './operator.js';
 import { decimal, jsonOption, optionWithVariable } from './options.js';
 import { printError, printJson, printLine, printNote, printTable } from './output.js';
+import { allowOverridesOption, failOnOverrides } from './overrides.js';
 
 interface Flags extends Omit<OperatorFlags, 'key'> {
   readonly key?: string;
   readonly force?: boolean;
   readonly timeout: number;
   readonly wait: boolean;
+  readonly allowOverrides?: boolean;
 }
 
 const MEANINGS = { pending: 'no answer yet', offline: 'it gets the policy when it connects' };
@@ -38,9 +40,10 @@ async function publish(policy: Policy | undefined, flags: Flags): Promise<void> 
   if (flags.json) printJson(pushed);
   else if (flags.wait && devices.length > 0) printTable(devices.map(rowOf));
   if (!flags.wait) return;
+  if (!flags.allowOverrides) failOnOverrides('policy', devices);
   // In a large fleet some boards are always away. That is no failure, as long as others have taken the policy.
   const behind = devices.filter(({ state }) => state === 'refused' || state === 'pending').length;
-  if (behind === 0 && devices.some(({ state }) => state === 'applied')) return;
+  if (behind === 0 && devices.some(({ state }) => state === 'applied' || state === 'overridden')) return;
   const who = behind > 0 ? `${behind} of ${devices.length} devices have not applied it` : 'No device is online';
   printError(`${who}. It stays on the broker, for devices that connect, until you push another.`);
   process.exitCode = 1;
@@ -60,6 +63,7 @@ export function register(program: Command): void {
     policy
       .command('push <file>')
       .description('check a JSON or YAML policy, publish it, and show which devices applied it')
+      .addOption(allowOverridesOption())
       .option('--force', 'publish it although its version is not the highest'),
   ).action(async (file: string, flags: Flags) => publish(await readPolicy(file), flags));
   addPublishOptions(policy.command('withdraw').description("let weaker targets' policies apply again")).action(

@@ -82,7 +82,7 @@ export function register(program: Command): void {
     .description('run the agent; without --broker it starts one on 127.0.0.1:1883')
     .option('--device-id <id>', "default: the SoC's serial number, else the machine id")
     .option('--group <name>', 'join a group besides all (repeatable)', repeated)
-    .option('--trust-key <file>', 'a public key that may sign models and commands (repeatable)', repeated)
+    .option('--trust-key <file>', 'a public key that must sign models, policies and commands (repeatable)', repeated)
     .option('--sysfs-root <folder>', 'where temperatures are read (default: /sys)')
     .option('--parallel <n>', 'prompts answered at once (default: 4, if memory allows)', wholeNumber(1, 64))
     .option('--log-level <level>', 'debug, info, warn, error or silent')

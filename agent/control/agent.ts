@@ -168,10 +168,13 @@ export class Agent {
   /** Refuses new prompts with this retryable error, and leaves groups' prompts to others, until the result is called. */
   pause(reason: HexlingError): () => void {
     const { pauses } = this.prompts;
+    const report = (): void => this.report('paused', [...pauses][0]?.message);
     pauses.add(reason);
+    report();
     void this.link.takeShares(false);
     return () => {
       if (pauses.delete(reason) && pauses.size === 0) void this.link.takeShares(true);
+      report();
     };
   }
 

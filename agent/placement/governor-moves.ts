@@ -8,6 +8,7 @@ import { type Accelerator, BACKENDS_OF, type Rules } from './governor-rules.js';
 
 /** Layers leave in four steps and return in eight. */
 const STEPS = { off: 4, back: 8 };
+const ACCELERATORS = ['npu', 'gpu'] as const;
 /** A move must win back the time that it takes within this, or within the dwell if that is longer. */
 const PAYBACK_SECONDS = 120;
 
@@ -47,6 +48,10 @@ export interface Price {
 const layersOn = (unit: Accelerator, layers: LayerCounts): number =>
   sum(BACKENDS_OF[unit].map((kind) => layers[kind] ?? 0));
 
+export function idleUnits(layers: LayerCounts): Accelerator[] {
+  return ACCELERATORS.filter((unit) => layersOn(unit, layers) === 0);
+}
+
 /** By kind of back end, as the engine takes them; with `move`, as they would be after it. */
 export function capsOf(holds: Holds, move?: Move): Record<string, number> {
   const units = Object.entries({ ...holds, ...(move && { [move.unit]: move }) }) as [Accelerator, { cap?: number }][];
@@ -59,9 +64,20 @@ function timesDeclined(hold: Hold | undefined, direction: Move['direction']): nu
   return hold?.declined?.direction === direction ? hold.declined.times : 0;
 }
 
+/** The way out of a pause when an accelerator's sensor is lost: all its layers leave, whatever that costs. */
+export function evacuation(holds: Holds, heat: Heat, from: LayerCounts, rules: Rules, now: number): Move | undefined {
+  for (const unit of ACCELERATORS) {
+    const [hold, cause, held] = [holds[unit], heat[unit], layersOn(unit, from)];
+    if (cause?.sensor !== 'lost' || cause.duty > 0 || held === 0) continue;
+    if (hold && now - hold.decidedAt < rules.dwellSeconds) continue;
+    return { unit, direction: 'off', cap: 0, home: hold?.cap === undefined ? held : hold.home, cause, from };
+  }
+  return undefined;
+}
+
 /** At most one, the NPU's first: once it is capped, the GPU's layers cannot land on a hot NPU. */
 export function wantedMove(holds: Holds, heat: Heat, from: LayerCounts, rules: Rules, now: number): Move | undefined {
-  for (const unit of ['npu', 'gpu'] as const) {
+  for (const unit of ACCELERATORS) {
     const [hold, cause] = [holds[unit], heat[unit]];
     const range = cause && rangeOf(cause, rules.samples);
     if (!range || (hold && now - hold.decidedAt < rules.dwellSeconds)) continue;
@@ -75,7 +91,8 @@ export function wantedMove(holds: Holds, heat: Heat, from: LayerCounts, rules: R
     if (range.least >= hot && hold?.cap !== 0) {
       return { unit, direction: 'off', cap: Math.max(0, held - step('off')), home, cause, from };
     }
-    if (range.most <= cool && hold?.cap !== undefined) {
+    // Layers on a silent unit freeze its speed, so that recovers first.
+    if (range.most <= cool && hold?.cap !== undefined && (cause.sensor !== 'off' || cause.duty === 1)) {
       const cap = hold.cap + step('back');
       return { unit, direction: 'back', cap: cap < home ? cap : undefined, home, cause, from };
     }
@@ -104,8 +121,8 @@ export function decline(holds: Holds, move: Move, reason: string, now: number): 
 }
 
 /** Layers return to a placement that the operator wrote whether or not that is faster, and an empty unit loses none. */
-export function needsPrice({ unit, direction, from }: Move, isFixed: boolean): boolean {
-  return direction === 'back' ? !isFixed : layersOn(unit, from) > 0;
+export function needsPrice({ unit, direction, from, cause }: Move, isFixed: boolean): boolean {
+  return direction === 'back' ? !isFixed : layersOn(unit, from) > 0 && cause.sensor !== 'lost';
 }
 
 export function objectionTo(move: Move, price: Price, rules: Rules): string | undefined {

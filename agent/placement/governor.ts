@@ -7,7 +7,7 @@ import type { Rules, UnitRules } from './governor-rules.js';
 
 /** How far under a threshold a unit must fall before the speed rises again. */
 const MARGIN_CELSIUS = 5;
-/** How long a silent sensor changes nothing. After that it counts as cool: a unit that is powered down is silent. */
+/** After this long, a silent sensor is lost. */
 export const SILENCE_SECONDS = 30;
 const SLOWEST_DUTY = 1 / 8;
 
@@ -17,7 +17,8 @@ export interface UnitState {
   /** The latest readings, oldest first. */
   readonly recent: readonly number[];
   readonly seenAt: number;
-  readonly sensor: 'reading' | 'silent' | 'lost';
+  /** `off` is lost, on a unit that has no work and so is likely powered down. Only that counts as cool. */
+  readonly sensor: 'reading' | 'silent' | 'lost' | 'off';
   /** The share of the time in which this unit lets the engine compute. */
   readonly duty: number;
   readonly dutyChangedAt: number;
@@ -35,10 +36,12 @@ export interface ThermalEvent {
 
 const UNSEEN: UnitState = { recent: [], seenAt: 0, sensor: 'silent', duty: 1, dutyChangedAt: Number.NEGATIVE_INFINITY };
 
+const isLost = ({ sensor }: UnitState): boolean => sensor === 'lost' || sensor === 'off';
+
 /** What all of the last `samples` readings agree on. Undefined while they are too few, or the sensor is silent. */
 export function rangeOf({ recent, sensor }: UnitState, samples: number): { least: number; most: number } | undefined {
-  if (sensor === 'lost') return { least: Number.NEGATIVE_INFINITY, most: Number.NEGATIVE_INFINITY };
-  if (sensor === 'silent' || recent.length < samples) return undefined;
+  if (sensor === 'off') return { least: Number.NEGATIVE_INFINITY, most: Number.NEGATIVE_INFINITY };
+  if (sensor !== 'reading' || recent.length < samples) return undefined;
   return { least: Math.min(...recent), most: Math.max(...recent) };
 }
 
@@ -48,20 +51,26 @@ export function eventOf(
   state: UnitState,
   outcome: string,
 ): ThermalEvent {
-  const celsius = state.sensor === 'lost' ? undefined : state.recent.at(-1);
+  const celsius = state.recent.at(-1);
   const name = { cpu: 'CPU', gpu: 'GPU', npu: 'NPU', memory: 'memory', other: 'board' }[unit];
   const cause = celsius === undefined ? 'gives no temperature' : `is at ${celsius.toFixed(1)} °C`;
   return { type, unit, celsius, message: `The ${name} ${cause}: ${outcome}.` };
 }
 
 /** A gap neither counts as a sample nor breaks a run of them, so a flaky sensor still protects. */
-function record(state: UnitState, celsius: number | undefined, now: number, samples: number): UnitState {
+function record(
+  state: UnitState,
+  celsius: number | undefined,
+  now: number,
+  samples: number,
+  isIdle: boolean,
+): UnitState {
   if (celsius !== undefined) {
     return { ...state, recent: [...state.recent, celsius].slice(-samples), seenAt: now, sensor: 'reading' };
   }
   return now - state.seenAt < SILENCE_SECONDS
     ? { ...state, sensor: 'silent' }
-    : { ...state, recent: [], sensor: 'lost' };
+    : { ...state, recent: [], sensor: isIdle ? 'off' : 'lost' };
 }
 
 /** The first slowdown and the pause wait for no dwell. */
@@ -89,23 +98,27 @@ function dutyEvent(unit: ThermalUnit, state: UnitState, before: number): Thermal
   return { ...eventOf(type, unit, state, `it allows ${speed}`), duty };
 }
 
+/** `idle` names the accelerators that hold no layers. */
 export function observe(
   heat: Heat,
   celsius: Temperatures,
   rules: Rules,
   now: number,
+  idle: readonly ThermalUnit[],
 ): { heat: Heat; events: ThermalEvent[] } {
   const hasKnownUnit = Object.keys({ ...heat, ...celsius }).some((unit) => unit !== 'other');
+  // If every sensor is silent, the driver has failed, and no unit is known to be powered down.
+  const hasReading = Object.keys(celsius).length > 0;
   const next: Partial<Record<ThermalUnit, UnitState>> = {};
   const events: ThermalEvent[] = [];
   for (const unit of Object.keys({ ...heat, ...celsius }) as ThermalUnit[]) {
     const before = heat[unit] ?? UNSEEN;
     const isHeeded = unit !== 'other' || rules.heedsOther || !hasKnownUnit;
-    const state = record(before, celsius[unit], now, rules.samples);
-    if (isHeeded && (state.sensor === 'lost') !== (before.sensor === 'lost')) {
+    const state = record(before, celsius[unit], now, rules.samples, hasReading && idle.includes(unit));
+    if (isHeeded && isLost(state) !== isLost(before)) {
       events.push(
-        state.sensor === 'lost'
-          ? eventOf('thermal_sensor_lost', unit, state, 'it counts as cool until it gives one')
+        isLost(state)
+          ? eventOf('thermal_sensor_lost', unit, state, 'its limits stay while it may be working')
           : eventOf('thermal_sensor_back', unit, state, 'its sensor is back'),
       );
     }

@@ -1,10 +1,13 @@
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { screenLines } from '../../agent/cli/fleet-table.js';
 import { digestOf } from '../../agent/control/policy/report.js';
 import { sign } from '../../agent/control/signing/signed.js';
-import { useFleet } from '../support/agent.js';
+import { RETAINED_SECONDS } from '../../agent/control/telemetry/schema.js';
+import { HexlingError } from '../../agent/errors.js';
+import { testProxy, useFleet } from '../support/agent.js';
 import { CLI, runCli, runCliJson, scratchFolder, startCli } from '../support/cli.js';
 import { faultyEnvironment } from '../support/faulty-plugin.js';
 import { thermalTree } from '../support/file-tree.js';
@@ -110,6 +113,56 @@ describe.skipIf(!MOSQUITTO)('fleet', () => {
     expect(firstWords).toEqual(['8', 'DEVICE', 'away', 'fetching', 'moved', 'refusing', '4']);
   });
 
+  it.each(['5', '3.1.1'])(
+    'finds a dead board that left no will, in a view that starts later (MQTT %s)',
+    async (protocol) => {
+      const { start, broker, observer, root, retain, device, flags } = await scene();
+      const proxy = await testProxy(broker.port);
+      const telemetry = { interval_seconds: 0.2 };
+      await start({ config: { device_id: 'dead', broker: proxy.url, telemetry, mqtt: { protocol } } });
+      await observer.next(`${root}/devices/dead/telemetry`);
+      await proxy.stop();
+      await observer.next(`${root}/devices/dead/status`, ({ state }) => state === 'lost');
+      await retain('devices/dead/status', { state: 'ready', boot_id: 'b' });
+      // Neither an interval that is long, nor a clock that is years behind, makes a board silent.
+      await device('slow', 'ready', { telemetry_seconds: 3600 });
+      await observer.publish(
+        `${root}/devices/slow/telemetry`,
+        { time: '1970-01-01T00:00:00Z' },
+        {
+          retain: true,
+          properties: { messageExpiryInterval: RETAINED_SECONDS },
+        },
+      );
+      await device('mute', 'ready', { telemetry_seconds: 0 });
+      await sleep(3000);
+
+      const { stdout } = await runCli(['fleet', ...flags, '--lost', '--once']);
+      expect(stdout).toMatch(/^DEVICE.*\ndead +silent +([2-9]|\d\d+)s .*\n3 devices: 2 ready, 1 silent\n$/);
+    },
+  );
+
+  it('counts as ready only what takes prompts, and shows what pins or limits a board', async () => {
+    const { start, root, device, flags } = await scene();
+    const { agent } = await start({ config: { device_id: 'busy' } });
+    agent.pause(new HexlingError('unavailable', 'The disk is full. Ask another.'));
+    await device('drained', 'ready', { drained: true });
+    await device('pinned', 'ready', {
+      model: { name: 'm', version: 7, sha256: 'abcdef01'.repeat(8), desired: `${root}/devices/pinned` },
+      policy: {
+        power: 'burst',
+        limits: { threads: 2, memory_mb: 'none' },
+        sources: { power: `${root}/groups/all`, 'limits.threads': `${root}/groups/lab` },
+      },
+    });
+    expect((await runCli(['fleet', ...flags])).stdout.split('\n').slice(1, -1)).toEqual([
+      expect.stringMatching(/^busy +paused .* The disk is full$/),
+      expect.stringMatching(/^drained +drained /),
+      expect.stringMatching(/ m +7 +abcdef01 .* device pins model; group lab pins limits.threads; threads at most 2$/),
+      '3 devices: 1 ready, 1 paused, 1 drained',
+    ]);
+  });
+
   it("keeps a device's text from driving the terminal", async () => {
     const { device, flags } = await scene();
     const name = `\x1b[2J\x9b1m\u202e\r\nx${'y'.repeat(5000)}`;
@@ -123,7 +176,7 @@ describe.skipIf(!MOSQUITTO)('fleet', () => {
     expect(stdout.split('\n')).toEqual([
       expect.any(String),
       expect.stringMatching(/^d1 .*\\u001b\[2J.{1,90} paused by heat$/),
-      '1 device: 1 ready',
+      '1 device: 1 paused',
       '',
     ]);
     const json = (await runCli(['fleet', ...flags, '--json'])).stdout;
@@ -155,7 +208,7 @@ describe.skipIf(!MOSQUITTO)('fleet', () => {
     );
     onTestFinished(() => void tmux('kill-server'));
     const shows = (pattern: RegExp) => until(() => pattern.test(tmux('capture-pane', '-p')));
-    await shows(/^1 device: 1 ready\nDEVICE.*\nd1 +ready +first/);
+    await shows(/^1 device: 1 ready\nDEVICE.*\nd1 +ready +- +first/);
     await device('d0', 'starting', {});
     await retain('devices/d1/status', { state: 'lost', boot_id: 'b' });
     await shows(/^2 devices: 1 starting, 1 lost\n.*\nd0 +starting.*\nd1 +lost/);

@@ -37,7 +37,8 @@ export async function policyScene(fleet: ReturnType<typeof useFleet>) {
     ...scene,
     all: `${root}/groups/all`,
     opened,
-    start: (config: Record<string, unknown> = {}) => scene.start({ model, ...config }, open),
+    start: (config: Record<string, unknown> = {}) =>
+      scene.start({ model, policy: { require_signed: false }, ...config }, open),
     send,
     policy,
     async apply(body: { version: number } & Record<string, unknown>, target = device) {

@@ -13,6 +13,9 @@ import { recentLogLines } from './recent-logs.js';
 type Action = (args: CommandArguments) => unknown;
 
 async function bench(agent: Agent, { prefill = 128, decode = 32, repeat = 3 }: CommandArguments): Promise<unknown> {
+  if ([...agent.prompts.pauses].some(({ code }) => code === 'overheated')) {
+    throw new HexlingError('overheated', 'The device is pausing to cool. Send the command later.');
+  }
   const { bench: measure } = await import('../../engine/bench/bench.js');
   const resume = agent.pause(
     new HexlingError('unavailable', 'The device is running a benchmark. Send the prompt again.'),

@@ -74,7 +74,7 @@ export const configSchema = section({
     trial_seconds: numberField(0.001, DAY_SECONDS).default(300),
     probation_seconds: numberField(0, 7 * DAY_SECONDS).default(600),
   }).prefault({}),
-  policy: section({ require_signed: booleanField().default(false) }).prefault({}),
+  policy: section({ require_signed: booleanField().optional() }).prefault({}),
   thermal: section({ interval_seconds: numberField(0, 10).default(1) }).prefault({}),
   http: section({
     port: integerField(0, 65_535).optional(),

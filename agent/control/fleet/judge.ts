@@ -1,19 +1,22 @@
 /** What is amiss with a device, from what it reports and what the broker retains for it. */
 import { CPU, splitName } from '../../backend/names.js';
 import { parsePlacement } from '../../placement/placement.js';
+import { leavesOf } from '../policy/layers.js';
 import type { Reported } from '../protocol/reported.js';
+import { refusalOfManifest } from '../updates/report.js';
 
 /** What is retained for one target. */
 export interface Wanted {
-  modelVersion?: number;
+  model?: { readonly version?: number; readonly sha256?: string };
   policyDigest?: string;
 }
 
 function modelLag({ model }: Reported, wanted: ReadonlyMap<string, Wanted>): string | undefined {
-  for (const [target, { modelVersion = 0 }] of wanted) {
-    if ((model?.accepted?.[target] ?? 0) >= modelVersion) continue;
-    const refusal = model?.refused?.find((each) => each.target === target && each.version === modelVersion);
-    return refusal ? `model refused (${refusal.code})` : 'model not received';
+  for (const [target, { model: { version, sha256 } = {} }] of wanted) {
+    if (version === undefined) continue;
+    const refusal = refusalOfManifest(model?.refused, { target, version, sha256 });
+    if (refusal) return `model refused (${refusal.code})`;
+    if ((model?.accepted?.[target] ?? 0) < version) return 'model not received';
   }
   // A device that a rollout leaves out is where it should be.
   const { state = 'active', bytes, size = 0 } = model?.update ?? {};
@@ -36,6 +39,24 @@ function policyLag({ policy }: Reported, wanted: ReadonlyMap<string, Wanted>): s
 /** Why it is not in its desired state. `wanted` holds the device's own targets, the strongest first. */
 export function lagOf(reported: Reported, wanted: ReadonlyMap<string, Wanted>): string[] {
   return [modelLag(reported, wanted), policyLag(reported, wanted)].flatMap((lag) => lag ?? []);
+}
+
+/** What a push to `all` would not change, because a stronger target sets it. */
+export function pinsOf({ model, policy }: Reported, weakest: string): string[] {
+  const nameOf = (target: string): string =>
+    target.split('/').at(-2) === 'devices' ? 'device' : `group ${target.split('/').at(-1)}`;
+  const sources = Object.entries(policy?.sources ?? {});
+  if (model?.desired) sources.unshift(['model', model.desired]);
+  const targets = new Set(sources.map(([, target]) => target).filter((target) => target !== weakest));
+  return [...targets].map((target) => {
+    const keys = sources.filter(([, source]) => source === target).map(([key]) => key);
+    return `${nameOf(target)} pins ${keys.join(', ')}`;
+  });
+}
+
+export function limitsOf({ policy }: Reported): Record<string, number> {
+  const limits = leavesOf(Object(policy?.limits));
+  return Object.fromEntries(limits.flatMap(([key, value]) => (typeof value === 'number' ? [[key, value]] : [])));
 }
 
 function backendsOf(placement: unknown): string[] {

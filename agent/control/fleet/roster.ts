@@ -1,6 +1,7 @@
-/** The operator's view of a target's devices, from their retained `status` and `reported`. */
+/** The operator's view of a target's devices, from their retained `status`, `reported` and `telemetry`. */
 import { EventEmitter, once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { z } from 'zod';
 import { atMost } from '../../util/at-most.js';
 import type { ClientLink } from '../client/connect.js';
 import type { Incoming } from '../mqtt/subscriptions.js';
@@ -8,31 +9,58 @@ import { type StatusMessage, statusSchema } from '../protocol/messages.js';
 import { readMessage } from '../protocol/payload.js';
 import { type Reported, readableReportSchema } from '../protocol/reported.js';
 import { EVERY_DEVICE, type Target } from '../protocol/topics.js';
+import { telemetrySchema } from '../telemetry/schema.js';
+import { isOverdue, secondsHeld, secondsSince } from './last-heard.js';
 
 // MQTT does not mark the end of the retained messages.
 const QUIET_MS = 300;
+
+const figuresSchema = z
+  .object(telemetrySchema.shape)
+  .pick({ time: true, celsius: true, decode_tps: true, prefill_tps: true })
+  .partial();
 
 export interface Member {
   readonly id: string;
   state?: StatusMessage['state'];
   reported: Reported;
+  figures?: z.output<typeof figuresSchema>;
+  /** Whether telemetry has come since we began to listen. */
+  hasFreshFigures?: boolean;
+  /** As `performance.now()` counts, like the next. */
+  heardAt?: number;
+  readonly watchedSince: number;
 }
 
-export const isOnline = ({ state }: Member): boolean => state === 'ready' || state === 'starting';
+/** Whether its status says that it runs. That may be out of date. */
+export const claimsToRun = ({ state }: Member): boolean => state === 'ready' || state === 'starting';
+
+export function isOnline(member: Member): boolean {
+  const quietMs = performance.now() - (member.heardAt ?? member.watchedSince);
+  return claimsToRun(member) && !isOverdue(quietMs / 1000, member.reported);
+}
+
+export interface WatchOptions {
+  /** Where the broker does not date telemetry, believe the board's clock. A push does not, since it may be years off. */
+  readonly believesClocks?: boolean;
+}
 
 export class Roster extends EventEmitter<{ change: [] }> {
   private readonly devices = new Map<string, Member>();
   private retainedSeen = 0;
 
-  private constructor(private readonly target: Target) {
+  private constructor(
+    private readonly target: Target,
+    private readonly options: WatchOptions,
+  ) {
     super();
   }
 
   /** Resolves when the retained messages are in, also those of subscriptions made before. */
-  static async watch({ link, root }: ClientLink, target: Target): Promise<Roster> {
-    const roster = new Roster(target);
+  static async watch({ link, root }: ClientLink, target: Target, options: WatchOptions = {}): Promise<Roster> {
+    const roster = new Roster(target, options);
     const devices = `${root}/devices/${'device' in target ? target.device : '+'}`;
-    const subscriptions = ['status', 'reported'].map((kind) =>
+    const subscriptions = ['status', 'reported', 'telemetry'].map((kind) =>
       link.subscribe(`${devices}/${kind}`, (message) => roster.hear(message), { qos: 0 }),
     );
     await Promise.all(subscriptions.map(({ made }) => made));
@@ -57,11 +85,22 @@ export class Roster extends EventEmitter<{ change: [] }> {
     waiting.abort();
   }
 
-  private hear({ topic, payload, retained }: Incoming): void {
+  private hear(message: Incoming): void {
+    const { topic, payload, retained } = message;
     const [id, kind] = topic.split('/').slice(-2);
-    const member = this.devices.get(id) ?? { id, reported: {} };
+    const now = performance.now();
+    const member: Member = this.devices.get(id) ?? { id, reported: {}, watchedSince: now };
     if (kind === 'status') member.state = readMessage(statusSchema, payload)?.state;
-    else member.reported = readMessage(readableReportSchema, payload) ?? {};
+    else if (kind === 'reported') member.reported = readMessage(readableReportSchema, payload) ?? {};
+    else {
+      member.figures = readMessage(figuresSchema, payload);
+      member.hasFreshFigures ||= !retained;
+      const byClock = this.options.believesClocks ? secondsSince(member.figures?.time) : undefined;
+      const age = secondsHeld(message) ?? byClock;
+      if (age !== undefined) member.heardAt = Math.max(member.heardAt ?? Number.NEGATIVE_INFINITY, now - 1000 * age);
+    }
+    // A will is the broker's word, not the device's.
+    if (!retained && (kind !== 'status' || member.state !== 'lost')) member.heardAt = now;
     this.devices.set(id, member);
     if (retained) this.retainedSeen++;
     this.emit('change');

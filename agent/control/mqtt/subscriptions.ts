@@ -9,6 +9,8 @@ export interface Incoming {
   readonly payload: Buffer;
   /** It was stored by the broker earlier, and comes again with every subscription. */
   readonly retained: boolean;
+  /** MQTT 5: what the publisher set, less the time that the broker has held the message. */
+  readonly expirySeconds?: number;
   readonly responseTopic?: string;
   readonly correlationData?: Buffer;
 }
@@ -69,10 +71,17 @@ export class Subscriptions {
     const routes = [...this.routes].filter(({ filter }) => matchesFilter(filter, topic));
     // The broker's session may remember a group that an earlier configuration was in.
     if (routes.length === 0) this.current?.connection.client.unsubscribe([topic, sharedFilter(topic)], () => {});
-    const { responseTopic, correlationData } = properties ?? {};
+    const { responseTopic, correlationData, messageExpiryInterval: expirySeconds } = properties ?? {};
     for (const { handler } of routes) {
       try {
-        await handler({ topic, payload: payload as Buffer, retained: retain, responseTopic, correlationData });
+        await handler({
+          topic,
+          payload: payload as Buffer,
+          retained: retain,
+          expirySeconds,
+          responseTopic,
+          correlationData,
+        });
       } catch (error) {
         this.onProblem(`A message on ${topic} could not be handled: ${messageOf(error)}`);
       }

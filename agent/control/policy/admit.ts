@@ -4,11 +4,11 @@ import { HexlingError } from '../../errors.js';
 import type { Floor } from '../../store/version-floors.js';
 import { decodeText } from '../../util/text.js';
 import { isRecord } from '../../util/values.js';
-import type { Agent, TargetMessage } from '../agent.js';
+import type { TargetMessage } from '../agent.js';
 import { integerField } from '../protocol/fields.js';
 import { parseJson } from '../protocol/payload.js';
-import { trustedKeyIds, verifyMessage } from '../signing/feature.js';
-import { looksSigned, readUnverified } from '../signing/signed.js';
+import type { Key } from '../signing/keys.js';
+import { looksSigned, readUnverified, verify } from '../signing/signed.js';
 import type { Entry } from './record.js';
 import { digestOf } from './report.js';
 import { PolicyError, parsePolicy } from './schema.js';
@@ -33,24 +33,30 @@ export function claimsOf(payload: Buffer): { version?: number; body?: unknown } 
   }
 }
 
+export interface Trust {
+  readonly keys: readonly Key[];
+  readonly demandsSignature: boolean;
+}
+
 /** Resolves with undefined for a withdrawal. `known` is the target's last good policy, or what is left of it. */
-export async function admit(agent: Agent, message: TargetMessage, known?: Entry | Floor): Promise<Entry | undefined> {
-  const { payload } = message;
-  const demandsSignature = agent.config.policy.require_signed;
+export async function admit(
+  { payload, target }: TargetMessage,
+  known: Entry | Floor | undefined,
+  { keys, demandsSignature }: Trust,
+): Promise<Entry | undefined> {
   if (payload.length === 0) {
     if (!demandsSignature || !known) return undefined;
     const remedy = 'Use `hexling policy withdraw` with --key.';
     throw new HexlingError('untrusted', `An empty payload is not signed, so it withdraws no policy. ${remedy}`);
   }
-  const trusted = trustedKeyIds(agent);
   // A device with no keys takes unsigned policies, so it has no reason to refuse a signed one.
-  const verifies = demandsSignature || (trusted.length > 0 && looksSigned(payload));
-  const verified = verifies ? await verifyMessage(agent, 'policy', message) : undefined;
+  const verifies = demandsSignature || (keys.length > 0 && looksSigned(payload));
+  const verified = verifies ? await verify(payload, { kind: 'policy', target }, keys) : undefined;
   const policy = parsePolicy(verified ? verified.body : bodyOf(payload));
   const { version } = policy;
 
-  // Whoever may no longer set policies must not have used up the versions.
-  const binds = known && (!demandsSignature || trusted.includes(known.signed_by ?? ''));
+  // Only a trusted key can use up the versions of signed policies.
+  const binds = known && (!verified || keys.some(({ id }) => id === known.signed_by));
   const differs = known && ('policy' in known ? !isDeepStrictEqual(policy, known.policy) : version !== known.version);
   if (binds && version <= known.version && differs) {
     const accepted = version < known.version ? `version ${known.version}` : 'another policy of that version';

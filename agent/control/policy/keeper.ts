@@ -6,7 +6,8 @@ import { HexlingError, messageOf } from '../../errors.js';
 import type { DeviceRecord } from '../../store/device-record.js';
 import { describeFloors, type Floor, floorsSchema, highestFloors } from '../../store/version-floors.js';
 import type { Agent, TargetMessage } from '../agent.js';
-import { admit, claimsOf } from './admit.js';
+import { trustedKeys } from '../signing/feature.js';
+import { admit, claimsOf, type Trust } from './admit.js';
 import { type Layer, merge, salvage } from './layers.js';
 import { type Entries, type Entry, policyFile } from './record.js';
 import { digestOf, policyReport, type Refusal, refusalOf } from './report.js';
@@ -41,6 +42,11 @@ export class PolicyKeeper {
 
   get inForce(): Directives {
     return merge(this.layers);
+  }
+
+  private get trust(): Trust {
+    const keys = trustedKeys(this.agent);
+    return { keys, demandsSignature: this.agent.config.policy.require_signed ?? keys.length > 0 };
   }
 
   async load(): Promise<void> {
@@ -104,7 +110,7 @@ export class PolicyKeeper {
     if (isRefused) this.offers.delete(target);
     try {
       const known = this.offers.get(target) ?? this.accepted.get(target) ?? this.floors.get(target);
-      const entry = await admit(this.agent, message, known);
+      const entry = await admit(message, known, this.trust);
       this.offers.delete(target);
       this.refusals.delete(target);
       if (!entry) this.withdraw(target);
@@ -138,10 +144,15 @@ export class PolicyKeeper {
   }
 
   private layersOf(entries: ReadonlyMap<string, Entry>): Layer[] {
-    return this.agent.targets.flatMap((target) => {
-      const entry = entries.get(target);
-      return entry ? [{ target, policy: entry.policy }] : [];
-    });
+    const { demandsSignature } = this.trust;
+    // An unsigned policy from before signatures were demanded must not override a signed one.
+    const rank = (target: string): number => Number(demandsSignature && !!entries.get(target)?.signed_by);
+    return this.agent.targets
+      .toSorted((a, b) => rank(a) - rank(b))
+      .flatMap((target) => {
+        const entry = entries.get(target);
+        return entry ? [{ target, policy: entry.policy }] : [];
+      });
   }
 
   /** Refused offers are tried again each time, since another model or another target's policy may make them possible. */

@@ -12,7 +12,7 @@ export interface Layer {
 /** If the key at fault is one of the configuration's, these are what it can be at odds with. */
 const SUSPECTS = ['backends', 'limits.memory_mb', 'placement', 'prefill_placement'];
 
-function leavesOf(section: object, prefix = ''): [key: string, value: unknown][] {
+export function leavesOf(section: object, prefix = ''): [key: string, value: unknown][] {
   return Object.entries(section).flatMap(([name, value]) =>
     isRecord(value) ? leavesOf(value, `${prefix}${name}.`) : [[prefix + name, value]],
   );
@@ -20,6 +20,11 @@ function leavesOf(section: object, prefix = ''): [key: string, value: unknown][]
 
 function keysOf({ policy: { version, ...directives }, setAside = [] }: Layer): Map<string, unknown> {
   return new Map(leavesOf(directives).filter(([key]) => !setAside.some((error) => error.key === key)));
+}
+
+/** For each key in force, the target whose policy sets it. */
+export function sourcesOf(layers: readonly Layer[]): Record<string, string> {
+  return Object.fromEntries(layers.flatMap((layer) => [...keysOf(layer).keys()].map((key) => [key, layer.target])));
 }
 
 /** `layers` run from the weakest to the strongest. A list is one value. */

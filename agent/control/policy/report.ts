@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { problemOf } from '../protocol/problem.js';
-import { type Layer, merge } from './layers.js';
+import { type Layer, merge, sourcesOf } from './layers.js';
 import { type Entry, receiptSchema } from './record.js';
 import { PolicyError } from './schema.js';
 
@@ -21,6 +21,8 @@ const refusalSchema = z.object({
 export const reportedPolicySchema = z.looseObject({
   /** Of the strongest policy in force. */
   version: z.int().optional(),
+  /** For each key in force, such as `limits.threads`, the target whose policy sets it. */
+  sources: z.record(z.string(), z.string()).optional(),
   accepted: z.record(z.string(), receiptSchema).optional(),
   /** Valid, and waiting for a model to be tried on. */
   pending: z.record(z.string(), receiptSchema).optional(),
@@ -64,6 +66,7 @@ export function policyReport(
   return {
     version: layers.at(-1)?.policy.version,
     ...merge(layers),
+    sources: sourcesOf(layers),
     accepted: receiptsOf(inForce),
     pending: receiptsOf([...offers].filter(([target, { digest }]) => refusals.get(target)?.digest !== digest)),
     refused: refused.length > 0 ? refused : undefined,

@@ -31,6 +31,10 @@ export const reportedSchema = z
       .partial(),
     trusted_keys: z.array(z.string()),
     drained: z.boolean(),
+    /** Why it refuses prompts at present. */
+    paused: z.string(),
+    /** The interval of its telemetry. 0: it sends none. */
+    telemetry_seconds: z.number(),
     /** Stored files that were set aside, as found at the start. */
     unreadable_files: z.array(z.string()),
     /** The outcome of the last reload. */

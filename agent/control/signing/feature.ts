@@ -9,11 +9,14 @@ const trusted = new WeakMap<Agent, readonly Key[]>();
 export async function loadTrustedKeys(agent: Agent, files = agent.config.trust_key_files): Promise<void> {
   const keys = await readTrustedKeys(files);
   trusted.set(agent, keys);
-  agent.report('trusted_keys', trustedKeyIds(agent));
+  agent.report(
+    'trusted_keys',
+    keys.map(({ id }) => id),
+  );
 }
 
-export function trustedKeyIds(agent: Agent): string[] {
-  return (trusted.get(agent) ?? []).map(({ id }) => id);
+export function trustedKeys(agent: Agent): readonly Key[] {
+  return trusted.get(agent) ?? [];
 }
 
 /** Rejects with `untrusted` unless a trusted key signed the message as this kind, for the topic that it came on. */
@@ -22,5 +25,5 @@ export function verifyMessage(
   kind: Purpose['kind'],
   { payload, target }: Pick<TargetMessage, 'payload' | 'target'>,
 ): Promise<Verified> {
-  return verify(payload, { kind, target }, trusted.get(agent) ?? []);
+  return verify(payload, { kind, target }, trustedKeys(agent));
 }

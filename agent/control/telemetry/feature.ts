@@ -2,6 +2,7 @@
 import { messageOf } from '../../errors.js';
 import type { Agent, Hooks } from '../agent.js';
 import { Figures } from './figures.js';
+import { RETAINED_SECONDS } from './schema.js';
 
 export async function publishTelemetry(agent: Agent): Promise<Hooks> {
   const { interval_seconds, prometheus_port } = agent.config.telemetry;
@@ -9,6 +10,7 @@ export async function publishTelemetry(agent: Agent): Promise<Hooks> {
   const stopServing =
     prometheus_port === undefined ? undefined : await (await import('./prometheus.js')).servePrometheus(agent, figures);
 
+  agent.report('telemetry_seconds', interval_seconds);
   let sending = false;
   // Old figures are of no use, so none pile up behind a slow or absent broker.
   const publish = async (): Promise<void> => {
@@ -16,7 +18,12 @@ export async function publishTelemetry(agent: Agent): Promise<Hooks> {
     sending = true;
     try {
       const payload = JSON.stringify(await figures.snapshot());
-      await agent.link.publish({ topic: `${agent.topic}/telemetry`, payload, background: true });
+      await agent.link.publish({
+        topic: `${agent.topic}/telemetry`,
+        payload,
+        retain: true,
+        expirySeconds: RETAINED_SECONDS,
+      });
     } catch (error) {
       agent.log.warn(`Cannot gather telemetry: ${messageOf(error)}`);
     }

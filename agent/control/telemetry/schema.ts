@@ -1,6 +1,10 @@
 /** The message on `telemetry`. Features add sections of their own. */
 import { z } from 'zod';
 
+export const DEFAULT_INTERVAL_SECONDS = 30;
+/** Four years. The broker counts it down, which dates the retained message without the board's clock. */
+export const RETAINED_SECONDS = 4 * 365 * 86_400;
+
 const counts = z.record(z.string(), z.int());
 /** A median of the latest answers; null before the first. */
 const recent = z.number().nullable();

@@ -6,7 +6,9 @@ import { dutyOf, type Heat, observe, type Temperatures, type ThermalEvent } from
 import {
   capsOf,
   decline,
+  evacuation,
   type Holds,
+  idleUnits,
   type Move,
   needsPrice,
   objectionTo,
@@ -62,13 +64,14 @@ export class Governor {
   async sample(celsius: Temperatures): Promise<void> {
     const { surroundings, steering, duty } = this;
     const [rules, now] = [surroundings.rules(), surroundings.now()];
-    const { heat, events } = observe(this.heat, celsius, rules, now);
+    const layers = steering?.layers() ?? {};
+    const { heat, events } = observe(this.heat, celsius, rules, now, idleUnits(layers));
     this.heat = heat;
     if (this.duty !== duty) steering?.setDuty(this.duty);
     for (const event of events) surroundings.emit(event);
-    // Moving layers is work too, so it waits out a pause.
-    if (!steering || this.moving || this.duty === 0) return;
-    const move = wantedMove(this.holds, heat, steering.layers(), rules, now);
+    if (!steering || this.moving) return;
+    // Moving layers is work too, so it waits out a pause, unless nothing else can end that.
+    const move = (this.duty === 0 ? evacuation : wantedMove)(this.holds, heat, layers, rules, now);
     if (!move) return;
     this.moving = this.attempt(move, steering).then((verdict) => {
       this.holds = verdict.holds;

@@ -1,14 +1,16 @@
 /** Follows a published manifest on each device, until none that is online has more to do. */
 import { sendCommand } from '../commands/send.js';
 import { isOnline, type Member } from '../fleet/roster.js';
-import type { Manifest } from './manifest.js';
+import { isInRollout, type Manifest } from './manifest.js';
 import type { Releaser } from './release.js';
-import type { UpdateState } from './report.js';
+import { refusalOfManifest, type UpdateState } from './report.js';
 
 export interface DeviceProgress {
   readonly device: string;
-  /** `overridden`: a stronger target's manifest applies. */
-  readonly state: UpdateState | 'pending' | 'offline' | 'refused' | 'overridden' | 'withdrawn';
+  /** `overridden`: a stronger target's manifest applies. `superseded`: another push to this target does. */
+  readonly state: UpdateState | 'pending' | 'offline' | 'refused' | 'overridden' | 'superseded' | 'withdrawn';
+  /** The stronger target, if it keeps the device on another model. */
+  readonly by?: readonly string[];
   readonly percent?: number;
   readonly code?: string;
   readonly message?: string;
@@ -22,25 +24,29 @@ export interface FollowOptions {
 }
 
 export const GOOD_ENDS = ['active', 'held', 'overridden', 'withdrawn'];
-const BAD_ENDS = ['failed', 'rolled_back', 'refused'];
+const BAD_ENDS = ['failed', 'rolled_back', 'refused', 'superseded'];
 
-function progressOf(member: Member, target: string, { version, withdrawn }: Manifest): DeviceProgress {
+function progressOf(member: Member, target: string, manifest: Manifest): DeviceProgress {
   const { id: device, reported } = member;
   const { model } = reported;
-  const isOurs = (entry: { target: string; version?: number }): boolean =>
-    entry.target === target && entry.version === version;
-  const refusal = model?.refused?.find(isOurs);
+  const { version } = manifest;
+  const file = manifest.withdrawn ? undefined : manifest;
+  const refusal = refusalOfManifest(model?.refused, { target, version, sha256: file?.sha256 });
   if (refusal) return { device, state: 'refused', code: refusal.code, message: refusal.message };
-  const update = model?.update && isOurs(model.update) ? model.update : undefined;
+  const update = model?.update?.target === target && model.update.version === version ? model.update : undefined;
+  const accepted = model?.accepted?.[target] ?? 0;
+  if (accepted > version || (update && update.sha256 !== file?.sha256)) return { device, state: 'superseded' };
   if (update && [...GOOD_ENDS, ...BAD_ENDS].includes(update.state))
     return { device, state: update.state, ...update.error };
-  const accepted = model?.accepted?.[target] ?? 0;
-  if (accepted >= version && withdrawn) return { device, state: 'withdrawn' };
-  if (!isOnline(member)) return { device, state: 'offline' };
-  if (!update) {
-    const isElsewhere = model?.desired !== undefined && model.desired !== target;
-    return { device, state: accepted > version || (accepted === version && isElsewhere) ? 'overridden' : 'pending' };
+  if (accepted === version && !file) return { device, state: 'withdrawn' };
+  if (accepted === version && file && model?.desired && model.desired !== target) {
+    if (!isInRollout(device, file)) return { device, state: 'held' };
+    // A stronger manifest that names the same file, as a canary's does, keeps the device from nothing.
+    const isSame = model.sha256 === file.sha256 && model.update?.sha256 === file.sha256;
+    return { device, state: 'overridden', ...(!isSame && { by: [model.desired] }) };
   }
+  if (!isOnline(member)) return { device, state: 'offline' };
+  if (!update) return { device, state: 'pending' };
   const { state, bytes, size, error } = update;
   const percent = state === 'downloading' && bytes !== undefined ? Math.floor((100 * bytes) / size) : undefined;
   return { device, state, percent, ...(state === 'retrying' && error) };

@@ -3,14 +3,12 @@ import { isDeepStrictEqual } from 'node:util';
 import { HexlingError } from '../../errors.js';
 import type { ModelStore, Wish } from '../../store/model-record.js';
 import { Mutex } from '../../util/mutex.js';
-import { isRecord } from '../../util/values.js';
 import type { Agent, TargetMessage } from '../agent.js';
 import { validate } from '../protocol/fields.js';
 import { problemOf } from '../protocol/problem.js';
 import { clockOf } from '../signing/clock.js';
 import { verifyMessage } from '../signing/feature.js';
-import { readUnverified } from '../signing/signed.js';
-import { type Manifest, manifestSchema } from './manifest.js';
+import { claimsOf, type Manifest, manifestSchema } from './manifest.js';
 import type { Refusal } from './report.js';
 
 // A refusal may not last: the clock is corrected, or a key comes to be trusted.
@@ -20,11 +18,6 @@ function modelOf(manifest: Manifest): Wish['model'] {
   if (manifest.withdrawn) return undefined;
   const { name, size, sha256, source, rollout } = manifest;
   return { name, size, sha256, source, rollout };
-}
-
-function claimedVersion(payload: Buffer): number | undefined {
-  const body = readUnverified(payload);
-  return isRecord(body) && Number.isSafeInteger(body.version) ? (body.version as number) : undefined;
 }
 
 export function receiveManifests(agent: Agent, store: ModelStore, onAccepted: () => Promise<void>): void {
@@ -61,7 +54,7 @@ export function receiveManifests(agent: Agent, store: ModelStore, onAccepted: ()
       // An empty payload only clears the broker. It is not signed, so it withdraws nothing.
       if (payload.length > 0) await admit(message);
     } catch (error) {
-      const refusal = { target, version: claimedVersion(payload), ...problemOf(error) };
+      const refusal = { target, ...claimsOf(payload), ...problemOf(error) };
       refused.set(target, { message, refusal });
       if (!isDeepStrictEqual(refusal, earlier)) agent.emit({ type: 'model_refused', ...refusal });
     }

@@ -2,6 +2,7 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import type { ModelRecord, Wish } from '../../store/model-record.js';
+import { readUnverified } from '../signing/signed.js';
 
 /** Chunks from a running `model push`. */
 export const OVER_MQTT = 'mqtt';
@@ -39,6 +40,13 @@ export const manifestSchema = z.discriminatedUnion('withdrawn', [
 
 export type Manifest = z.output<typeof manifestSchema>;
 export type SourcedFile = z.output<typeof sourcedSchema>;
+
+const claimsSchema = z.object({ version: z.int(), sha256: sha256Field.optional().catch(undefined) });
+
+/** What tells one manifest from another, read with no check of the signature. */
+export function claimsOf(payload: Buffer): Partial<z.output<typeof claimsSchema>> {
+  return claimsSchema.safeParse(readUnverified(payload)).data ?? {};
+}
 
 export interface Desired {
   readonly target: string;

@@ -6,7 +6,9 @@ import { hashFile } from '../../model/hub/digest.js';
 import { openModel } from '../../model/model.js';
 import type { JobOptions } from '../../model/progress.js';
 import type { ClientLink } from '../client/connect.js';
+import { RetainedTopic } from '../fleet/retained-topic.js';
 import { Roster } from '../fleet/roster.js';
+import { MOST_CLAIMED_VERSION, pushVersioned } from '../fleet/versioned-push.js';
 import { validate } from '../protocol/fields.js';
 import { describeTarget, type Target, targetTopic } from '../protocol/topics.js';
 import type { Key } from '../signing/keys.js';
@@ -35,6 +37,7 @@ export class Releaser {
     readonly target: Target,
     readonly key: Key,
     readonly roster: Roster,
+    readonly onBroker: RetainedTopic,
     /** What the broker retains, whoever signed it. */
     private readonly retained?: Manifest,
     /** Whether our own key did. Nothing else of it is ever signed again. */
@@ -43,15 +46,13 @@ export class Releaser {
 
   static async open(connection: ClientLink, target: Target, key: Key): Promise<Releaser> {
     const topic = targetTopic(connection.root, target);
-    let payload: Buffer = Buffer.alloc(0);
-    await connection.link.subscribe(`${topic}/model`, (message) => {
-      payload = message.payload;
-    }).made;
+    const onBroker = await RetainedTopic.watch(connection.link, `${topic}/model`);
     const roster = await Roster.watch(connection, target);
+    const payload = onBroker.read();
     const ours = [{ id: key.id, object: createPublicKey(key.object) }];
     const verified = await verify(payload, { kind: 'model', target: topic }, ours).catch(() => undefined);
     const retained = manifestSchema.safeParse(verified?.body ?? readUnverified(payload)).data;
-    return new Releaser(connection, target, key, roster, retained, verified !== undefined);
+    return new Releaser(connection, target, key, roster, onBroker, retained, verified !== undefined);
   }
 
   get topic(): string {
@@ -82,8 +83,8 @@ export class Releaser {
   ): Promise<Manifest> {
     const { topic, retained } = this;
     const accepted = this.roster.members.map(({ reported: { model } }) => model?.accepted?.[topic] ?? 0);
-    // One device's word must not use up the versions.
-    const highest = Math.max(0, ...[retained?.version ?? 0, ...accepted].filter((each) => each < 2 ** 48));
+    const claims = [retained?.version ?? 0, ...accepted].filter((each) => each < MOST_CLAIMED_VERSION);
+    const highest = Math.max(0, ...claims, retained && this.isOurs ? retained.version : 0);
     // The time keeps versions rising when the broker has lost what it retained.
     const { version = Math.max(highest + 1, Math.floor(Date.now() / 1000)) } = options;
     if (version <= highest) {
@@ -93,11 +94,14 @@ export class Releaser {
     const present = this.isOurs && !retained?.withdrawn ? retained : undefined;
     const previous = present?.sha256 === file?.sha256 ? present?.previous : present;
     const expires = new Date(Date.now() + expiresDays * 86_400_000).toISOString();
-    const body = { version, expires, ...(file ? { ...file, rollout, previous } : { withdrawn: true }) };
-    const manifest = validate(manifestSchema, body, 'The manifest', 'usage');
-    const payload = await sign(manifest, { kind: 'model', target: topic }, this.key);
-    if ((await this.connection.link.publish({ topic: `${topic}/model`, payload, retain: true })) === 'sent')
-      return manifest;
-    throw new HexlingError('broker_failed', `The broker did not take ${topic}/model. Check its access rules.`);
+    const body = { expires, ...(file ? { ...file, rollout, previous } : { withdrawn: true }) };
+    const manifest = validate(manifestSchema, { version, ...body }, 'The manifest', 'usage');
+    const pushed = await pushVersioned(this.onBroker, {
+      version,
+      isFixed: options.version !== undefined,
+      payloadOf: (each) => sign({ ...manifest, version: each }, { kind: 'model', target: topic }, this.key),
+      versionOf: (payload) => manifestSchema.safeParse(readUnverified(payload)).data?.version,
+    });
+    return { ...manifest, version: pushed.version };
   }
 }

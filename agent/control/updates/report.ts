@@ -30,7 +30,11 @@ const updateSchema = z.object({
   error: problemSchema.optional(),
 });
 
-const refusalSchema = problemSchema.extend({ target: z.string(), version: z.int().optional() });
+const refusalSchema = problemSchema.extend({
+  target: z.string(),
+  version: z.int().optional(),
+  sha256: z.string().optional(),
+});
 
 export const reportedModelSchema = z.looseObject({
   sha256: z.string().optional(),
@@ -48,6 +52,16 @@ export const reportedModelSchema = z.looseObject({
 
 export type Refusal = z.output<typeof refusalSchema>;
 export type UpdateState = z.output<typeof updateSchema>['state'];
+
+/** Two manifests may share a version, so the hash counts too, where the device tells it. */
+export function refusalOfManifest(
+  refusals: readonly Refusal[] | undefined,
+  { target, version, sha256 }: Pick<Refusal, 'target' | 'version' | 'sha256'>,
+): Refusal | undefined {
+  return refusals?.find(
+    (each) => each.target === target && each.version === version && (each.sha256 ?? sha256) === sha256,
+  );
+}
 
 function fileOf({ name, size, sha256 }: Release): z.output<typeof fileSchema> {
   return { name, size, sha256 };

@@ -180,14 +180,22 @@ describe.skipIf(!MOSQUITTO)('a policy', () => {
     });
   });
 
-  test('must be signed, for its topic, when the configuration says so', async () => {
+  test('must be signed, for its topic, on a device that trusts a key', async () => {
     const { start, apply, send, refuse, policy, reported, keys, device, all } = await policyScene(fleet);
     const signed = (body: object, target = device, key = keys.key) => sign(body, { kind: 'policy', target }, key);
     const lax = await start();
-    await apply({ version: 1000, power: 'burst' });
+    await apply({ version: Number.MAX_SAFE_INTEGER, power: 'burst', thermal: { critical_celsius: 150 } });
     await lax.stop();
-    await start({ policy: { require_signed: true } });
+    await start({ policy: {} });
     await policy(({ refused }) => refused?.[0].code === 'untrusted');
+
+    // The stored one holds, but gives way to a signed one of any target.
+    await send(await signed({ version: 1, thermal: { critical_celsius: 90 } }, all), all);
+    expect(await policy(({ accepted }) => accepted[all])).toMatchObject({
+      power: 'burst',
+      thermal: { critical_celsius: 90 },
+      sources: { power: device, 'thermal.critical_celsius': all },
+    });
 
     // The unsigned policy has not used up the versions.
     await send(await signed({ version: 2, power: 'balanced' }));

@@ -1,9 +1,12 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { connectLink } from '../../../agent/control/client/connect.js';
+import { pushPolicy } from '../../../agent/control/policy/push.js';
 import { useFleet } from '../../support/agent.js';
 import { runCli, runCliJson, scratchFolder } from '../../support/cli.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';
+import { until } from '../../support/observer.js';
 import { policyScene } from '../../support/policy.js';
 
 function file(text: string | object, name = 'policy.json'): string {
@@ -61,9 +64,39 @@ describe.skipIf(!MOSQUITTO)('policy push', () => {
     ]);
   });
 
+  test("fails where a device's own policy gives a key another value", async () => {
+    const { start, apply, operator } = await policyScene(fleet);
+    await start();
+    await apply({ version: 1, power: 'burst', limits: { tokens_per_second: 900 } });
+    const policy = file({ version: 1, power: 'burst', limits: { tokens_per_second: 5 } });
+    const { status, stdout, stderr } = await runCli(['policy', 'push', policy, ...operator]);
+    expect([status, stdout]).toEqual([1, expect.stringMatching(/^d1 +overridden +limits.tokens_per_second\n$/)]);
+    expect(stderr).toContain('`hexling policy withdraw --device d1`');
+    await runCliJson(['policy', 'push', policy, '--allow-overrides', ...operator]);
+  });
+
+  test('lets only one of two pushes have a version', async () => {
+    const { start, broker, root, all, observer, policy } = await policyScene(fleet);
+    await start();
+    const powers = ['burst', 'balanced'] as const;
+    const links = await Promise.all(powers.map(() => connectLink({ broker: broker.url, topicRoot: root })));
+    const pushes = await Promise.allSettled(
+      powers.map((power, index) => pushPolicy(links[index], { group: 'all' }, { version: 1, power }, { timeoutMs: 0 })),
+    );
+    await Promise.all(links.map(({ link }) => link.close()));
+    const winners = powers.filter((_, index) => pushes[index].status === 'fulfilled');
+    expect(winners).toHaveLength(1);
+    await policy(({ power, refused }) => power === winners[0] && !refused);
+    await until(() => observer.on(`${all}/policy`).at(-1).power === winners[0]);
+  });
+
   test('signs a policy and its withdrawal', async () => {
-    const { start, operator, device, reported, policy, keys } = await policyScene(fleet);
-    await start({ policy: { require_signed: true } });
+    const { start, apply, operator, device, reported, policy, keys } = await policyScene(fleet);
+    // No unsigned version stands in the way.
+    const lax = await start();
+    await apply({ version: 1000 });
+    await lax.stop();
+    await start({ policy: {} });
     const flags = [...operator, '--device', 'd1'];
     const applied = [{ device: 'd1', state: 'applied' }];
     const pushed = await runCliJson(['policy', 'push', file({ version: 4, power: 'burst' }), ...flags]);

@@ -208,16 +208,37 @@ describe('a sensor', () => {
     expect(steering.duty).toBe(0);
   });
 
-  test('that vanishes in a pause does not leave the device stopped, and is heeded when it is back', async () => {
-    const { feed, steering, types } = await bench();
-    await feed({ gpu: 70 }, 3);
-    await feed({ gpu: 99 }, 3);
-    await feed({}, SILENCE_SECONDS - 1);
+  test.each([
+    ['of the CPU', { cpu: 99, gpu: 40 }, { gpu: 40 }],
+    ['of the memory', { cpu: 40, memory: 99 }, { cpu: 40 }],
+    ['with all the others', { cpu: 40, gpu: 99 }, {}],
+  ])('that vanishes %s does not end a pause', async (_, hot, rest) => {
+    const { feed, steering } = await bench();
+    await feed(hot, 3);
+    await feed(rest, 600);
     expect(steering.duty).toBe(0);
-    await feed({});
+    await feed({ cpu: 40, gpu: 40, memory: 40 }, 3);
+    expect(steering.duty).toBe(1);
+  });
+
+  test('of a GPU whose layers cannot leave does not end a pause', async () => {
+    const { feed, steering } = await bench();
+    await feed({ cpu: 40, gpu: 99 }, 3);
+    steering.cap = () => Promise.reject(new Error('no room'));
+    await feed({ cpu: 40 }, 600);
+    expect(steering.duty).toBe(0);
+  });
+
+  test('of a GPU ends a pause once no layer is there, and is heeded when it is back', async () => {
+    const { feed, steering, types } = await bench();
+    await feed({ gpu: 99 }, 3);
+    await feed({ cpu: 40 }, SILENCE_SECONDS);
+    expect([steering.duty, steering.layers().opencl]).toEqual([0, 0]);
+    await feed({ cpu: 40 });
     expect(steering.duty).toBe(1 / 8);
-    await feed({}, 200);
-    expect([steering.duty, steering.caps]).toEqual([1, {}]);
+    // One step returns, to wake it. The rest wait for a reading.
+    await feed({ cpu: 40 }, 600);
+    expect([steering.duty, steering.layers().opencl]).toEqual([1, 4]);
     await feed({ gpu: 99 }, 3);
     expect(types().filter((type) => /sensor|paused/.test(type))).toEqual([
       'paused',

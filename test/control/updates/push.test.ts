@@ -1,9 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, it, onTestFinished } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { connectLink } from '../../../agent/control/client/connect.js';
 import { receiveChunks } from '../../../agent/control/updates/chunk-receiver.js';
 import { encodeChunk } from '../../../agent/control/updates/chunks.js';
+import { Releaser } from '../../../agent/control/updates/release.js';
 import { PartialFile } from '../../../agent/model/hub/partial-file.js';
 import { packagePath } from '../../../agent/util/package-path.js';
 import { testBroker, testProxy, useFleet } from '../../support/agent.js';
@@ -70,6 +71,44 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
     await reaches('active', (await runCliJson(['model', 'rollback', ...quietly])).version);
     expect(await serving()).toBe(next.name);
     expect(server.ranges).toHaveLength(1);
+  });
+
+  it('fails while a canary keeps the model that its group has left, and names the command that frees it', async () => {
+    const { start, operator, old, next, model } = await updateScene(fleet);
+    await start({ groups: ['north'] });
+    await start({ device_id: 'd2', groups: ['north'] });
+    await runCliJson(['model', 'push', next.path, '--device', 'd1', ...operator]);
+    await runCliJson(['model', 'push', next.path, '--group', 'north', ...operator]);
+    const { status, stdout, stderr } = await runCli(['model', 'rollback', '--group', 'north', ...operator]);
+    expect([status, stdout]).toEqual([1, expect.stringMatching(/^d1 +overridden\nd2 +active/)]);
+    expect(stderr).toMatch(/on: d1\. .*`hexling model withdraw --device d1`/);
+    await runCliJson(['model', 'push', old.path, '--group', 'north', '--allow-overrides', ...operator]);
+    await runCliJson(['model', 'withdraw', '--device', 'd1', ...operator]);
+    await model(({ sha256 }) => sha256 === old.sha256);
+  });
+
+  it.each([undefined, 7])('leaves all devices on one model when two pushes take version %s', async (version) => {
+    const { start, broker, root, keys, next, model } = await updateScene(fleet);
+    await start();
+    async function prepare({ name, size, sha256, bytes }: typeof next) {
+      const connection = await connectLink({ broker: broker.url, topicRoot: root });
+      onTestFinished(() => connection.link.close());
+      const releaser = await Releaser.open(connection, { group: 'all' }, keys.key);
+      const file = { name, size, sha256, source: (await webServer(bytes)).url };
+      return { sha256, releaser, publish: () => releaser.publish(file, { version, expiresDays: 1 }) };
+    }
+    const [first, second] = [await prepare(next), await prepare(await tinyModel(3))];
+    const now = vi.spyOn(Date, 'now').mockReturnValue(Date.now());
+    onTestFinished(() => now.mockRestore());
+    const taken = await first.publish();
+    if (version) await expect(second.publish()).rejects.toThrow('Another push took version 7');
+    else expect((await second.publish()).version).toBe(taken.version + 1);
+    now.mockRestore();
+
+    await start({ device_id: 'late' });
+    const winner = version ? first : second;
+    for (const id of ['d1', 'late']) await model(({ sha256 }) => sha256 === winner.sha256, `${root}/devices/${id}`);
+    expect(await first.releaser.onBroker.isReplaced()).toBe(winner !== first);
   });
 
   it('refuses what is not a model, and a rollback with nothing to go back to', async () => {
