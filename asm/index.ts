@@ -4,7 +4,6 @@
  */
 
 export { attention, cacheKeyAndValue } from './attention';
-export { best } from './best';
 export { quantizeBlocks } from './blocks/activations';
 export { conv } from './conv';
 export { delta } from './delta';
@@ -14,3 +13,4 @@ export { quantizePairs } from './pairs/activations';
 export { rmsnorm } from './rmsnorm';
 export { rope } from './rope';
 export { scale } from './simd';
+export { topK } from './top-k';

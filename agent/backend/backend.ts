@@ -1,6 +1,7 @@
 /** The one interface of every back end. Calls are made one at a time; a failure rejects with a `HexlingError`. */
 import { weightsOf } from '../model/layer.js';
-import type { Layer, OpName } from '../model/ops.js';
+import { formsOf, type OpForm } from '../model/op-forms.js';
+import type { Layer } from '../model/ops.js';
 import type { WeightType } from '../model/weight-types.js';
 
 export const POWER_MODES = [
@@ -18,45 +19,50 @@ export type PowerMode = (typeof POWER_MODES)[number];
 
 /** The sizes for which a back end allocates, once. */
 export interface SessionOptions {
-  /** Positions per sequence. */
+  /** Positions per sequence. A run through layers with no causal attention may have up to `maxRows` instead. */
   readonly context: number;
   /** Sequences whose state is kept at once. */
   readonly slots: number;
   /** Most rows in one `run`. */
   readonly maxRows: number;
-  /** Most rows that one `run` returns from a stateless last layer; logits are wide. */
+  /** Most rows that one `run` returns from an output head; logits are wide. */
   readonly maxOutputs: number;
   readonly threads: number;
   /** What multiplies quantized weights. A back end with only one way keeps to it. */
   readonly activations: 'int8' | 'f32';
 }
 
-/** Most tentative rows of one slot in a run. */
-export const MOST_TENTATIVE_ROWS = 7;
+/** Most speculative rows of one slot in a run. */
+export const MAX_SPECULATIVE_ROWS = 7;
 
-/** What a back end may offer on top. It is asked for none that it lacks, and the engine gets the same answer without. */
-export interface Shortcuts {
-  /** The largest `RunRequest.best` that it takes. */
-  readonly maxBest?: number;
-  /** It takes `RunRequest.tentative`. */
-  readonly keepsTentative?: boolean;
-  /** It takes `RunRequest.wantsHidden`. */
-  readonly returnsHidden?: boolean;
-  /** The longest `RunRequest.chain` that it takes. */
-  readonly maxChain?: number;
-  /** Layers that name the same matrix hold it once. */
-  readonly sharesWeights?: boolean;
-}
+export const UNITS = ['cpu', 'gpu', 'npu'] as const;
 
-export interface Capabilities extends Shortcuts {
+/** The part of a chip that does the work, and heats up. */
+export type Unit = (typeof UNITS)[number];
+
+export interface Capabilities {
   /** What computes, for people: a device and its driver, or a kernel variant. */
   readonly device: string;
+  readonly unit: Unit;
   readonly emulated: boolean;
-  readonly ops: readonly OpName[];
+  readonly ops: readonly OpForm[];
   readonly weightTypes: readonly WeightType[];
   readonly memoryBytes: number;
   readonly maxRows: number;
   readonly maxSlots: number;
+
+  // The rest are optional. A run asks for none that is missing, and the engine gets the same answer without.
+
+  /** The largest `RunRequest.topK` that it takes. */
+  readonly maxTopK?: number;
+  /** The longest `RunRequest.chain` that it takes. */
+  readonly maxChain?: number;
+  /** It takes `RunRequest.speculative`. */
+  readonly takesSpeculative?: boolean;
+  /** It takes `RunRequest.wantsHidden`. */
+  readonly returnsHidden?: boolean;
+  /** Layers that name the same matrix hold it once. */
+  readonly sharesWeights?: boolean;
 }
 
 /**
@@ -71,36 +77,40 @@ export interface RunRequest {
   readonly tokens: Int32Array;
   /** rows × the first layer's `inputWidth`; empty for the embedding. */
   readonly input: Float32Array;
+  /** rows × `AXES`, for a `rope` with axes. Absent or empty: each of a row's coordinates is its position. */
+  readonly coordinates?: Int32Array;
+  /** rows × any width that covers the columns which the layers' `side` ops read. */
+  readonly side?: Float32Array;
   /** The rows to return, ascending. May be empty. */
   readonly outputs: Int32Array;
   /** Sleep within the run so that weights are read no faster than this. Absent or 0: no limit. */
   readonly bytesPerSecond?: number;
   /** Of an output head's rows, return only this many values, the highest. At most its width. Absent or 0: all. */
-  readonly best?: number;
+  readonly topK?: number;
   /**
    * Rows that may be taken back, ascending: the last of their slot's, and never its first. The slot's next run may
    * start, and a `save` may end, at any of their positions or after the last; the recurrent state is then as if only
    * the rows before that had run. A `copy` passes that choice on.
    */
-  readonly tentative?: Int32Array;
+  readonly speculative?: Int32Array;
   /** Also return the last layer's input, for every row. */
   readonly wantsHidden?: boolean;
   /**
-   * Go on for this many more rows of the last row's slot, and return each too. A row's token is the best of the row
-   * before, and its input is what the head's last op, a product, read for that row. The run has a `best` of 1, returns
-   * its last row alone, and has no tentative rows.
+   * Go on for this many more rows of the last row's slot, and return each too. A row's token is the top one of the row
+   * before, and its input is what the head's last op, a product, read for that row. The run has a `topK` of 1, returns
+   * its last row alone, and has no speculative rows, coordinates or side input.
    */
   readonly chain?: number;
 }
 
 export interface RunOutput {
   /**
-   * outputs × the last layer's output width. The caller owns it. Under `best` a row has `best` + 1 values instead: the
+   * outputs × the last layer's output width. The caller owns it. Under `topK` a row has `topK` + 1 values instead: the
    * highest in falling order, the lower index first among equals, and then the lowest of the whole row. That one is NaN
    * if the row holds NaN or an infinity, so the checks of whole rows work on these too.
    */
   readonly output: Float32Array;
-  /** Under `best`: outputs × `best`, where in its row each value stood. Within the row even if that is not finite. */
+  /** Under `topK`: outputs × `topK`, where in its row each value stood. Within the row even if that is not finite. */
   readonly ids?: Int32Array;
   /** Under `wantsHidden`: rows × the last layer's `inputWidth`. */
   readonly hidden?: Float32Array;
@@ -114,7 +124,7 @@ export interface RunResult extends RunOutput {
 /**
  * What one stateful op remembers of a sequence, little-endian, the same on every back end:
  *
- *     attention  f16  keys [position][kvHead][dimension], then values likewise
+ *     attention  f16  keys [position][kvHead][dimension], then values likewise, for its `savedPositions`
  *     conv       f32  the last taps − 1 inputs [oldest first][channel]
  *     delta      f32  M [valueHead][value dimension][key dimension]
  */
@@ -137,7 +147,7 @@ export interface Backend {
   load(layer: Layer): Promise<void>;
   drop(layerId: number): Promise<void>;
   run(request: RunRequest): Promise<RunResult>;
-  /** In every loaded layer, gives slot `to` the first `length` cached positions of `from`, and its recurrent state. */
+  /** In every loaded layer, gives slot `to` the first `length` cached positions of `from`, and all its other state. */
   copy(from: number, to: number, length: number): Promise<void>;
   save(layerId: number, slot: number, length: number): Promise<LayerState>;
   restore(layerId: number, slot: number, state: LayerState): Promise<void>;
@@ -148,8 +158,8 @@ export interface Backend {
 
 /** Why a back end cannot run the whole of a layer, or undefined when it can. */
 export function obstacleTo(layer: Layer, able: Pick<Capabilities, 'ops' | 'weightTypes'>): string | undefined {
-  const op = layer.ops.find((each) => !able.ops.includes(each.op));
-  if (op) return `it has no ${op.op} op`;
+  const form = layer.ops.flatMap(formsOf).find((each) => !able.ops.includes(each));
+  if (form) return `it has no ${form} op`;
   const weight = weightsOf(layer).find((each) => !able.weightTypes.includes(each.type));
   return weight && `${weight.name} is ${weight.type}, which it does not run`;
 }

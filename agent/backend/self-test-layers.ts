@@ -1,7 +1,7 @@
 /** Small layers of real shapes with random weights, for the self-test. */
 import { writeFile } from 'node:fs/promises';
 import { defineLayer } from '../model/layer.js';
-import { type Layer, type Op, RESIDUAL, type Weight } from '../model/ops.js';
+import { type Layer, LOGITS, type Op, RESIDUAL, type Weight } from '../model/ops.js';
 import { dequantize } from '../model/quant/dequantize.js';
 import { floatToBfloat, floatToHalf } from '../model/quant/half.js';
 import { storedBytes, WEIGHT_TYPES, type WeightType } from '../model/weight-types.js';
@@ -74,7 +74,7 @@ export async function writeTable(path: string, type: WeightType): Promise<Table>
 const near = (centre: number, count: number, seed: number) => noise(count, seed).map((value) => centre + value / 4);
 
 function norm(input: string, output: string, width: number): Op {
-  return { op: 'rmsnorm', input, output, gain: near(1, width, width), epsilon: EPSILON };
+  return { op: 'norm', kind: 'rms', input, output, size: width, gain: near(1, width, width), epsilon: EPSILON };
 }
 
 function attentionBlock(table: Table): Op[] {
@@ -88,12 +88,12 @@ function attentionBlock(table: Table): Op[] {
     { op: 'matmul', input: 'h', output: 'v', weight: table(384, 2 * HEAD_SIZE) },
     { ...rope, value: 'q' },
     { ...rope, value: 'k' },
-    { op: 'attention', query: 'q', key: 'k', value: 'v', output: 'a', ...heads },
+    { op: 'attention', cache: 'own', kvType: 'f16', query: 'q', key: 'k', value: 'v', output: 'a', ...heads },
     { op: 'matmul', input: 'a', output: RESIDUAL, weight: table(320, WIDTH), accumulate: true },
     norm(RESIDUAL, 'h', WIDTH),
     { op: 'matmul', input: 'h', output: 'gate', weight: table(64, WIDTH) },
     { op: 'matmul', input: 'h', output: 'up', weight: table(352, WIDTH) },
-    { op: 'gate', gate: 'gate', input: 'up', output: 'up', activation: 'silu' },
+    { op: 'glu', gate: 'gate', input: 'up', output: 'up', activation: 'silu' },
     { op: 'matmul', input: 'up', output: RESIDUAL, weight: table(128, WIDTH), accumulate: true },
   ];
 }
@@ -107,10 +107,10 @@ function deltaBlock(table: Table): Op[] {
     { op: 'matmul', input: 'h', output: 'z', weight: table(384, WIDTH) },
     { op: 'matmul', input: 'h', output: 'alpha', weight: table(520, 4) },
     { op: 'matmul', input: 'h', output: 'beta', weight: table(530, 4) },
-    { op: 'conv', input: 'mixed', output: 'qkv', kernel: near(0.5, 2 * WIDTH * 4, 4), taps: 4 },
+    { op: 'conv', input: 'mixed', output: 'qkv', kernel: near(0.5, 2 * WIDTH * 4, 4), taps: 4, activation: 'silu' },
     { op: 'delta', input: 'qkv', output: 'a', ...gates, ...heads },
     norm('a', 'a', HEAD_SIZE),
-    { op: 'gate', gate: 'z', input: 'a', output: 'a', activation: 'silu' },
+    { op: 'glu', gate: 'z', input: 'a', output: 'a', activation: 'silu' },
     { op: 'matmul', input: 'a', output: RESIDUAL, weight: table(192, WIDTH), accumulate: true },
   ];
 }
@@ -124,7 +124,7 @@ export function selfTestLayers(table: Table): Layer[] {
     defineLayer(2, 'delta block', WIDTH, deltaBlock(table)),
     defineLayer(3, 'output head', WIDTH, [
       norm(RESIDUAL, 'h', WIDTH),
-      { op: 'matmul', input: 'h', output: 'logits', weight: whole },
+      { op: 'matmul', input: 'h', output: LOGITS, weight: whole },
     ]),
   ];
 }

@@ -3,7 +3,7 @@ import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { explainDiskError, isFolder, roomIn } from '../model/disk.js';
-import { defineLayer, isRecurrent, isStateful, outputWidth, weightsOf } from '../model/layer.js';
+import { defineLayer, isHead, isRecurrent, isStateful, outputWidth, weightsOf } from '../model/layer.js';
 import { type Layer, RESIDUAL } from '../model/ops.js';
 import { dequantize } from '../model/quant/dequantize.js';
 import type { WeightType } from '../model/weight-types.js';
@@ -15,22 +15,22 @@ import { noise, selfTestLayers, TABLE_ROWS, type Table, WIDTH, writeTable } from
 /** A prefill chunk and two decode steps, as a device has kernels for each. */
 const STEPS = [17, 1, 1];
 /** Of the first step's rows, where the back end takes such. The last is then taken back. */
-const TENTATIVE_ROWS = 3;
-const BEST = 40;
+const SPECULATIVE_ROWS = 3;
+const TOP_K = 40;
 const IN_MEMORY = '/dev/shm';
 
 /** Shares of what a layer adds to its input. Rounding activations to int8 takes about a third of each. */
 const BOUNDS = { block: { median: 0.04, worst: 0.08 }, end: { median: 0.015, worst: 0.02 } };
 
-function requestsFor(layer: Layer, session: SessionOptions, keepsTentative = false): RunRequest[] {
+function requestsFor(layer: Layer, session: SessionOptions, takesSpeculative = false): RunRequest[] {
   const requests: RunRequest[] = [];
   let start = 0;
   for (const wanted of STEPS) {
     const rows = Math.min(wanted, session.maxRows, session.context - start);
     if (rows === 0) break;
-    const returned = isStateful(layer) ? rows : Math.min(rows, session.maxOutputs);
+    const returned = isHead(layer) ? Math.min(rows, session.maxOutputs) : rows;
     const positions = Int32Array.from({ length: rows }, (_, row) => start + row);
-    const takesBack = keepsTentative && isRecurrent(layer) && rows > TENTATIVE_ROWS;
+    const takesBack = takesSpeculative && isRecurrent(layer) && rows > SPECULATIVE_ROWS;
     requests.push({
       first: layer.id,
       last: layer.id,
@@ -39,7 +39,7 @@ function requestsFor(layer: Layer, session: SessionOptions, keepsTentative = fal
       tokens: positions.map((position) => (position * 101 + 7) % TABLE_ROWS),
       input: noise(rows * layer.inputWidth, 200 + start),
       outputs: Int32Array.from({ length: returned }, (_, index) => rows - returned + index),
-      tentative: takesBack ? positions.slice(-TENTATIVE_ROWS).map((position) => position - start) : undefined,
+      speculative: takesBack ? positions.slice(-SPECULATIVE_ROWS).map((position) => position - start) : undefined,
     });
     start += takesBack ? rows - 1 : rows;
   }
@@ -67,11 +67,11 @@ function failure(backend: Backend, what: string): BackendFault {
 }
 
 /** `request` returns one row of a head. A wrong choice would look like any other to the checks of a run. */
-async function checkChoice(backend: Backend, request: RunRequest, best: number): Promise<void> {
+async function checkTopK(backend: Backend, request: RunRequest, topK: number): Promise<void> {
   const { output: whole } = await backend.run(request);
   const order = [...whole.keys()].sort((a, b) => whole[b] - whole[a] || a - b);
-  const due = [...order.slice(0, best), ...[...order.slice(0, best), order[order.length - 1]].map((id) => whole[id])];
-  const { ids = [], output } = await backend.run({ ...request, best });
+  const due = [...order.slice(0, topK), ...[...order.slice(0, topK), order[order.length - 1]].map((id) => whole[id])];
+  const { ids = [], output } = await backend.run({ ...request, topK });
   if ([...ids, ...output].join() !== due.join()) throw failure(backend, 'it does not choose the highest logits');
 }
 
@@ -130,11 +130,11 @@ export async function selfTest(
         const layers = selfTestLayers(await tableOf(type)).filter((each) => !obstacleTo(each, capabilities));
         for (const layer of layers) {
           for (const each of [backend, cpu]) await each.load(layer);
-          const requests = requestsFor(layer, limits, capabilities.keepsTentative);
+          const requests = requestsFor(layer, limits, capabilities.takesSpeculative);
           const got = await contributions(backend, layer, requests);
           errors.push(judge(backend, layer, got, await contributions(cpu, layer, requests)));
-          const best = layer.output === RESIDUAL ? 0 : Math.min(BEST, capabilities.maxBest ?? 0);
-          if (best > 0) await checkChoice(backend, requestsFor(layer, { ...limits, maxOutputs: 1 })[0], best);
+          const topK = isHead(layer) ? Math.min(TOP_K, capabilities.maxTopK ?? 0) : 0;
+          if (topK > 0) await checkTopK(backend, requestsFor(layer, { ...limits, maxOutputs: 1 })[0], topK);
         }
         // Together, as giving memory back is the slow part.
         for (const layer of layers) for (const each of [backend, cpu]) await each.drop(layer.id);

@@ -24,7 +24,7 @@ export interface RunningBackend extends OpenBackend {
 
 /** Whether it builds a program for each region, which takes long and should be done ahead. */
 export function compilesRegions({ capabilities }: OpenBackend): boolean {
-  return capabilities.facts?.compiles_regions === 1;
+  return capabilities.facts?.compiles_splits === 1;
 }
 
 export function weightCopiesOf(on: OpenBackend | undefined): number {

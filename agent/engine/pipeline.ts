@@ -110,7 +110,7 @@ export class Pipeline {
     return (await this.run(step)).output;
   }
 
-  /** A step that may take shortcuts. One with tentative rows must be followed by `keep` for each of their slots. */
+  /** A step that may take shortcuts. One with speculative rows must be followed by `keep` for each of their slots. */
   run(step: Step): Promise<RunOutput> {
     return this.inTurn(async () => {
       checkRows(step, this.session, this.model.vocabSize);
@@ -135,16 +135,16 @@ export class Pipeline {
     });
   }
 
-  /** Whether tentative rows are taken back at no cost just now. If not, a checkpoint is far cheaper than they are. */
-  get keepsTentative(): boolean {
+  /** Whether speculative rows are taken back at no cost just now. If not, a checkpoint is far cheaper than they are. */
+  get takesSpeculative(): boolean {
     const { decode } = this.arrangement.actual;
     return this.model.layers.filter(isRecurrent).every(({ id }) => {
       const able = this.pool.running.get(decode[id])?.capabilities;
-      return able?.keepsTentative && Math.min(able.maxRows, this.session.maxRows) >= this.session.maxOutputs;
+      return able?.takesSpeculative && Math.min(able.maxRows, this.session.maxRows) >= this.session.maxOutputs;
     });
   }
 
-  /** Takes back the tentative rows from position `length` on. Returns how many tokens are left: fewer after a move. */
+  /** Takes back the speculative rows from position `length` on. Returns how many tokens are left: fewer after a move. */
   keep(slot: number, length: number): number {
     return this.history.settle(slot, length);
   }

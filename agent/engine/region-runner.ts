@@ -46,7 +46,7 @@ function keepOutputs(step: Step): Step {
     positions,
     tokens: outputs.map((row) => step.tokens[row]),
     outputs: everyRow(outputs.length),
-    tentative: undefined,
+    speculative: undefined,
   };
 }
 
@@ -74,11 +74,11 @@ export class RegionRunner {
     this.recurrentOn = recurrent.map(({ on }) => on);
   }
 
-  /** Whether every recurrent layer keeps tentative rows, and gets the step in one piece. */
+  /** Whether every recurrent layer keeps speculative rows, and gets the step in one piece. */
   canTakeBack({ slots, outputs }: Step): boolean {
     const isWhole = (on: RunningBackend) =>
       slots.length <= this.maxRowsOn(on) && outputs.length <= this.session.maxOutputs;
-    return this.recurrentOn.every((on) => on.capabilities.keepsTentative && isWhole(on));
+    return this.recurrentOn.every((on) => on.capabilities.takesSpeculative && isWhole(on));
   }
 
   async run(whole: Step): Promise<RunOutput> {
@@ -110,13 +110,13 @@ export class RegionRunner {
   private shortcuts(
     { first, last, on }: PlacedRegion,
     step: Step,
-  ): Pick<RunRequest, 'best' | 'wantsHidden' | 'tentative'> {
-    const isTentative = this.canTakeBack(step) && this.layers.slice(first, last + 1).some(isRecurrent);
-    const tentative = isTentative ? step.tentative : undefined;
-    if (last < this.layers.length - 1) return { tentative };
+  ): Pick<RunRequest, 'topK' | 'wantsHidden' | 'speculative'> {
+    const isSpeculative = this.canTakeBack(step) && this.layers.slice(first, last + 1).some(isRecurrent);
+    const speculative = isSpeculative ? step.speculative : undefined;
+    if (last < this.layers.length - 1) return { speculative };
     const { best = 0, wantsHidden } = step;
-    const chooses = best <= Math.min(on.capabilities.maxBest ?? 0, outputWidth(this.layers[last]));
-    return { tentative, best: chooses ? best : 0, wantsHidden: wantsHidden && first < last };
+    const chooses = best <= Math.min(on.capabilities.maxTopK ?? 0, outputWidth(this.layers[last]));
+    return { speculative, topK: chooses ? best : 0, wantsHidden: wantsHidden && first < last };
   }
 
   private maxRowsOn(on: RunningBackend): number {

@@ -1,7 +1,7 @@
 /** Cuts a request that is too large for a back end into several, and puts their results together. */
 import type { RunOutput, RunRequest } from '../backend/backend.js';
 
-/** Tentative rows cannot be cut: a request that has some must fit. */
+/** Speculative rows cannot be cut: a request that has some must fit. */
 export function cutToSize(request: RunRequest, maxRows: number, maxOutputs: number): RunRequest[] {
   const rows = request.slots.length;
   if (rows <= maxRows && request.outputs.length <= maxOutputs) return [request];

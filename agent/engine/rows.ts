@@ -2,7 +2,7 @@
 import type { RunRequest, SessionOptions } from '../backend/backend.js';
 import { HexlingError } from '../errors.js';
 
-export type Rows = Pick<RunRequest, 'slots' | 'positions' | 'tokens' | 'outputs' | 'tentative'>;
+export type Rows = Pick<RunRequest, 'slots' | 'positions' | 'tokens' | 'outputs' | 'speculative'>;
 
 /** Positions `start` up to `end` of `sequence` in slot 0, with logits for the last `outputs` of them. */
 export function rowsOf(sequence: readonly number[], start: number, end: number, outputs: number): Rows {

@@ -6,7 +6,7 @@ export class SlotHistory {
   /** Slots whose state is not what their tokens say. Each is replayed only if and when it is used again. */
   private readonly stale = new Set<number>();
 
-  /** For slots whose last tokens are tentative: how many are not. */
+  /** For slots whose last tokens are speculative: how many are not. */
   private readonly sureLengths = new Map<number, number>();
 
   constructor(slots: number) {
@@ -25,13 +25,13 @@ export class SlotHistory {
     return touched;
   }
 
-  record({ slots, positions, tokens, tentative }: Rows): void {
+  record({ slots, positions, tokens, speculative }: Rows): void {
     for (const [row, slot] of slots.entries()) this.tokens[slot][positions[row]] = tokens[row];
-    for (const row of tentative ?? [])
+    for (const row of speculative ?? [])
       if (!this.sureLengths.has(slots[row])) this.sureLengths.set(slots[row], positions[row]);
   }
 
-  /** Forgets tentative tokens past `length`, and returns the slot's length. By default it forgets all of them. */
+  /** Forgets speculative tokens past `length`, and returns the slot's length. By default it forgets all of them. */
   settle(slot: number, length = this.sureLengths.get(slot)): number {
     this.sureLengths.delete(slot);
     if (length !== undefined) this.tokens[slot].splice(length);

@@ -26,8 +26,8 @@ export class SlotStates {
       const result = await runner.run(step);
       this.history.record(step);
       // The layers have moved since the step was planned, to where its rows cannot be taken back.
-      if (step.tentative && !runner.canTakeBack(step)) {
-        this.history.markStale(step.tentative.map((row) => step.slots[row]));
+      if (step.speculative && !runner.canTakeBack(step)) {
+        this.history.markStale(step.speculative.map((row) => step.slots[row]));
       }
       return result;
     } catch (error) {

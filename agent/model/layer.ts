@@ -1,14 +1,28 @@
 /** Building a layer from op records, and the facts that follow from them. */
 import { HexlingError } from '../errors.js';
-import { type AttentionOp, type ConvOp, type DeltaOp, type Layer, type Op, RESIDUAL, type Weight } from './ops.js';
+import {
+  type AttentionOp,
+  AXES,
+  type CausalAttentionOp,
+  type ConvOp,
+  type CrossAttentionOp,
+  type DeltaOp,
+  type Layer,
+  LOGITS,
+  type Op,
+  RESIDUAL,
+  type Weight,
+} from './ops.js';
 import { storedBytes } from './weight-types.js';
 
 /** The values that an op reads, in the order of its record. */
 export function inputsOf(op: Op): string[] {
   switch (op.op) {
     case 'embed':
+    case 'side':
       return [];
-    case 'rmsnorm':
+    case 'norm':
+    case 'activation':
     case 'conv':
       return [op.input];
     case 'matmul':
@@ -16,9 +30,11 @@ export function inputsOf(op: Op): string[] {
     case 'rope':
       return [op.value];
     case 'attention':
-      return [op.query, op.key, op.value];
-    case 'gate':
+      return op.cache === 'own' || op.cache === 'none' ? [op.query, op.key, op.value] : [op.query];
+    case 'glu':
       return [op.gate, op.input];
+    case 'add':
+      return op.addend ? [op.input, op.addend] : [op.input];
     case 'delta':
       return [op.input, op.alpha, op.beta];
   }
@@ -29,27 +45,37 @@ export function outputOf(op: Op): string {
 }
 
 /** The width of an op's result, or undefined when its operands do not fit together. */
-function resultWidth(op: Op, [first, second, third]: number[]): number | undefined {
+function resultWidth(op: Op, [first, ...others]: number[]): number | undefined {
   const when = (fits: boolean, width: number) => (fits && width > 0 ? width : undefined);
+  const has = (length: number, vector?: ArrayLike<number>) => !vector || vector.length === length;
+  const othersAre = (width: number) => others.every((other) => other === width);
   switch (op.op) {
     case 'embed':
       return op.weight.columns;
-    case 'rmsnorm':
-      return when(first % op.gain.length === 0, first);
+    case 'side':
+      return op.width;
+    case 'norm':
+      return when(first % op.size === 0 && has(op.size, op.gain) && has(op.size, op.bias), first);
     case 'matmul':
-      return when(first === op.weight.columns && (!op.bias || op.bias.length === op.weight.rows), op.weight.rows);
-    case 'rope':
-      return when(first % op.headSize === 0 && 2 * op.frequencies.length <= op.headSize, first);
+      return when(first === op.weight.columns && has(op.weight.rows, op.bias), op.weight.rows);
+    case 'rope': {
+      const pairs = op.frequencies.length;
+      const axesFit = has(pairs, op.axes) && !op.axes?.some((axis) => axis < 0 || axis >= AXES);
+      return when(first % op.headSize === 0 && 2 * pairs <= op.headSize && axesFit, first);
+    }
     case 'attention': {
-      const keysFit = second === op.kvHeads * op.headSize && third === second && op.heads % op.kvHeads === 0;
+      const keysFit = othersAre(op.kvHeads * op.headSize) && op.heads % op.kvHeads === 0;
       return when(first === op.heads * op.headSize && keysFit, first);
     }
-    case 'gate':
-      return when(first === second, first);
+    case 'glu':
+    case 'activation':
+      return when(othersAre(first), first);
+    case 'add':
+      return when(othersAre(first) && has(first, op.bias), first);
     case 'conv':
       return when(op.kernel.length === first * op.taps, first);
     case 'delta': {
-      const perHead = [second, third, op.decay.length, op.alphaBias.length].every((width) => width === op.valueHeads);
+      const perHead = othersAre(op.valueHeads) && has(op.valueHeads, op.decay) && has(op.valueHeads, op.alphaBias);
       return when(perHead && first === (2 * op.keyHeads + op.valueHeads) * op.headSize, op.valueHeads * op.headSize);
     }
   }
@@ -97,9 +123,15 @@ export function bytesPerStep(layer: Layer): number {
   return bytes;
 }
 
-/** Bytes that an op keeps for one sequence of `positions` tokens: a KV cache, or a recurrent state. */
+/** Keys, and as many values, in the saved state of a sequence of `positions` tokens. A window has the last ones. */
+export function savedPositions(op: AttentionOp, positions: number): number {
+  if (op.cache === 'own') return Math.min(positions, op.window ?? positions);
+  return op.cache === 'cross' ? op.length : 0;
+}
+
+/** Bytes of an op's saved state for one sequence of `positions` tokens: a KV cache, or a recurrent state. */
 export function opStateBytes(op: Op, positions: number): number {
-  if (op.op === 'attention') return 2 * 2 * positions * op.kvHeads * op.headSize;
+  if (op.op === 'attention') return 2 * 2 * savedPositions(op, positions) * op.kvHeads * op.headSize;
   if (op.op === 'conv') return 4 * (op.taps - 1) * (op.kernel.length / op.taps);
   if (op.op === 'delta') return 4 * op.valueHeads * op.headSize * op.headSize;
   return 0;
@@ -114,15 +146,26 @@ export function isRecurrentOp(op: { readonly op: string }): op is ConvOp | Delta
   return op.op === 'conv' || op.op === 'delta';
 }
 
-export function isStatefulOp(op: Op): op is AttentionOp | ConvOp | DeltaOp {
-  return op.op === 'attention' || isRecurrentOp(op);
+export type StatefulOp = CausalAttentionOp | CrossAttentionOp | ConvOp | DeltaOp;
+
+export function isStatefulOp(op: Op): op is StatefulOp {
+  return op.op === 'attention' ? op.cache === 'own' || op.cache === 'cross' : isRecurrentOp(op);
 }
 
 export function isRecurrent(layer: Layer): boolean {
   return layer.ops.some(isRecurrentOp);
 }
 
-/** Whether the layer remembers earlier rows. One that does not can skip the rows that nobody asked for. */
+/** Whether the layer has state to save, copy and restore. */
 export function isStateful(layer: Layer): boolean {
   return layer.ops.some(isStatefulOp);
+}
+
+/** Whether a row's result depends on that row alone. Such a layer can skip the rows that nobody asked for. */
+export function isRowWise(layer: Layer): boolean {
+  return !layer.ops.some((op) => op.op === 'attention' || isRecurrentOp(op));
+}
+
+export function isHead(layer: Layer): boolean {
+  return layer.output === LOGITS;
 }

@@ -31,6 +31,15 @@ static uint32_t read_size(parser *p, uint32_t most) {
   return p->reader->bad ? 1 : size;
 }
 
+/* One of the numbers up to `last`. */
+static uint32_t read_choice(parser *p, uint32_t last) {
+  uint32_t choice = hx_read_u32(p->reader);
+  require(p, choice <= last);
+  return p->reader->bad ? 0 : choice;
+}
+
+static bool read_flag(parser *p) { return read_choice(p, 1); }
+
 static hx_value read_value(parser *p) {
   hx_value value = hx_read_u32(p->reader);
   require(p, value < p->layer->value_count);
@@ -54,6 +63,14 @@ static hx_floats read_floats(parser *p) {
   hx_floats floats;
   floats.data = hx_read_array(p->reader, sizeof(float), &floats.count);
   if (floats.count == 0) floats.data = NULL;
+  return floats;
+}
+
+/* An optional vector, which has `count` values if it is there. */
+static hx_floats read_vector(parser *p, uint32_t count) {
+  if (!read_flag(p)) return (hx_floats){0};
+  hx_floats floats = read_floats(p);
+  require(p, floats.count == count);
   return floats;
 }
 
@@ -89,29 +106,39 @@ static void read_weight(parser *p, hx_weight *weight) {
 static void read_embed(parser *p, hx_op *op) {
   op->embed.output = read_output(p);
   read_weight(p, &op->embed.weight);
+  op->embed.by_position = read_flag(p);
   require_width(p, op->embed.output, op->embed.weight.columns);
   p->layer->weight_bytes += op->embed.weight.row_bytes;
 }
 
-static void read_rmsnorm(parser *p, hx_op *op) {
-  op->rmsnorm.input = read_input(p);
-  op->rmsnorm.output = read_output(p);
-  op->rmsnorm.gain = read_floats(p);
-  op->rmsnorm.epsilon = hx_read_f32(p->reader);
-  uint32_t width = p->layer->widths[op->rmsnorm.input];
-  require(p, op->rmsnorm.gain.count > 0 && width % op->rmsnorm.gain.count == 0);
-  require_width(p, op->rmsnorm.output, width);
+static void read_side(parser *p, hx_op *op) {
+  op->side.output = read_output(p);
+  op->side.offset = read_choice(p, HX_MAX_WIDTH);
+  op->side.width = hx_read_u32(p->reader);
+  require_width(p, op->side.output, op->side.width);
+}
+
+static void read_norm(parser *p, hx_op *op) {
+  op->norm.centres = read_flag(p);
+  op->norm.input = read_input(p);
+  op->norm.output = read_output(p);
+  op->norm.size = read_size(p, HX_MAX_WIDTH);
+  op->norm.gain = read_vector(p, op->norm.size);
+  op->norm.bias = read_vector(p, op->norm.size);
+  op->norm.epsilon = hx_read_f32(p->reader);
+  uint32_t width = p->layer->widths[op->norm.input];
+  require(p, width % op->norm.size == 0);
+  require_width(p, op->norm.output, width);
 }
 
 static void read_matmul(parser *p, hx_op *op) {
-  op->matmul.accumulate = hx_read_u32(p->reader);
+  op->matmul.accumulate = read_flag(p);
   op->matmul.input = read_input(p);
   op->matmul.output = op->matmul.accumulate ? read_input(p) : read_output(p);
   const hx_weight *weight = &op->matmul.weight;
   read_weight(p, &op->matmul.weight);
-  op->matmul.bias = read_floats(p);
+  op->matmul.bias = read_vector(p, weight->rows);
   require(p, op->matmul.input != op->matmul.output);
-  require(p, op->matmul.bias.count == 0 || op->matmul.bias.count == weight->rows);
   require_width(p, op->matmul.input, weight->columns);
   require_width(p, op->matmul.output, weight->rows);
   p->layer->weight_bytes += (uint64_t)weight->rows * weight->row_bytes;
@@ -120,36 +147,70 @@ static void read_matmul(parser *p, hx_op *op) {
 static void read_rope(parser *p, hx_op *op) {
   op->rope.value = read_input(p);
   op->rope.head_size = read_size(p, HX_MAX_WIDTH);
-  op->rope.halves = hx_read_u32(p->reader);
+  op->rope.halves = read_flag(p);
   op->rope.frequencies = read_floats(p);
   op->rope.magnitude = hx_read_f32(p->reader);
+  if (read_flag(p)) {
+    uint32_t count;
+    op->rope.axes = hx_read_array(p->reader, sizeof(int32_t), &count);
+    require(p, count == op->rope.frequencies.count);
+    for (uint32_t i = 0; i < count; i++) require(p, (uint32_t)op->rope.axes[i] < HX_AXES);
+  }
+  const bool has_temperature = read_flag(p);
+  op->rope.temperature = has_temperature ? hx_read_f32(p->reader) : 0;
+  op->rope.period = has_temperature ? read_size(p, INT32_MAX) : 1;
   require(p, p->layer->widths[op->rope.value] % op->rope.head_size == 0);
   require(p, op->rope.frequencies.count <= op->rope.head_size / 2);
 }
 
 static void read_attention(parser *p, hx_op *op) {
+  const hx_cache cache = op->attention.cache = (hx_cache)read_choice(p, HX_NO_CACHE);
+  const bool has_keys = cache == HX_OWN_CACHE || cache == HX_NO_CACHE;
   op->attention.query = read_input(p);
-  op->attention.key = read_input(p);
-  op->attention.value = read_input(p);
+  op->attention.key = has_keys ? read_input(p) : HX_NO_VALUE;
+  op->attention.value = has_keys ? read_input(p) : HX_NO_VALUE;
+  if (cache == HX_CROSS_CACHE) op->attention.length = read_size(p, HX_MAX_WIDTH);
+  if (cache == HX_SHARED_CACHE) require(p, (op->attention.layer = hx_read_u32(p->reader)) < p->layer->id);
+  if (cache <= HX_SHARED_CACHE && read_flag(p)) op->attention.window = read_size(p, HX_MAX_WIDTH);
   op->attention.output = read_output(p);
   uint64_t heads = op->attention.heads = read_size(p, HX_MAX_WIDTH);
   uint64_t kv_heads = op->attention.kv_heads = read_size(p, HX_MAX_WIDTH);
   uint64_t head_size = op->attention.head_size = read_size(p, HX_MAX_WIDTH);
   op->attention.scale = hx_read_f32(p->reader);
+  op->attention.int8 = read_flag(p);
   require(p, heads % kv_heads == 0);
   require_width(p, op->attention.query, heads * head_size);
   require_width(p, op->attention.output, heads * head_size);
+  if (!has_keys) return;
   require_width(p, op->attention.key, kv_heads * head_size);
   require_width(p, op->attention.value, kv_heads * head_size);
 }
 
-static void read_gate(parser *p, hx_op *op) {
-  op->gate.gate = read_input(p);
-  op->gate.input = read_input(p);
-  op->gate.output = read_output(p);
-  op->gate.sigmoid = hx_read_u32(p->reader);
-  require_width(p, op->gate.input, p->layer->widths[op->gate.gate]);
-  require_width(p, op->gate.output, p->layer->widths[op->gate.gate]);
+static void read_glu(parser *p, hx_op *op) {
+  op->glu.gate = read_input(p);
+  op->glu.input = read_input(p);
+  op->glu.output = read_output(p);
+  op->glu.activation = (hx_activation)read_choice(p, HX_TANH);
+  require_width(p, op->glu.input, p->layer->widths[op->glu.gate]);
+  require_width(p, op->glu.output, p->layer->widths[op->glu.gate]);
+}
+
+static void read_activation(parser *p, hx_op *op) {
+  op->activation.input = read_input(p);
+  op->activation.output = read_output(p);
+  op->activation.activation = (hx_activation)read_choice(p, HX_TANH);
+  require_width(p, op->activation.output, p->layer->widths[op->activation.input]);
+}
+
+static void read_add(parser *p, hx_op *op) {
+  op->add.input = read_input(p);
+  op->add.addend = read_flag(p) ? read_input(p) : HX_NO_VALUE;
+  op->add.output = read_output(p);
+  op->add.scale = hx_read_f32(p->reader);
+  uint32_t width = p->layer->widths[op->add.input];
+  op->add.bias = read_vector(p, width);
+  if (op->add.addend != HX_NO_VALUE) require_width(p, op->add.addend, width);
+  require_width(p, op->add.output, width);
 }
 
 static void read_conv(parser *p, hx_op *op) {
@@ -157,6 +218,7 @@ static void read_conv(parser *p, hx_op *op) {
   op->conv.output = read_output(p);
   op->conv.kernel = read_floats(p);
   op->conv.taps = read_size(p, HX_MAX_WIDTH);
+  op->conv.silu = read_choice(p, HX_SILU);
   uint64_t channels = p->layer->widths[op->conv.input];
   require(p, op->conv.input != op->conv.output && op->conv.kernel.count == channels * op->conv.taps);
   require_width(p, op->conv.output, channels);
@@ -181,8 +243,10 @@ static void read_delta(parser *p, hx_op *op) {
 }
 
 static void (*const READ_OP[])(parser *, hx_op *) = {
-    [HX_EMBED] = read_embed,         [HX_RMSNORM] = read_rmsnorm, [HX_MATMUL] = read_matmul, [HX_ROPE] = read_rope,
-    [HX_ATTENTION] = read_attention, [HX_GATE] = read_gate,       [HX_CONV] = read_conv,     [HX_DELTA] = read_delta,
+    [HX_EMBED] = read_embed, [HX_NORM] = read_norm,           [HX_MATMUL] = read_matmul,
+    [HX_ROPE] = read_rope,   [HX_ATTENTION] = read_attention, [HX_GLU] = read_glu,
+    [HX_CONV] = read_conv,   [HX_DELTA] = read_delta,         [HX_ACTIVATION] = read_activation,
+    [HX_ADD] = read_add,     [HX_SIDE] = read_side,
 };
 
 static void read_layer(parser *p) {
@@ -192,23 +256,27 @@ static void read_layer(parser *p) {
   require(p, layer->id < HX_MAX_LAYERS);
   layer->value_count = read_size(p, HX_MAX_VALUES);
   for (uint32_t i = 0; i < layer->value_count; i++) layer->widths[i] = read_size(p, HX_MAX_WIDTH);
-  layer->input = hx_read_u32(p->reader) ? read_output(p) : HX_NO_VALUE;
-  layer->input_width = layer->input == HX_NO_VALUE ? 0 : layer->widths[layer->input];
+  p->written[0] = read_flag(p);
+  layer->input = p->written[0] ? 0 : HX_NO_VALUE;
+  layer->input_width = p->written[0] ? layer->widths[0] : 0;
+  layer->output = read_value(p);
+  layer->output_width = layer->widths[layer->output];
+  layer->is_head = read_flag(p);
+  layer->row_wise = true;
 
   uint32_t op_count = read_size(p, HX_MAX_OPS);
   layer->ops = calloc(op_count, sizeof *layer->ops);
   require(p, layer->ops != NULL);
   while (layer->op_count < op_count) {
-    uint32_t kind = hx_read_u32(p->reader);
-    require(p, kind <= HX_DELTA);
+    uint32_t kind = read_choice(p, HX_SIDE);
     if (p->reader->bad) return;
     hx_op *op = &layer->ops[layer->op_count++];
     op->kind = (hx_op_kind)kind;
     READ_OP[kind](p, op);
-    layer->stateful |= hx_op_is_stateful(op);
+    layer->row_wise &= kind != HX_ATTENTION && !hx_op_is_stateful(op);
   }
-  layer->output = read_input(p);
-  layer->output_width = layer->widths[layer->output];
+  require(p, p->written[layer->output]);
+  require(p, !layer->is_head || (layer->row_wise && layer->input != HX_NO_VALUE && layer->output != layer->input));
 }
 
 hx_layer *hx_parse_layer(hx_reader *request) {

@@ -10,13 +10,49 @@ const hx_weight *hx_op_weight(const hx_op *op) {
   return op->kind == HX_EMBED ? &op->embed.weight : op->kind == HX_MATMUL ? &op->matmul.weight : NULL;
 }
 
+static uint32_t bit_if(bool condition, int form) { return condition ? HX_BIT(form) : 0; }
+
+static uint32_t activation_forms(hx_activation activation) {
+  return bit_if(activation == HX_GELU || activation == HX_GELU_TANH, HX_WITH_GELU) |
+         bit_if(activation == HX_TANH, HX_WITH_TANH);
+}
+
+static uint32_t variants_of(const hx_op *op) {
+  switch (op->kind) {
+    case HX_EMBED: return bit_if(op->embed.by_position, HX_POSITION_EMBED);
+    case HX_NORM:
+      return bit_if(op->norm.centres, HX_LAYER_NORM) | bit_if(!op->norm.gain.data, HX_GAINLESS_NORM) |
+             bit_if(op->norm.bias.data, HX_BIASED_NORM);
+    case HX_ROPE:
+      return bit_if(op->rope.axes, HX_MULTI_AXIS_ROPE) | bit_if(op->rope.temperature != 0, HX_TEMPERATURE_ROPE);
+    case HX_ATTENTION:
+      return bit_if(op->attention.window > 0, HX_WINDOW_ATTENTION) | bit_if(op->attention.int8, HX_INT8_ATTENTION) |
+             bit_if(op->attention.cache == HX_SHARED_CACHE, HX_SHARED_ATTENTION) |
+             bit_if(op->attention.cache == HX_CROSS_CACHE, HX_CROSS_ATTENTION) |
+             bit_if(op->attention.cache == HX_NO_CACHE, HX_UNMASKED_ATTENTION);
+    case HX_GLU: return bit_if(op->glu.activation == HX_LINEAR, HX_LINEAR_GLU) | activation_forms(op->glu.activation);
+    case HX_ACTIVATION: return activation_forms(op->activation.activation);
+    case HX_CONV: return bit_if(!op->conv.silu, HX_LINEAR_CONV);
+    default: return 0;
+  }
+}
+
+uint32_t hx_op_forms(const hx_op *op) { return HX_BIT(op->kind) | variants_of(op); }
+
 bool hx_op_is_stateful(const hx_op *op) {
-  return op->kind == HX_ATTENTION || op->kind == HX_CONV || op->kind == HX_DELTA;
+  if (op->kind == HX_ATTENTION) return op->attention.cache == HX_OWN_CACHE || op->attention.cache == HX_CROSS_CACHE;
+  return op->kind == HX_CONV || op->kind == HX_DELTA;
+}
+
+static uint32_t saved_positions(const hx_op *op, uint32_t positions) {
+  if (op->attention.cache != HX_OWN_CACHE) return op->attention.length;
+  return op->attention.window > 0 && op->attention.window < positions ? op->attention.window : positions;
 }
 
 uint64_t hx_op_state_bytes(const hx_op *op, uint32_t positions) {
   switch (op->kind) {
-    case HX_ATTENTION: return UINT64_C(4) * positions * op->attention.kv_heads * op->attention.head_size;
+    case HX_ATTENTION:
+      return UINT64_C(4) * saved_positions(op, positions) * op->attention.kv_heads * op->attention.head_size;
     case HX_CONV: return UINT64_C(4) * (op->conv.taps - 1) * (op->conv.kernel.count / op->conv.taps);
     case HX_DELTA: return UINT64_C(4) * op->delta.value_heads * op->delta.head_size * op->delta.head_size;
     default: return 0;

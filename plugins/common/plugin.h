@@ -13,7 +13,7 @@
 
 #define HX_PRINTF(format_at, arguments_at) __attribute__((format(printf, format_at, arguments_at)))
 
-#define HX_MAX_TENTATIVE_ROWS 7 /* of one slot in a run */
+#define HX_MAX_SPECULATIVE_ROWS 7 /* of one slot in a run */
 
 typedef struct {
   uint32_t index;       /* 1 for `htp.1`; each session has its own process */
@@ -27,15 +27,18 @@ typedef struct {
   const char *binary_hash;  /* SHA-256 of the executable in hex, for cache keys */
 } hx_session;
 
+typedef enum { HX_CPU, HX_GPU, HX_NPU } hx_unit;
+
 typedef struct {
   char device[256]; /* for people: the device and its driver */
+  hx_unit unit;
   bool emulated;
   uint32_t ops, weight_types; /* masks of HX_BIT() */
   uint64_t memory_bytes;
   uint32_t max_rows, max_slots; /* preset to the session's */
-  /* Shortcuts, all optional. A run asks for none that is not offered here. */
-  uint32_t max_best, max_chain;
-  bool keeps_tentative, returns_hidden;
+  /* The rest are optional. A run asks for none that is not offered here. */
+  uint32_t max_top_k, max_chain;
+  bool takes_speculative, returns_hidden;
   bool shares_weights; /* layers that name the same matrix hold it once */
 } hx_capabilities;
 
@@ -45,17 +48,20 @@ typedef struct {
   hx_layer *const *layers;
   uint32_t rows;
   const int32_t *slots, *positions, *tokens;
-  const float *input; /* rows × the first layer's input_width */
+  const int32_t *coordinates; /* rows × HX_AXES, or NULL: each of a row's coordinates is its position */
+  const float *input;         /* rows × the first layer's input_width */
+  const float *side;          /* rows × side_width, which covers the columns of every `side` op */
+  uint32_t side_width;
   uint32_t output_count;
   const int32_t *outputs;    /* the rows to return, ascending; may be none */
   float *output;             /* to fill: output_count × the last layer's output_width */
   uint64_t bytes_per_second; /* 0: no limit */
 
-  /* Shortcuts; docs/plugins.md has their rules. Each count is 0 when it is not asked for. */
-  uint32_t best; /* `output` then has best + 1 values a row: the highest, falling, and the lowest or NaN */
-  int32_t *ids;  /* to fill: output_count × best */
-  uint32_t tentative_count;
-  const int32_t *tentative; /* rows that may be taken back, ascending: the last of their slot's, never its first */
+  /* For optional capabilities; docs/plugins.md has their rules. Each count is 0 when it is not asked for. */
+  uint32_t top_k; /* `output` then has top_k + 1 values a row: the highest, falling, and the lowest or NaN */
+  int32_t *ids;   /* to fill: output_count × top_k */
+  uint32_t speculative_count;
+  const int32_t *speculative; /* rows that may be taken back, ascending: the last of their slot's, never its first */
   float *hidden;  /* to fill, unless NULL: the last layer's input for every row */
   uint32_t chain; /* further rows, each fed from the one before; `output` and `ids` have room for them */
 } hx_run;
@@ -77,7 +83,7 @@ typedef struct {
   bool (*load)(hx_layer *layer);
   bool (*drop)(hx_layer *layer);
   bool (*run)(const hx_run *run);
-  /* Gives slot `to` the first `length` cached positions of `from` (never the same slot), and its recurrent state. */
+  /* Gives slot `to` the first `length` cached positions of `from` (never the same slot), and all its other state. */
   bool (*copy)(hx_layer *const *layers, uint32_t layer_count, uint32_t from, uint32_t to, uint32_t length);
   /* Called for each stateful op, with hx_op_state_bytes(op, length) bytes in the layout of docs/plugins.md. */
   bool (*save)(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes);

@@ -1,4 +1,4 @@
-/* What a run's rows, tokens and shortcuts may be, so that a plugin need check none of them. */
+/* What a run's rows, tokens and options may be, so that a plugin need check none of them. */
 #ifndef HEXLING_RUN_CHECK_H
 #define HEXLING_RUN_CHECK_H
 

@@ -14,15 +14,6 @@ static hx_layer *layers[HX_MAX_LAYERS];
 
 static bool is_within(uint32_t size, uint32_t most) { return size >= 1 && size <= most; }
 
-/* As facts, which an agent that does not know them ignores. */
-static void offer_shortcuts(void) {
-  if (capabilities.max_best > 0) hx_fact("max_best", capabilities.max_best);
-  if (capabilities.max_chain > 0) hx_fact("max_chain", capabilities.max_chain);
-  if (capabilities.keeps_tentative) hx_fact("keeps_tentative", 1);
-  if (capabilities.returns_hidden) hx_fact("returns_hidden", 1);
-  if (capabilities.shares_weights) hx_fact("shares_weights", 1);
-}
-
 static bool answer_open(const hx_plugin *plugin, hx_reader *request, hx_writer *reply) {
   static char cache_folder[PATH_MAX], binary_hash[65];
   if (is_open) return hx_fail("the session is already open");
@@ -46,15 +37,20 @@ static bool answer_open(const hx_plugin *plugin, hx_reader *request, hx_writer *
   hx_forget_facts();
   if (!plugin->open(&session, &capabilities)) return false;
   is_open = true;
-  offer_shortcuts();
   hx_write_string(reply, plugin->name);
   hx_write_string(reply, capabilities.device);
+  hx_write_u32(reply, capabilities.unit);
   hx_write_u32(reply, capabilities.emulated);
   hx_write_u32(reply, capabilities.ops);
   hx_write_u32(reply, capabilities.weight_types);
   hx_write_u64(reply, capabilities.memory_bytes);
   hx_write_u32(reply, capabilities.max_rows);
   hx_write_u32(reply, capabilities.max_slots);
+  hx_write_u32(reply, capabilities.max_top_k);
+  hx_write_u32(reply, capabilities.max_chain);
+  hx_write_u32(reply, capabilities.takes_speculative);
+  hx_write_u32(reply, capabilities.returns_hidden);
+  hx_write_u32(reply, capabilities.shares_weights);
   hx_write_facts(reply);
   return true;
 }
@@ -63,7 +59,7 @@ static bool can_load(const hx_layer *layer) {
   if (layers[layer->id]) return hx_fail("layer %s is already loaded", layer->name);
   for (uint32_t i = 0; i < layer->op_count; i++) {
     const hx_weight *weight = hx_op_weight(&layer->ops[i]);
-    if (!(capabilities.ops & HX_BIT(layer->ops[i].kind)))
+    if (hx_op_forms(&layer->ops[i]) & ~capabilities.ops)
       return hx_fail("layer %s has an op that this plugin does not run", layer->name);
     if (weight && !(capabilities.weight_types & HX_BIT(weight->type)))
       return hx_fail("%s has a weight type that this plugin does not run", weight->name);
@@ -74,7 +70,6 @@ static bool can_load(const hx_layer *layer) {
 static bool answer_load(const hx_plugin *plugin, hx_reader *request, hx_writer *reply) {
   hx_layer *layer = hx_parse_layer(request);
   if (!layer) return false;
-  layer->is_head = !layer->stateful && layer->input != HX_NO_VALUE && layer->output != layer->input;
   hx_forget_facts();
   if (!can_load(layer) || !plugin->load(layer)) return hx_free_layer(layer), false;
   layers[layer->id] = layer;
@@ -99,12 +94,27 @@ static bool answer_drop(const hx_plugin *plugin, hx_reader *request) {
   return hx_read_end(request) && layer && drop(plugin, layer);
 }
 
-static bool check_region(uint32_t first, uint32_t last) {
-  if (first > last) return hx_fail("the region ends before it starts");
+static bool find_owner(const hx_layer *layer, hx_op *op) {
+  const hx_layer *owner = op->attention.owner = layers[op->attention.layer];
+  for (uint32_t i = 0; owner && i < owner->op_count; i++) {
+    const hx_op *own = &owner->ops[op->attention.owner_op = i];
+    if (own->kind == HX_ATTENTION && own->attention.cache == HX_OWN_CACHE &&
+        own->attention.kv_heads == op->attention.kv_heads && own->attention.head_size == op->attention.head_size &&
+        own->attention.int8 == op->attention.int8 && own->attention.window == op->attention.window)
+      return true;
+  }
+  return hx_fail("layer %s shares the cache of a layer that is not loaded, or has another shape", layer->name);
+}
+
+static bool check_split(uint32_t first, uint32_t last) {
+  if (first > last) return hx_fail("the split ends before it starts");
   for (uint32_t id = first; id <= last; id++) {
     if (!loaded(id)) return false;
     if (id > first && layers[id]->input_width != layers[id - 1]->output_width)
       return hx_fail("layer %s does not take what layer %s gives", layers[id]->name, layers[id - 1]->name);
+    for (hx_op *op = layers[id]->ops; op < layers[id]->ops + layers[id]->op_count; op++)
+      if (op->kind == HX_ATTENTION && op->attention.cache == HX_SHARED_CACHE && !find_owner(layers[id], op))
+        return false;
   }
   return true;
 }
@@ -112,7 +122,7 @@ static bool check_region(uint32_t first, uint32_t last) {
 /* Rows of one slot share a pass over its state, as all rows share one over the weights. */
 static uint64_t bytes_read(const hx_run *run, const hx_layer *layer) {
   uint64_t bytes = layer->weight_bytes;
-  for (uint32_t row = 0; layer->stateful && row < run->rows; row++) {
+  for (uint32_t row = 0; !layer->row_wise && row < run->rows; row++) {
     if (row + 1 < run->rows && run->slots[row + 1] == run->slots[row]) continue;
     for (uint32_t i = 0; i < layer->op_count; i++)
       bytes += hx_op_state_bytes(&layer->ops[i], (uint32_t)run->positions[row] + 1);
@@ -128,42 +138,44 @@ static size_t leave_room(hx_writer *reply, uint64_t count) {
   return start;
 }
 
-static bool leave_room_for_results(hx_run *run, bool with_shortcuts, bool wants_hidden, hx_writer *reply) {
+static bool leave_room_for_results(hx_run *run, bool wants_hidden, hx_writer *reply) {
   const hx_layer *last = run->layers[run->layer_count - 1];
   const uint64_t rows = (uint64_t)run->output_count + run->chain, hidden_rows = wants_hidden ? run->rows : 0;
-  const size_t output = leave_room(reply, rows * (run->best > 0 ? run->best + 1 : last->output_width));
-  const size_t ids = with_shortcuts ? leave_room(reply, rows * run->best) : 0;
-  const size_t hidden = with_shortcuts ? leave_room(reply, hidden_rows * last->input_width) : 0;
+  const size_t output = leave_room(reply, rows * (run->top_k > 0 ? run->top_k + 1 : last->output_width));
+  const size_t ids = leave_room(reply, rows * run->top_k);
+  const size_t hidden = leave_room(reply, hidden_rows * last->input_width);
   if (reply->bad) return hx_fail("no memory for %u rows of output", run->output_count);
   run->output = (float *)(reply->bytes + output);
-  if (run->best > 0) run->ids = (int32_t *)(reply->bytes + ids);
+  if (run->top_k > 0) run->ids = (int32_t *)(reply->bytes + ids);
   if (wants_hidden) run->hidden = (float *)(reply->bytes + hidden);
   return true;
 }
 
-static bool answer_run(const hx_plugin *plugin, hx_reader *request, hx_writer *reply, bool with_shortcuts) {
-  uint32_t first = hx_read_u32(request), last = hx_read_u32(request), positions, tokens, inputs;
+static bool answer_run(const hx_plugin *plugin, hx_reader *request, hx_writer *reply) {
+  uint32_t first = hx_read_u32(request), last = hx_read_u32(request), positions, tokens, coordinates, inputs, sides;
   hx_run run = {.bytes_per_second = hx_read_u64(request)};
+  run.top_k = hx_read_u32(request);
+  run.chain = hx_read_u32(request);
+  const bool wants_hidden = hx_read_u32(request);
   run.slots = hx_read_array(request, sizeof(int32_t), &run.rows);
   run.positions = hx_read_array(request, sizeof(int32_t), &positions);
   run.tokens = hx_read_array(request, sizeof(int32_t), &tokens);
+  run.coordinates = hx_read_array(request, sizeof(int32_t), &coordinates);
   run.outputs = hx_read_array(request, sizeof(int32_t), &run.output_count);
+  run.speculative = hx_read_array(request, sizeof(int32_t), &run.speculative_count);
   run.input = hx_read_array(request, sizeof(float), &inputs);
-  bool wants_hidden = false;
-  if (with_shortcuts) {
-    run.best = hx_read_u32(request);
-    run.chain = hx_read_u32(request);
-    wants_hidden = hx_read_u32(request);
-    run.tentative = hx_read_array(request, sizeof(int32_t), &run.tentative_count);
-  }
-  if (!hx_read_end(request) || !check_region(first, last)) return false;
+  run.side = hx_read_array(request, sizeof(float), &sides);
+  if (!hx_read_end(request) || !check_split(first, last)) return false;
   run.layers = &layers[first];
   run.layer_count = last - first + 1;
   const hx_layer *end = layers[last];
   if (!is_within(run.rows, session.max_rows) || (end->is_head && run.output_count > session.max_outputs))
     return hx_fail("%u rows with %u outputs do not fit the session", run.rows, run.output_count);
-  if (positions != run.rows || tokens != run.rows || inputs != (uint64_t)run.rows * layers[first]->input_width)
+  if (positions != run.rows || tokens != run.rows || inputs != (uint64_t)run.rows * layers[first]->input_width ||
+      (coordinates > 0 && coordinates != HX_AXES * run.rows) || sides % run.rows != 0)
     return hx_fail("the request's arrays disagree on the number of rows");
+  if (coordinates == 0) run.coordinates = NULL;
+  run.side_width = sides / run.rows;
   if (!hx_check_run(&run, &session, &capabilities, wants_hidden)) return false;
   uint32_t ops = 0;
   for (uint32_t id = first; id <= last; id++) {
@@ -171,7 +183,7 @@ static bool answer_run(const hx_plugin *plugin, hx_reader *request, hx_writer *r
     layers[id]->step_bytes = bytes_read(&run, layers[id]);
   }
 
-  if (!leave_room_for_results(&run, with_shortcuts, wants_hidden, reply) || !plugin->run(&run)) return false;
+  if (!leave_room_for_results(&run, wants_hidden, reply) || !plugin->run(&run)) return false;
   hx_count("runs", 1);
   hx_count("ops", ops * (1 + (int64_t)run.chain));
   hx_write_counters(reply);
@@ -242,8 +254,7 @@ bool hx_answer(const hx_plugin *plugin, uint32_t type, hx_reader *request, hx_wr
   switch (type) {
     case HX_FRAME_LOAD: return answer_load(plugin, request, reply);
     case HX_FRAME_DROP: return answer_drop(plugin, request);
-    case HX_FRAME_RUN: return answer_run(plugin, request, reply, false);
-    case HX_FRAME_RUN_WITH_SHORTCUTS: return answer_run(plugin, request, reply, true);
+    case HX_FRAME_RUN: return answer_run(plugin, request, reply);
     case HX_FRAME_COPY: return answer_copy(plugin, request);
     case HX_FRAME_SAVE: return answer_save(plugin, request, reply);
     case HX_FRAME_RESTORE: return answer_restore(plugin, request);

@@ -7,7 +7,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "arrays are used in place, as they arrive");
 
 #define HX_MAGIC UINT32_C(0x474c5848) /* "HXLG" */
-#define HX_PROTOCOL_VERSION 1
+#define HX_PROTOCOL_VERSION 2
 #define HX_MAX_PAYLOAD (UINT32_C(1) << 30)
 
 typedef enum {
@@ -20,7 +20,6 @@ typedef enum {
   HX_FRAME_SAVE,
   HX_FRAME_RESTORE,
   HX_FRAME_SET_POWER,
-  HX_FRAME_RUN_WITH_SHORTCUTS = 11,
   HX_FRAME_OK = 128,
   HX_FRAME_ERROR,
   HX_FRAME_BUSY,

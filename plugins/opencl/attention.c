@@ -20,8 +20,8 @@ bool attention_load(const hx_op *op, loaded_op *self) {
                                      : kernel_named("attention_store");
   self->kernels[MERGE] = kernel_named("attention_merge");
   if (self->turns && !buffer_from_floats(&self->vectors[FREQUENCIES], op[-1].rope.frequencies)) return false;
-  if (self->normalizes && !(buffer_from_floats(&self->vectors[QUERY_GAIN], op[-4].rmsnorm.gain) &&
-                            buffer_from_floats(&self->vectors[KEY_GAIN], op[-3].rmsnorm.gain)))
+  if (self->normalizes && !(buffer_from_floats(&self->vectors[QUERY_GAIN], op[-4].norm.gain) &&
+                            buffer_from_floats(&self->vectors[KEY_GAIN], op[-3].norm.gain)))
     return false;
   const uint64_t results = (uint64_t)groups_to_fill_device() * QUERIES[ATTEND_8];
   return buffer_reserve(&work.attention_splits, results * (head_size + 2) * sizeof(float), "attention");
@@ -40,7 +40,7 @@ static bool store(const hx_op *op, const loaded_op *self, const step *now) {
                 VALUE(now, op->attention.value), MEM(&self->states[0]), MEM(&self->states[1]),
                 MEM(&self->vectors[FREQUENCIES]), MEM(&self->vectors[QUERY_GAIN]), MEM(&self->vectors[KEY_GAIN]),
                 MEM(now->table), U32(heads), U32(kv_heads), U32(session.context), U32(turn->rope.frequencies.count),
-                U32(turn->rope.halves), F32(turn->rope.magnitude), F32(self->normalizes ? op[-3].rmsnorm.epsilon : 0));
+                U32(turn->rope.halves), F32(turn->rope.magnitude), F32(self->normalizes ? op[-3].norm.epsilon : 0));
 }
 
 /* Eight queries take twice as long as four, which pays only once every compute unit has a work-group. */

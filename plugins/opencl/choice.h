@@ -5,10 +5,10 @@
 #include "step.h"
 
 /* Each is one more round of one work-group. */
-#define MAX_BEST 128
+#define MAX_TOP_K 128
 
 /* Its results fit where one row's best values would. */
-#define MAX_CHAIN (MAX_BEST / 2 - 1)
+#define MAX_CHAIN (MAX_TOP_K / 2 - 1)
 
 bool choice_reserve(const hx_layer *head, uint32_t rows);
 

@@ -16,9 +16,9 @@ static bool joins(const hx_op *first, const hx_op *next) {
 /* A gate, or a norm over whole rows, quantizes its result for the product that follows. */
 static bool quantizes_for(const hx_op *op, const hx_op *next) {
   if (next->kind != HX_MATMUL || !type_takes_int8(next->matmul.weight.type)) return false;
-  if (op->kind == HX_GATE) return op->gate.output == next->matmul.input;
-  return op->kind == HX_RMSNORM && op->rmsnorm.output == next->matmul.input &&
-         op->rmsnorm.gain.count == next->matmul.weight.columns;
+  if (op->kind == HX_GLU) return op->glu.output == next->matmul.input;
+  return op->kind == HX_NORM && op->norm.output == next->matmul.input &&
+         op->norm.size == next->matmul.weight.columns;
 }
 
 static bool are_same(hx_floats a, hx_floats b) {
@@ -38,8 +38,8 @@ static bool turns_heads(const hx_op *attention) {
 }
 
 static bool normalizes_in_place(const hx_op *op, hx_value value, uint32_t size) {
-  return op->kind == HX_RMSNORM && op->rmsnorm.input == value && op->rmsnorm.output == value &&
-         op->rmsnorm.gain.count == size;
+  return op->kind == HX_NORM && op->norm.input == value && op->norm.output == value &&
+         op->norm.size == size;
 }
 
 /* Whether the two ops before those normalize each head of the query and then of the key. */
@@ -47,7 +47,7 @@ static bool normalizes_heads(const hx_op *attention) {
   const hx_op *query = attention - 4, *key = attention - 3;
   return normalizes_in_place(query, attention->attention.query, attention->attention.head_size) &&
          normalizes_in_place(key, attention->attention.key, attention->attention.head_size) &&
-         query->rmsnorm.epsilon == key->rmsnorm.epsilon;
+         query->norm.epsilon == key->norm.epsilon;
 }
 
 void plan_fusions(const hx_layer *layer, loaded_op *loaded) {

@@ -17,13 +17,14 @@ static bool open_session(const hx_session *options, hx_capabilities *capabilitie
   const size_t length = strlen(device.driver), skipped = length > 140 ? length - 140 : 0;
   snprintf(capabilities->device, sizeof capabilities->device, "%.100s, driver %s%.140s", device.name,
            skipped ? "..." : "", device.driver + skipped);
+  capabilities->unit = HX_GPU;
   capabilities->emulated = device.is_cpu;
-  capabilities->ops = HX_ALL_OPS;
+  capabilities->ops = HX_PLAIN_OPS;
   capabilities->weight_types = HX_ALL_WEIGHT_TYPES;
   capabilities->memory_bytes = device.memory_bytes;
-  capabilities->max_best = MAX_BEST;
+  capabilities->max_top_k = MAX_TOP_K;
   capabilities->max_chain = MAX_CHAIN;
-  capabilities->keeps_tentative = capabilities->returns_hidden = capabilities->shares_weights = true;
+  capabilities->takes_speculative = capabilities->returns_hidden = capabilities->shares_weights = true;
   hx_fact("max_allocation_bytes", (int64_t)device.max_buffer_bytes);
   hx_fact("shares_host_memory", device.shares_host_memory);
   return true;

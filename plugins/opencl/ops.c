@@ -28,19 +28,19 @@ static kernel *norm_kernel(const loaded_op *self, uint32_t lanes) {
   return kernel_with("rmsnorm", lanes, "-DQUANTIZE=%d", self->quantizes);
 }
 
-static bool rmsnorm_load(const hx_op *op, loaded_op *self) {
-  const bool is_wide = op->rmsnorm.gain.count >= WIDE_NORM && device.max_group >= WIDE_NORM_LANES &&
+static bool norm_load(const hx_op *op, loaded_op *self) {
+  const bool is_wide = op->norm.size >= WIDE_NORM && device.max_group >= WIDE_NORM_LANES &&
                        kernel_is_usable(norm_kernel(self, WIDE_NORM_LANES));
   self->kernels[0] = norm_kernel(self, is_wide ? WIDE_NORM_LANES : LANES);
-  return buffer_from_floats(&self->vectors[0], op->rmsnorm.gain);
+  return buffer_from_floats(&self->vectors[0], op->norm.gain);
 }
 
-static bool rmsnorm_enqueue(const hx_op *op, const loaded_op *self, step *now) {
-  const uint32_t size = op->rmsnorm.gain.count;
-  const grid runs = {now->rows * (now->layer->widths[op->rmsnorm.input] / size), 1, 1};
-  if (self->quantizes) now->quantized = op->rmsnorm.output;
-  return LAUNCH(self->kernels[0], runs, VALUE(now, op->rmsnorm.input), VALUE(now, op->rmsnorm.output),
-                MEM(&self->vectors[0]), MEM(&work.staged), U32(size), U32(runs.x), F32(op->rmsnorm.epsilon));
+static bool norm_enqueue(const hx_op *op, const loaded_op *self, step *now) {
+  const uint32_t size = op->norm.size;
+  const grid runs = {now->rows * (now->layer->widths[op->norm.input] / size), 1, 1};
+  if (self->quantizes) now->quantized = op->norm.output;
+  return LAUNCH(self->kernels[0], runs, VALUE(now, op->norm.input), VALUE(now, op->norm.output),
+                MEM(&self->vectors[0]), MEM(&work.staged), U32(size), U32(runs.x), F32(op->norm.epsilon));
 }
 
 static bool rope_load(const hx_op *op, loaded_op *self) {
@@ -55,18 +55,19 @@ static bool rope_enqueue(const hx_op *op, const loaded_op *self, step *now) {
                               U32(op->rope.halves), F32(op->rope.magnitude));
 }
 
-static bool gate_load(const hx_op *op, loaded_op *self) {
+static bool glu_load(const hx_op *op, loaded_op *self) {
   (void)op;
   self->kernels[0] = kernel_with("gate", LANES, "-DQUANTIZE=%d", self->quantizes);
   return true;
 }
 
-static bool gate_enqueue(const hx_op *op, const loaded_op *self, step *now) {
-  const uint32_t width = now->layer->widths[op->gate.output],
+static bool glu_enqueue(const hx_op *op, const loaded_op *self, step *now) {
+  const uint32_t width = now->layer->widths[op->glu.output],
                  count = now->rows * (self->quantizes ? width / UNIT : width);
-  if (self->quantizes) now->quantized = op->gate.output;
-  return LAUNCH(self->kernels[0], lanes_for(count, 1), VALUE(now, op->gate.gate), VALUE(now, op->gate.input),
-                VALUE(now, op->gate.output), MEM(&work.staged), U32(width), U32(now->rows), U32(op->gate.sigmoid));
+  if (self->quantizes) now->quantized = op->glu.output;
+  return LAUNCH(self->kernels[0], lanes_for(count, 1), VALUE(now, op->glu.gate), VALUE(now, op->glu.input),
+                VALUE(now, op->glu.output), MEM(&work.staged), U32(width), U32(now->rows),
+                U32(op->glu.activation == HX_SIGMOID));
 }
 
 #define OP(kind, name) [kind] = {name##_load, name##_enqueue, "ops_" #name}
@@ -75,8 +76,8 @@ static const struct {
   bool (*enqueue)(const hx_op *op, const loaded_op *self, step *now);
   const char *counter;
 } OPS[] = {
-    OP(HX_EMBED, embed),         OP(HX_RMSNORM, rmsnorm), OP(HX_MATMUL, matmul), OP(HX_ROPE, rope),
-    OP(HX_ATTENTION, attention), OP(HX_GATE, gate),       OP(HX_CONV, conv),     OP(HX_DELTA, delta),
+    OP(HX_EMBED, embed),         OP(HX_NORM, norm), OP(HX_MATMUL, matmul), OP(HX_ROPE, rope),
+    OP(HX_ATTENTION, attention), OP(HX_GLU, glu),       OP(HX_CONV, conv),     OP(HX_DELTA, delta),
 };
 
 bool ops_load(hx_layer *layer) {

@@ -1,10 +1,10 @@
-/* The conv and delta ops. kernels/layout.h says how their journals take tentative rows back. */
+/* The conv and delta ops. kernels/layout.h says how their journals take speculative rows back. */
 #include "kernels/layout.h"
 #include "ops.h"
 
 #define DELTA_LANES_PER_DIMENSION 8
 
-_Static_assert(JOURNAL_ROWS == HX_MAX_TENTATIVE_ROWS, "a journal holds a slot's tentative rows");
+_Static_assert(JOURNAL_ROWS == HX_MAX_SPECULATIVE_ROWS, "a journal holds a slot's speculative rows");
 
 uint64_t journal_bytes(const hx_op *op) {
   if (op->kind == HX_CONV) return sizeof(float) * CONV_JOURNAL_WORDS * (op->conv.kernel.count / op->conv.taps);

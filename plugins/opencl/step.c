@@ -32,14 +32,14 @@ bool workspace_reserve(const hx_layer *layer) {
   if (!host_tables && !(host_tables = malloc(2 * table_bytes))) return fail_for_memory();
   return reserve_values(layer, rows) && (!layer->is_head || choice_reserve(layer, rows)) &&
          buffer_reserve(&work.residual, float_bytes(session.max_rows, layer->input_width), "the residual") &&
-         buffer_reserve(&work.spare, layer->stateful ? 0 : float_bytes(rows, layer->input_width), "the residual") &&
+         buffer_reserve(&work.spare, layer->row_wise ? float_bytes(rows, layer->input_width) : 0, "the residual") &&
          buffer_reserve(&work.all_rows, table_bytes, "a table of rows") &&
          buffer_reserve(&work.requested_rows, table_bytes, "a table of rows");
 }
 
 void workspace_release(void) {
   buffer *singles[] = {&work.residual,    &work.spare,    &work.staged,   &work.attention_splits, &work.peaks,
-                       &work.best_values, &work.best_ids, &work.all_rows, &work.requested_rows};
+                       &work.top_values, &work.top_ids, &work.all_rows, &work.requested_rows};
   for (size_t i = 0; i < COUNT(singles); i++) buffer_release(singles[i]);
   for (size_t i = 0; i < HX_MAX_VALUES; i++) buffer_release(&work.values[i]);
   free(host_tables);
@@ -52,13 +52,13 @@ static bool begin(step *now, const hx_run *run, const int32_t *chosen) {
   *now = (step){.table = chosen ? &work.requested_rows : &work.all_rows,
                 .rows = chosen ? run->output_count : run->rows,
                 .pacer = now->pacer};
-  for (uint32_t i = 0, tentative = 0; i < now->rows; i++) {
+  for (uint32_t i = 0, speculative = 0; i < now->rows; i++) {
     const int32_t source = chosen ? chosen[i] : (int32_t)i;
     table[i] = (step_row){run->slots[source], run->positions[source], run->tokens[source], source, 0, 0, 0};
     if (i == 0 || table[i].slot != table[i - 1].slot) table[now->spans++].span_first = (int)i;
-    if (tentative < run->tentative_count && run->tentative[tentative] == source) {
-      table[now->spans - 1].span_tentative++;
-      tentative++;
+    if (speculative < run->speculative_count && run->speculative[speculative] == source) {
+      table[now->spans - 1].span_speculative++;
+      speculative++;
     }
     now->longest_span = larger(now->longest_span, (uint32_t)++table[now->spans - 1].span_rows);
     now->longest_sequence = larger(now->longest_sequence, (uint32_t)table[i].position + 1);
@@ -130,7 +130,7 @@ static bool enqueue_chain(step *now, const hx_run *run, const hx_layer *head) {
   return true;
 }
 
-static bool enqueue_region(const hx_run *run) {
+static bool enqueue_split(const hx_run *run) {
   const hx_layer *last = run->layers[run->layer_count - 1];
   hx_pacer pacer = hx_pacer_start(run->bytes_per_second);
   step now = {.pacer = &pacer};
@@ -140,17 +140,17 @@ static bool enqueue_region(const hx_run *run) {
     return false;
   if (run->hidden && !buffer_read(&work.residual, 0, float_bytes(run->rows, last->input_width), run->hidden))
     return false;
-  if (!last->stateful && run->output_count < run->rows) {
+  if (last->row_wise && run->output_count < run->rows) {
     if (run->output_count == 0) return true;
     if (!keep_requested_rows(&now, run, last->input_width)) return false;
   }
   if (!enqueue_layer(&now, last, true)) return false;
-  if (run->best == 0) return read_outputs(&now, run, last);
+  if (run->top_k == 0) return read_outputs(&now, run, last);
   return choice_enqueue(run, last, 0) && enqueue_chain(&now, run, last) && choice_read(run);
 }
 
 bool step_run(const hx_run *run) {
-  if (enqueue_region(run)) return device_wait();
+  if (enqueue_split(run)) return device_wait();
   cl.Finish(device.queue); /* commands may still point into the request */
   return false;
 }

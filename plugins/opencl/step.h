@@ -10,7 +10,7 @@ typedef struct {
   buffer values[HX_MAX_VALUES]; /* a layer's other values */
   buffer staged;                /* a product's input, quantized or padded */
   buffer attention_splits;
-  buffer peaks, best_values, best_ids;
+  buffer peaks, top_values, top_ids;
   buffer all_rows, requested_rows; /* tables of step_row */
 } workspace;
 

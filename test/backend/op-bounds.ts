@@ -1,7 +1,7 @@
 // The reference, which also says how far a correct back end may be from each value, given the op's inputs.
-import type { MatmulOp } from '../../agent/model/ops.js';
+import type { MatmulOp, NormOp } from '../../agent/model/ops.js';
 import { isQuantized, WEIGHT_TYPES } from '../../agent/model/weight-types.js';
-import { part } from '../reference/ops.js';
+import { norm, part } from '../reference/ops.js';
 import { type LoadedOp, ReferenceBackend, type Row } from '../reference/reference-backend.js';
 
 /** The relative error of rounding once to a half float, as a repacked scale or a softmax weight may be. */
@@ -53,26 +53,42 @@ export class BoundedReference extends ReferenceBackend {
     switch (op.op) {
       case 'embed':
         return isQuantized(op.weight.type) ? HALF * largest(result) : 0;
-      case 'rmsnorm':
-        return result.map((value) => rounding * Math.abs(value));
+      case 'side':
+        return 0;
+      case 'norm':
+        return this.normBounds(op, first, result);
       case 'matmul':
         return this.matmulBounds(op, matrix, first, second);
       case 'rope':
-        return 2 * rounding * op.magnitude * largest(first);
+        return 2 * rounding * Math.max(op.magnitude * largest(first), largest(result) / Math.SQRT2);
       case 'attention': {
         // An error of e in the scores moves the softmax's weights by up to 2e.
-        const score = op.scale * op.headSize * largest(first) * largest(second);
-        const values = largest(memories[row.slot].values[row.position]);
-        return (rounding * score + 2 * HALF) * values;
+        const { keys, values } = this.visible(op, memories, row);
+        const score = op.scale * op.headSize * largest(first) * largest(keys[keys.length - 1]);
+        return (rounding * score + 2 * HALF) * largest(values[values.length - 1]);
       }
-      case 'gate':
+      case 'glu':
         return second.map((value, i) => rounding * (1 + Math.abs(first[i])) * Math.abs(value));
+      case 'activation':
+        return first.map((value) => rounding * (op.activation === 'sigmoid' ? 1 : Math.abs(value)));
+      case 'add':
+        return first.map((value, i) => rounding * Math.hypot(op.scale * value, second?.[i] ?? 0, op.bias?.[i] ?? 0));
       case 'conv':
         return rounding * op.taps * largest(op.kernel) * largest(first);
       case 'delta':
         // Each row's error stays in the state.
         return (rounding * (row.position + 4) * largest(first)) / Math.sqrt(op.headSize);
     }
+  }
+
+  /** Taking the mean away leaves an error of the input's size, however small the result. */
+  private normBounds(op: NormOp, input: Float32Array, result: Float32Array) {
+    const plain = norm({ ...op, gain: undefined, bias: undefined }, input);
+    return result.map((value, i) => {
+      const [run, at] = [Math.floor(i / op.size), i % op.size];
+      const centring = op.kind === 'layer' ? largest(part(plain, run, op.size)) * Math.abs(op.gain?.[at] ?? 1) : 0;
+      return this.rounding * (Math.abs(value) + Math.abs(op.bias?.[at] ?? 0) + centring);
+    });
   }
 
   private matmulBounds({ weight, bias }: MatmulOp, matrix: Float32Array, input: Float32Array, before?: Float32Array) {

@@ -57,8 +57,16 @@ const CALL_CASES: OpCase[] = [
       const program = (gate: 'a' | 'b', id: number) =>
         defineLayer(id, String(id), 64, [
           ...[product(RESIDUAL, 'a'), product('a', 'b'), product('b', 'c')],
-          { op: 'gate', gate, input: 'c', output: 'd', activation: 'sigmoid' },
-          { op: 'rmsnorm', input: 'd', output: RESIDUAL, gain: data.floats(64, 1, 2), epsilon: 1e-5 },
+          { op: 'glu', gate, input: 'c', output: 'd', activation: 'sigmoid' },
+          {
+            op: 'norm',
+            kind: 'rms',
+            size: 64,
+            input: 'd',
+            output: RESIDUAL,
+            gain: data.floats(64, 1, 2),
+            epsilon: 1e-5,
+          },
         ]);
       await rig.load(program('b', 0), program('a', 1));
       for (const layer of [...rig.layers, rig.layers[0]]) await checkLayers(rig, data, [layer]);
@@ -111,7 +119,9 @@ const CALL_CASES: OpCase[] = [
     name: 'calls: a dropped layer does not run',
     async check(rig, data) {
       await rig.loadOps(32, {
-        op: 'rmsnorm',
+        op: 'norm',
+        kind: 'rms',
+        size: 32,
         input: RESIDUAL,
         output: 'y',
         gain: data.floats(32, 1, 2),

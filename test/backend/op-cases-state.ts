@@ -15,6 +15,8 @@ const attention =
     data.select('v', kvHeads * headSize),
     {
       op: 'attention',
+      cache: 'own',
+      kvType: 'f16',
       query: 'q',
       key: 'k',
       value: 'v',
@@ -30,7 +32,7 @@ const conv =
   (channels: number, taps: number): MakeOps =>
   (data) => [
     data.select('p', channels),
-    { op: 'conv', input: 'p', output: 'y', kernel: data.floats(channels * taps, -1, 1), taps },
+    { op: 'conv', activation: 'silu', input: 'p', output: 'y', kernel: data.floats(channels * taps, -1, 1), taps },
   ];
 
 const delta =
@@ -176,26 +178,26 @@ const BEHAVIOURS: Record<string, OpCase['check']> = {
   },
 };
 
-type Draft = { slot: number; position: number; sure: number; tentative: number; kept: number };
+type Draft = { slot: number; position: number; sure: number; speculative: number; kept: number };
 
-/** One run in which each slot has tentative rows. The reference then starts over, with only those that are to be kept. */
-async function runTentatively(rig: Rig, data: CaseData, ...drafts: Draft[]): Promise<void> {
-  rig.require('keepsTentative');
+/** One run in which each slot has speculative rows. The reference then starts over, with only those that are to be kept. */
+async function runSpeculatively(rig: Rig, data: CaseData, ...drafts: Draft[]): Promise<void> {
+  rig.require('takesSpeculative');
   const [{ id }] = rig.layers;
-  const isTentative = drafts.flatMap(({ sure, tentative }) => [
+  const isSpeculative = drafts.flatMap(({ sure, speculative }) => [
     ...Array(sure).fill(false),
-    ...Array(tentative).fill(true),
+    ...Array(speculative).fill(true),
   ]);
-  const input = data.grid(isTentative.length, SELECT_WIDTH);
+  const input = data.grid(isSpeculative.length, SELECT_WIDTH);
   const before = [];
   for (const { slot, position } of drafts) before.push(position > 0 && (await rig.reference.save(id, slot, position)));
   await rig.compare({
-    spans: drafts.map(({ slot, position, sure, tentative }) => [slot, position, sure + tentative]),
+    spans: drafts.map(({ slot, position, sure, speculative }) => [slot, position, sure + speculative]),
     input,
-    tentative: isTentative.flatMap((is, row) => (is ? row : [])),
+    speculative: isSpeculative.flatMap((is, row) => (is ? row : [])),
   });
   let row = 0;
-  for (const [index, { slot, position, sure, tentative, kept }] of drafts.entries()) {
+  for (const [index, { slot, position, sure, speculative, kept }] of drafts.entries()) {
     if (before[index]) await rig.reference.restore(id, slot, before[index]);
     const tokens = new Int32Array(sure + kept);
     await rig.reference.run({
@@ -203,23 +205,29 @@ async function runTentatively(rig: Rig, data: CaseData, ...drafts: Draft[]): Pro
       ...{ slots: tokens.map(() => slot), positions: tokens.map((_, at) => position + at) },
       input: input.slice(row * SELECT_WIDTH, (row + tokens.length) * SELECT_WIDTH),
     });
-    row += sure + tentative;
+    row += sure + speculative;
   }
 }
 
-/** What a recurrent op must do on a back end that keeps tentative rows. */
-const TENTATIVE_BEHAVIOURS: Record<string, OpCase['check']> = {
+/** What a recurrent op must do on a back end that keeps speculative rows. */
+const SPECULATIVE_BEHAVIOURS: Record<string, OpCase['check']> = {
   async 'all, some or none are kept, in several slots'(rig, data) {
     let [one, other] = [0, 0];
-    for (const [sure, tentative, kept] of [
+    for (const [sure, speculative, kept] of [
       [9, 7, 7],
       [1, 7, 3],
       [1, 2, 0],
       [2, 0, 0],
       [1, 1, 1],
     ]) {
-      const second = { slot: 0, position: other, sure: 1, tentative: 7 - tentative, kept: Math.min(2, 7 - tentative) };
-      await runTentatively(rig, data, { slot: 2, position: one, sure, tentative, kept }, second);
+      const second = {
+        slot: 0,
+        position: other,
+        sure: 1,
+        speculative: 7 - speculative,
+        kept: Math.min(2, 7 - speculative),
+      };
+      await runSpeculatively(rig, data, { slot: 2, position: one, sure, speculative, kept }, second);
       [one, other] = [one + sure + kept, other + 1 + second.kept];
     }
     await rig.compare({ spans: [[0, other, 1]] });
@@ -227,7 +235,7 @@ const TENTATIVE_BEHAVIOURS: Record<string, OpCase['check']> = {
   },
 
   async 'a copy passes them on, and a save keeps those within its length'(rig, data) {
-    await runTentatively(rig, data, { slot: 0, position: 0, sure: 2, tentative: 5, kept: 2 });
+    await runSpeculatively(rig, data, { slot: 0, position: 0, sure: 2, speculative: 5, kept: 2 });
     await rig.both((each) => each.copy(0, 1, 4));
     await rig.compare({ spans: [[1, 4, 2]] });
     await rig.compareSaved(0, 4);
@@ -235,19 +243,19 @@ const TENTATIVE_BEHAVIOURS: Record<string, OpCase['check']> = {
   },
 
   async 'only the last of a slot are taken, never all of them, and at most 7'(rig, data) {
-    rig.require('keepsTentative');
+    rig.require('takesSpeculative');
     const [{ id }] = rig.layers;
     const positions = Int32Array.from({ length: 9 }, (_, row) => row);
     const rows = { first: id, last: id, slots: new Int32Array(9), positions, tokens: positions, outputs: positions };
-    for (const tentative of [positions.slice(3, 5), positions.slice(1), positions, Int32Array.of(9)]) {
-      await rejects(rig.backend.run({ ...rows, input: data.grid(9, SELECT_WIDTH), tentative }), /tentative row/);
+    for (const speculative of [positions.slice(3, 5), positions.slice(1), positions, Int32Array.of(9)]) {
+      await rejects(rig.backend.run({ ...rows, input: data.grid(9, SELECT_WIDTH), speculative }), /speculative row/);
     }
   },
 
   async 'a restore or position 0 forgets them'(rig, data) {
     const [{ id }] = rig.layers;
-    const draft = { position: 0, sure: 2, tentative: 5, kept: 0 };
-    await runTentatively(rig, data, { ...draft, slot: 0 }, { ...draft, slot: 1 });
+    const draft = { position: 0, sure: 2, speculative: 5, kept: 0 };
+    await runSpeculatively(rig, data, { ...draft, slot: 0 }, { ...draft, slot: 1 });
     await rig.compare({ spans: [[0, 0, 4]] });
     const state = await rig.reference.save(id, 0, 4);
     await rig.both((each) => each.restore(id, 1, state));
@@ -318,8 +326,8 @@ export const STATE_CASES: OpCase[] = [
     Object.entries(BEHAVIOURS).map(([name, check]) => stateCase(`${op}: ${name}`, ops, check)),
   ),
   ...Object.entries(RECURRENT).flatMap(([op, ops]) =>
-    Object.entries(TENTATIVE_BEHAVIOURS).map(([name, check]) =>
-      stateCase(`tentative rows of ${op}: ${name}`, ops, check),
+    Object.entries(SPECULATIVE_BEHAVIOURS).map(([name, check]) =>
+      stateCase(`speculative rows of ${op}: ${name}`, ops, check),
     ),
   ),
 ];

@@ -5,11 +5,13 @@ import { type OpCase, SESSION } from './op-rig.js';
 
 function rmsnormCase(size: number, runs: number, output: string): OpCase {
   return {
-    name: `rmsnorm: ${runs} × ${size}${output === RESIDUAL ? ', in place' : ''}`,
+    name: `norm: rms, ${runs} × ${size}${output === RESIDUAL ? ', in place' : ''}`,
     async check(rig, data) {
       const width = size * runs;
       await rig.loadOps(width, {
-        op: 'rmsnorm',
+        op: 'norm',
+        kind: 'rms',
+        size: size,
         input: RESIDUAL,
         output,
         gain: data.floats(size, -2, 2),
@@ -43,10 +45,10 @@ function ropeCase(pairs: RopeOp['pairs'], headSize: number, rotated: number, mag
 
 function gateCase(activation: 'silu' | 'sigmoid', output: string, width: number): OpCase {
   return {
-    name: `gate: ${activation} into its ${output}`,
+    name: `glu: ${activation} into its ${output}`,
     async check(rig, data) {
       const operands = [data.select('gate', width), data.select('input', width)];
-      await rig.loadOps(SELECT_WIDTH, ...operands, { op: 'gate', gate: 'gate', input: 'input', output, activation });
+      await rig.loadOps(SELECT_WIDTH, ...operands, { op: 'glu', gate: 'gate', input: 'input', output, activation });
       // At the larger steps, exp of the gate overflows.
       for (const [rows, step] of [
         [7, 2 ** -4],

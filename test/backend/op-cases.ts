@@ -1,9 +1,9 @@
 // Every case of the op suite, and a way to run them without vitest, as a bundled script on another machine does.
 import type { Backend } from '../../agent/backend/backend.js';
 import { messageOf } from '../../agent/errors.js';
+import { CAPABILITY_CASES } from './op-cases-capabilities.js';
 import { LAYER_CASES } from './op-cases-layers.js';
 import { WEIGHT_CASES } from './op-cases-matmul.js';
-import { SHORTCUT_CASES } from './op-cases-shortcuts.js';
 import { STATE_CASES } from './op-cases-state.js';
 import { VECTOR_CASES } from './op-cases-vector.js';
 import { type OpCase, Rig, type SuiteOptions } from './op-rig.js';
@@ -11,7 +11,7 @@ import { type OpCase, Rig, type SuiteOptions } from './op-rig.js';
 export type { SuiteOptions };
 
 export function opCases({ only }: SuiteOptions = {}): OpCase[] {
-  return [...WEIGHT_CASES, ...VECTOR_CASES, ...STATE_CASES, ...LAYER_CASES, ...SHORTCUT_CASES].filter(
+  return [...WEIGHT_CASES, ...VECTOR_CASES, ...STATE_CASES, ...LAYER_CASES, ...CAPABILITY_CASES].filter(
     ({ name }) => only?.test(name) ?? true,
   );
 }

@@ -3,13 +3,7 @@ import { deepStrictEqual } from 'node:assert';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import {
-  type Backend,
-  type Capabilities,
-  obstacleTo,
-  type SessionOptions,
-  type Shortcuts,
-} from '../../agent/backend/backend.js';
+import { type Backend, type Capabilities, obstacleTo, type SessionOptions } from '../../agent/backend/backend.js';
 import { messageOf } from '../../agent/errors.js';
 import { defineLayer, outputWidth } from '../../agent/model/layer.js';
 import type { Layer, Op } from '../../agent/model/ops.js';
@@ -50,7 +44,7 @@ export interface Step {
   readonly layers?: readonly Layer[];
   readonly bytesPerSecond?: number;
   /** The reference takes them for certain. */
-  readonly tentative?: readonly number[];
+  readonly speculative?: readonly number[];
 }
 
 class Unsupported extends Error {}
@@ -97,8 +91,8 @@ export class Rig {
     return undefined;
   }
 
-  /** Skips the case unless the back end offers the shortcut. */
-  require<Name extends keyof Shortcuts>(name: Name): NonNullable<Shortcuts[Name]> {
+  /** Skips the case unless the back end has the capability. */
+  require<Name extends keyof Capabilities>(name: Name): NonNullable<Capabilities[Name]> {
     const offer = this.capabilities[name];
     if (!offer) throw new Unsupported(`it does not offer ${name}`);
     return offer;
@@ -145,7 +139,7 @@ export class Rig {
         input: input.slice(start * inputWidth, end * inputWidth),
         outputs: outputs.filter((row) => row >= start && row < end).map((row) => row - start),
         bytesPerSecond,
-        tentative: step.tentative && Int32Array.from(step.tentative),
+        speculative: step.speculative && Int32Array.from(step.speculative),
       };
       expected.push((await this.reference.run(request)).output);
       const result = await this.backend.run(request);

@@ -67,7 +67,7 @@ const FAULTS: [string, RegExp, () => Backend][] = [
     /Q8_0: extreme/,
     () => new Altered(({ matrix }) => ({ matrix: matrix.map((w) => Math.max(w, -127 / 128)) })),
   ],
-  ['epsilon is ten times too small', /rmsnorm/, withOp('rmsnorm', ({ epsilon }) => ({ epsilon: epsilon / 10 }))],
+  ['epsilon is ten times too small', /norm: rms/, withOp('norm', ({ epsilon }) => ({ epsilon: epsilon / 10 }))],
   ['RoPE ignores its magnitude', /rope/, withOp('rope', () => ({ magnitude: 1 }))],
   [
     'RoPE frequencies are half floats',
@@ -79,7 +79,7 @@ const FAULTS: [string, RegExp, () => Backend][] = [
     /attention: 4 heads of 256/,
     withOp('attention', ({ scale }) => ({ scale: 1.05 * scale })),
   ],
-  ['sigmoid is silu', /gate/, withOp('gate', () => ({ activation: 'silu' }))],
+  ['sigmoid is silu', /glu/, withOp('glu', () => ({ activation: 'silu' }))],
   [
     'the decay is 5% off',
     /delta: 2 and 6/,

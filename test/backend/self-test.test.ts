@@ -16,13 +16,13 @@ test.skipIf(!existsSync('/dev/shm'))('a self-test runs without a usable temporar
 });
 
 test.each([
-  ['keeps the rows that were taken back', { tentative: undefined }, /delta block is off/],
-  ['chooses other logits than the highest', { best: 0 }, /does not choose the highest/],
+  ['keeps the rows that were taken back', { speculative: undefined }, /delta block is off/],
+  ['chooses other logits than the highest', { topK: 0 }, /does not choose the highest/],
 ])('a back end that %s fails its self-test', async (_, ignored, message) => {
   const session = { context: 32, slots: 1, maxRows: 32, maxOutputs: 32, threads: 1, activations: 'int8' } as const;
   const backend = new CpuBackend();
   onTestFinished(() => backend.close());
-  const capabilities = { ...(await backend.open(session)), maxBest: 'best' in ignored ? 8 : 0 };
+  const capabilities = { ...(await backend.open(session)), maxTopK: 'topK' in ignored ? 8 : 0 };
   const run = backend.run.bind(backend);
   backend.run = (request) => run({ ...request, ...ignored });
   await expect(selfTest(backend, capabilities, session, ['Q8_0'])).rejects.toThrow(message);

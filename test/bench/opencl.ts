@@ -68,7 +68,7 @@ async function step(
   position: number,
   count: number,
   slots = 1,
-  { input = new Float32Array(0), best = 0 } = {},
+  { input = new Float32Array(0), topK = 0 } = {},
 ) {
   const tokens = Int32Array.from(randomTokens(slots * count, 256, position));
   const { output } = await backend.run({
@@ -78,7 +78,7 @@ async function step(
     positions: tokens.map((_, row) => position + (row % count)),
     tokens,
     input,
-    best,
+    topK,
     outputs: Int32Array.from({ length: slots }, (_, slot) => (slot + 1) * count - 1),
   });
   if (!Number.isFinite(output[output.length - 1])) throw new Error('the result is not finite');
@@ -140,7 +140,15 @@ async function matvec(): Promise<void> {
     const { columns } = alike[0];
     const products = alike.map((weight): Op => ({ op: 'matmul', input: RESIDUAL, output: 'y', weight }));
     const gain = new Float32Array(columns).fill(1);
-    const passOn: Op = { op: 'rmsnorm', input: RESIDUAL, output: RESIDUAL, gain, epsilon: 1e-5 };
+    const passOn: Op = {
+      op: 'norm',
+      kind: 'rms',
+      size: gain.length,
+      input: RESIDUAL,
+      output: RESIDUAL,
+      gain,
+      epsilon: 1e-5,
+    };
     const passes = Array.from({ length: 32 }, (_, i) => defineLayer(i + 1, `${i}`, columns, [...products, passOn]));
     const input = new SeededRandom(shape).floats(columns, -1, 1);
     const time = (backend: PluginBackend) => medianSeconds(9, () => step(backend, passes, 0, 1, 1, { input }));
@@ -159,9 +167,9 @@ async function matvec(): Promise<void> {
 async function decode(): Promise<void> {
   const { layers } = await modelOf(flags['decode-shape']);
   await withLayers(layers, { slots: 8 }, async (backend) => {
-    const rate = async (depth: number, count: number, slots: number, best: number = DEFAULTS.topK) => {
+    const rate = async (depth: number, count: number, slots: number, topK: number = DEFAULTS.topK) => {
       const seconds = await medianSeconds(5, async () => {
-        for (let i = 0; i < DECODED_TOKENS; i++) await step(backend, layers, depth + i, count, slots, { best });
+        for (let i = 0; i < DECODED_TOKENS; i++) await step(backend, layers, depth + i, count, slots, { topK });
       });
       return `${((DECODED_TOKENS * count * slots) / seconds).toFixed(0)} tokens/s, ${((1000 * seconds) / DECODED_TOKENS).toFixed(2)} ms a step`;
     };

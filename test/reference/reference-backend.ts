@@ -1,4 +1,4 @@
-// The back end that all others are compared with: one row at a time, float activations, weights expanded at load.
+// The back end that all others are compared with: one op and row at a time, float activations, weights expanded at load.
 import type {
   Backend,
   Capabilities,
@@ -8,11 +8,34 @@ import type {
   SessionOptions,
 } from '../../agent/backend/backend.js';
 import { HexlingError } from '../../agent/errors.js';
-import { inputsOf, opStateBytes, outputOf, outputWidth } from '../../agent/model/layer.js';
-import { type Layer, OP_NAMES, type Op, RESIDUAL } from '../../agent/model/ops.js';
+import { inputsOf, isStatefulOp, outputOf, outputWidth } from '../../agent/model/layer.js';
+import { OP_FORMS } from '../../agent/model/op-forms.js';
+import { type AttentionOp, AXES, type Layer, type Op, RESIDUAL } from '../../agent/model/ops.js';
 import { WEIGHT_TYPE_NAMES } from '../../agent/model/weight-types.js';
-import { attention, conv, delta, gate, matmul, part, rmsnorm, rope } from './ops.js';
-import { copyMemory, emptyMemory, type Memory, restoreMemory, saveMemory } from './state.js';
+import {
+  ACTIVATE,
+  add,
+  attention,
+  conv,
+  delta,
+  glu,
+  type KvCache,
+  matmul,
+  norm,
+  part,
+  rope,
+  store,
+  visibleTo,
+} from './ops.js';
+import {
+  checkRemembered,
+  copyMemory,
+  emptyMemory,
+  forgetBefore,
+  type Memory,
+  restoreMemory,
+  saveMemory,
+} from './state.js';
 import { readWeight } from './weights.js';
 
 export interface LoadedOp {
@@ -27,6 +50,8 @@ export interface Row {
   readonly slot: number;
   readonly position: number;
   readonly token: number;
+  readonly coordinates?: Int32Array;
+  readonly side: Float32Array;
 }
 
 export class ReferenceBackend implements Backend {
@@ -38,8 +63,16 @@ export class ReferenceBackend implements Backend {
 
   async open({ maxRows, slots }: SessionOptions): Promise<Capabilities> {
     this.slots = slots;
-    const able = { ops: OP_NAMES, weightTypes: WEIGHT_TYPE_NAMES };
-    return { device: 'scalar reference', emulated: false, ...able, memoryBytes: 2 ** 40, maxRows, maxSlots: slots };
+    const able = { ops: OP_FORMS, weightTypes: WEIGHT_TYPE_NAMES };
+    return {
+      device: 'scalar reference',
+      unit: 'cpu',
+      emulated: false,
+      ...able,
+      memoryBytes: 2 ** 40,
+      maxRows,
+      maxSlots: slots,
+    };
   }
 
   async load(layer: Layer): Promise<void> {
@@ -55,31 +88,40 @@ export class ReferenceBackend implements Backend {
     this.layers.delete(layerId);
   }
 
-  async run({ first, last, slots, positions, tokens, input, outputs }: RunRequest): Promise<RunResult> {
-    const region = Array.from({ length: last - first + 1 }, (_, index) => this.loaded(first + index));
+  async run(request: RunRequest): Promise<RunResult> {
+    const { first, last, slots, positions, tokens, coordinates, input, outputs, side = new Float32Array(0) } = request;
+    const split = Array.from({ length: last - first + 1 }, (_, index) => this.loaded(first + index));
+    const rows = Array.from(
+      slots,
+      (slot, index): Row => ({
+        slot,
+        position: positions[index],
+        token: tokens[index],
+        coordinates: coordinates?.length ? coordinates.subarray(AXES * index, AXES * (index + 1)) : undefined,
+        side: part(side, index, side.length / slots.length),
+      }),
+    );
+    let carried = rows.map((_, index) => part(input, index, split[0].layer.inputWidth));
+    for (const { layer, ops } of split) {
+      const values: Record<string, Float32Array[]> = { [RESIDUAL]: carried };
+      for (const each of ops) {
+        const operands = rows.map((_, index) => inputsOf(each.op).map((name) => values[name][index]));
+        this.prepare(each, operands, rows);
+        values[outputOf(each.op)] = rows.map((row, index) => this.compute(each, operands[index], row));
+      }
+      carried = values[layer.output];
+    }
     const width = outputWidth(this.loaded(last).layer);
     const output = new Float32Array(outputs.length * width);
-    for (let index = 0; index < slots.length; index++) {
-      const row = { slot: slots[index], position: positions[index], token: tokens[index] };
-      let carried = part(input, index, region[0].layer.inputWidth);
-      for (const { layer, ops } of region) {
-        const values = { [RESIDUAL]: carried } as Record<string, Float32Array>;
-        for (const each of ops) {
-          const operands = inputsOf(each.op).map((name) => values[name]);
-          values[outputOf(each.op)] = this.compute(each, operands, row);
-        }
-        carried = values[layer.output];
-      }
-      if (outputs.includes(index)) output.set(carried, outputs.indexOf(index) * width);
-    }
+    for (const [index, row] of outputs.entries()) output.set(carried[row], index * width);
     this.counters.runs++;
-    this.counters.ops += region.reduce((sum, { ops }) => sum + ops.length, 0);
+    this.counters.ops += split.reduce((sum, { ops }) => sum + ops.length, 0);
     return { output, counters: { ...this.counters } };
   }
 
   async copy(from: number, to: number, length: number): Promise<void> {
     for (const { ops } of this.layers.values()) {
-      for (const { memories } of ops) memories[to] = copyMemory(memories[from], length);
+      for (const { op, memories } of ops) memories[to] = copyMemory(op, memories[from], length);
     }
   }
 
@@ -102,25 +144,54 @@ export class ReferenceBackend implements Backend {
 
   /** Tests override this to watch an op or to break it. */
   protected compute({ op, matrix, memories }: LoadedOp, operands: Float32Array[], row: Row): Float32Array {
-    if (row.position === 0) memories[row.slot] = emptyMemory(op);
+    const outlivesSequence = op.op === 'attention' && op.cache !== 'own';
+    if (row.position === 0 && !outlivesSequence) memories[row.slot] = emptyMemory(op);
     const memory = memories[row.slot];
     switch (op.op) {
       case 'embed':
-        return part(matrix, row.token, op.weight.columns);
-      case 'rmsnorm':
-        return rmsnorm(op, operands[0]);
+        return part(matrix, op.byPosition ? row.position : row.token, op.weight.columns);
+      case 'side':
+        return row.side.slice(op.offset, op.offset + op.width);
+      case 'norm':
+        return norm(op, operands[0]);
       case 'matmul':
         return matmul(op, matrix, operands[0], operands[1]);
       case 'rope':
-        return rope(op, operands[0], row.position);
+        return rope(op, operands[0], row.position, row.coordinates);
       case 'attention':
-        return attention(op, memory, operands, row.position);
-      case 'gate':
-        return gate(op, operands[0], operands[1]);
+        if (op.cache === 'own') store(memory, operands[1], operands[2], row.position);
+        return attention(op, this.visible(op, memories, row), operands[0]);
+      case 'glu':
+        return glu(op, operands[0], operands[1]);
+      case 'activation':
+        return operands[0].map(ACTIVATE[op.activation]);
+      case 'add':
+        return add(op, operands[0], operands[1]);
       case 'conv':
         return conv(op, memory.recurrent, operands[0]);
       case 'delta':
         return delta(op, memory.recurrent, operands);
+    }
+  }
+
+  protected visible(op: AttentionOp, memories: Memory[], { slot, position }: Row): KvCache {
+    const owner = op.cache === 'shared' && this.stateful(op.layer).find((each) => each.op.op === 'attention');
+    return visibleTo(op, (owner ? owner.memories : memories)[slot], position);
+  }
+
+  /** What an attention op does once a run, before its rows. */
+  private prepare({ op, memories }: LoadedOp, operands: Float32Array[][], rows: Row[]): void {
+    if (op.op !== 'attention') return;
+    for (const [index, { slot, position }] of rows.entries()) {
+      const isFirst = rows[index - 1]?.slot !== slot;
+      if (op.cache === 'own' && isFirst) {
+        checkRemembered(op, memories[slot], position);
+        forgetBefore(op, memories[slot], position);
+      }
+      if (op.cache !== 'none') continue;
+      if (isFirst && position > 0) throw new HexlingError('backend_failed', `${this.name} takes whole sequences`);
+      if (isFirst) memories[slot] = emptyMemory(op);
+      store(memories[slot], operands[index][1], operands[index][2], position);
     }
   }
 
@@ -131,6 +202,6 @@ export class ReferenceBackend implements Backend {
   }
 
   private stateful(id: number): LoadedOp[] {
-    return this.loaded(id).ops.filter(({ op }) => opStateBytes(op, 1) > 0);
+    return this.loaded(id).ops.filter(({ op }) => isStatefulOp(op));
   }
 }

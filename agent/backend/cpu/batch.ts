@@ -1,6 +1,6 @@
 /** The rows of one run, and what they may be. */
 import { HexlingError } from '../../errors.js';
-import { MOST_TENTATIVE_ROWS, type RunRequest, type SessionOptions } from '../backend.js';
+import { MAX_SPECULATIVE_ROWS, type RunRequest, type SessionOptions } from '../backend.js';
 
 /** Adjacent rows of one slot. */
 export interface Sequence {
@@ -9,7 +9,7 @@ export interface Sequence {
   readonly position: number;
   count: number;
   /** Of its rows, at the end. */
-  tentative: number;
+  speculative: number;
 }
 
 export interface Batch extends Pick<RunRequest, 'slots' | 'positions' | 'tokens'> {
@@ -17,15 +17,15 @@ export interface Batch extends Pick<RunRequest, 'slots' | 'positions' | 'tokens'
   readonly sequences: readonly Sequence[];
 }
 
-export function batchOf(rows: Pick<RunRequest, 'slots' | 'positions' | 'tokens' | 'tentative'>): Batch {
-  const { slots, positions, tokens, tentative } = rows;
+export function batchOf(rows: Pick<RunRequest, 'slots' | 'positions' | 'tokens' | 'speculative'>): Batch {
+  const { slots, positions, tokens, speculative } = rows;
   const sequences: Sequence[] = [];
   slots.forEach((slot, row) => {
     if (sequences.at(-1)?.slot !== slot)
-      sequences.push({ slot, row, position: positions[row], count: 0, tentative: 0 });
+      sequences.push({ slot, row, position: positions[row], count: 0, speculative: 0 });
     const sequence = sequences[sequences.length - 1];
     sequence.count++;
-    if (tentative?.includes(row)) sequence.tentative++;
+    if (speculative?.includes(row)) sequence.speculative++;
   });
   return { slots, positions, tokens, count: slots.length, sequences };
 }
@@ -51,15 +51,15 @@ export function checkRows(request: RunRequest, session: SessionOptions): void {
   insist(positions.length === count, 'every row needs a slot and a position');
   insist(new Set(sequences.map(({ slot }) => slot)).size === sequences.length, "a slot's rows must be adjacent");
   const lastRows: number[] = [];
-  for (const { slot, row, position, count: length, tentative } of sequences) {
+  for (const { slot, row, position, count: length, speculative } of sequences) {
     checkRange('slot', slot, 0, session.slots - 1);
     checkRange('position', position, 0, session.context - length);
     const consecutive = positions.subarray(row, row + length).every((each, index) => each === position + index);
     insist(consecutive, "a slot's positions must be consecutive");
-    checkRange('tentative row count', tentative, 0, Math.min(length - 1, MOST_TENTATIVE_ROWS));
-    for (let last = row + length - tentative; last < row + length; last++) lastRows.push(last);
+    checkRange('speculative row count', speculative, 0, Math.min(length - 1, MAX_SPECULATIVE_ROWS));
+    for (let last = row + length - speculative; last < row + length; last++) lastRows.push(last);
   }
-  insist(lastRows.join() === (request.tentative?.join() ?? ''), "tentative rows must be the last of their slot's");
+  insist(lastRows.join() === (request.speculative?.join() ?? ''), "speculative rows must be the last of their slot's");
   request.outputs.forEach((row, index) => {
     checkRange('output row', row, index > 0 ? request.outputs[index - 1] + 1 : 0, count - 1);
   });

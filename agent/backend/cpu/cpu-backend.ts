@@ -1,9 +1,17 @@
 /** The CPU back end: WebAssembly kernels on a pool of threads. The calling thread only plans and copies. */
 import { totalmem } from 'node:os';
 import { HexlingError } from '../../errors.js';
-import { isStateful } from '../../model/layer.js';
+import { isRowWise } from '../../model/layer.js';
 import { type Layer, RESIDUAL } from '../../model/ops.js';
-import type { Backend, Capabilities, LayerState, RunRequest, RunResult, SessionOptions } from '../backend.js';
+import {
+  type Backend,
+  type Capabilities,
+  type LayerState,
+  obstacleTo,
+  type RunRequest,
+  type RunResult,
+  type SessionOptions,
+} from '../backend.js';
 import { loadMs, pacedMs, runMs } from '../plugin/deadline.js';
 import { ARENA_BYTES, Arena } from './arena.js';
 import { checkRange, checkRows, insist } from './batch.js';
@@ -12,7 +20,7 @@ import { compileKernels } from './kernels.js';
 import { type LayerPlan, planLayer } from './layer-plan.js';
 import { floatsOfRow, rowsOf } from './placed-layer.js';
 import { narrowsLast } from './region.js';
-import { bestOfRows, MOST_BEST, wholeRows } from './results.js';
+import { MAX_TOP_K, topKOfRows, wholeRows } from './results.js';
 import { clock } from './scheduler.js';
 import { CPU_SUPPORT } from './support.js';
 import { ThreadPool } from './thread-pool.js';
@@ -66,12 +74,13 @@ export class CpuBackend implements Backend {
       return {
         ...CPU_SUPPORT,
         device: `WebAssembly SIMD (${chosen}), ${session.threads} thread${session.threads === 1 ? '' : 's'}`,
+        unit: 'cpu',
         emulated: false,
         memoryBytes: totalmem(),
         maxRows: session.maxRows,
         maxSlots: session.slots,
-        maxBest: MOST_BEST,
-        keepsTentative: true,
+        maxTopK: MAX_TOP_K,
+        takesSpeculative: true,
       };
     } catch (error) {
       await pool.close();
@@ -81,6 +90,8 @@ export class CpuBackend implements Backend {
 
   async load(layer: Layer): Promise<void> {
     const { session, pool } = this.require();
+    const obstacle = obstacleTo(layer, CPU_SUPPORT);
+    insist(!obstacle, `layer ${layer.name} cannot run here: ${obstacle}`);
     await this.drop(layer.id);
     const plan = planLayer(layer, session);
     const { arena, base } = await this.findRoom(plan);
@@ -104,18 +115,18 @@ export class CpuBackend implements Backend {
 
   async run(request: RunRequest): Promise<RunResult> {
     const { session, pool } = this.require();
-    const { input, bytesPerSecond, first, last, slots, positions, tokens, outputs, tentative, best = 0 } = request;
+    const { input, bytesPerSecond, first, last, slots, positions, tokens, outputs, speculative, topK = 0 } = request;
     const count = slots.length;
     checkRows(request, session);
     const region = Array.from({ length: last - first + 1 }, (_, at) => this.loaded(first + at));
     insist(region.length > 0, `no layers lie from ${first} to ${last}`);
     const [entry, exit] = [region[0], region[region.length - 1]];
-    const narrow = narrowsLast(isStateful(exit.plan.layer), count, outputs);
+    const narrow = narrowsLast(isRowWise(exit.plan.layer), count, outputs);
     for (const each of region) {
       checkRange('row count', narrow && each === exit ? outputs.length : count, 0, each.plan.outputRows);
     }
     const value = rowsOf(exit.plan, exit.plan.layer.output);
-    checkRange('best', best, 0, Math.min(MOST_BEST, value.width));
+    checkRange('topK', topK, 0, Math.min(MAX_TOP_K, value.width));
 
     const { inputWidth } = entry.plan.layer;
     insist(input.length === count * inputWidth, `${count} rows need ${count * inputWidth} inputs, not ${input.length}`);
@@ -128,10 +139,10 @@ export class CpuBackend implements Backend {
     const pace = bytesPerSecond ? { bytesPerSecond, start: clock() } : undefined;
     const layers = region.map(({ plan }) => plan.layer);
     const allowedMs = (): number => runMs(layers, request) + pacedMs(layers, request);
-    await pool.onAll({ call: 'run', first, last, slots, positions, tokens, outputs, tentative, pace }, allowedMs);
+    await pool.onAll({ call: 'run', first, last, slots, positions, tokens, outputs, speculative, pace }, allowedMs);
 
     const rows = [...(narrow ? outputs.keys() : outputs)];
-    const result = best ? bestOfRows(exit.arena, value, rows, best) : wholeRows(exit.arena, value, rows);
+    const result = topK ? topKOfRows(exit.arena, value, rows, topK) : wholeRows(exit.arena, value, rows);
     this.runs++;
     for (const { plan } of region) this.ops += plan.layer.ops.length;
     return { ...result, counters: { runs: this.runs, ops: this.ops, memories: this.arenas.size } };

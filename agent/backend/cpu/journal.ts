@@ -1,5 +1,5 @@
 /**
- * How a recurrent stage takes tentative rows back. Its state stays where it was before them: they run on a copy, and a
+ * How a recurrent stage takes speculative rows back. Its state stays where it was before them: they run on a copy, and a
  * journal keeps their inputs. The slot's next run first replays those that lie before its own position, through the
  * same kernel, so the state has the same bits as if they had been certain.
  *
@@ -7,7 +7,7 @@
  * entry, or 0 when there is none. Tasks share nothing.
  */
 import type { ConvOp, DeltaOp } from '../../model/ops.js';
-import { MOST_TENTATIVE_ROWS } from '../backend.js';
+import { MAX_SPECULATIVE_ROWS } from '../backend.js';
 import type { Sequence } from './batch.js';
 import { rowStride } from './formats.js';
 
@@ -37,7 +37,14 @@ export function deltaVectorsBytes({ headSize }: DeltaOp): number {
 
 function layoutOf(tasks: number, stateBytes: number, entryBytes: number, threadBytes: number): JournalLayout {
   const entries = stateBytes + rowStride(tasks);
-  return { tasks, stateBytes, entries, entryBytes, threadBytes, slotBytes: entries + MOST_TENTATIVE_ROWS * entryBytes };
+  return {
+    tasks,
+    stateBytes,
+    entries,
+    entryBytes,
+    threadBytes,
+    slotBytes: entries + MAX_SPECULATIVE_ROWS * entryBytes,
+  };
 }
 
 export function journalLayout(op: ConvOp | DeltaOp): JournalLayout {
@@ -64,7 +71,7 @@ export interface Recurrence {
 /** Takes one task through a sequence, in the slot at address `slot`. */
 export function followSequence(
   recurrence: Recurrence,
-  { row: first, position, count, tentative }: Sequence,
+  { row: first, position, count, speculative }: Sequence,
   words: Int32Array,
   { stateBytes, entries, entryBytes }: JournalLayout,
   slot: number,
@@ -73,11 +80,11 @@ export function followSequence(
   const markAt = (slot + stateBytes) / 4 + task;
   const entry = (index: number): number => slot + entries + index * entryBytes;
   if (position === 0) recurrence.clear();
-  const replayed = position > 0 && words[markAt] > 0 ? Math.min(position - words[markAt], MOST_TENTATIVE_ROWS) : 0;
+  const replayed = position > 0 && words[markAt] > 0 ? Math.min(position - words[markAt], MAX_SPECULATIVE_ROWS) : 0;
   for (let index = 0; index < replayed; index++) recurrence.replay(entry(index));
 
-  const sure = count - tentative;
-  words[markAt] = tentative > 0 ? position + sure : 0;
+  const sure = count - speculative;
+  words[markAt] = speculative > 0 ? position + sure : 0;
   for (let index = 0; index < count; index++) {
     if (index === sure) recurrence.branch();
     if (index >= sure) recurrence.record(first + index, entry(index - sure));

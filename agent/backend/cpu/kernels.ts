@@ -17,7 +17,7 @@ export type Kernels = {
   rope(values: number, count: number, headSize: number, frequencies: number, pairs: number, adjacent: number, magnitude: number, position: number, table: number): void;
   cacheKeyAndValue(key: number, value: number, keys: number, capacity: number, width: number, position: number): void;
   attention(queries: number, output: number, rowStride: number, group: number, first: number, count: number, position: number, keys: number, capacity: number, headSize: number, scale: number, scratch: number): void;
-  best(row: number, width: number, count: number, values: number, ids: number): void;
+  topK(row: number, width: number, count: number, values: number, ids: number): void;
   conv(input: number, output: number, channels: number, kernel: number, history: number, taps: number, stride: number): void;
   delta(query: number, key: number, value: number, output: number, state: number, size: number, decay: number, beta: number, epsilon: number, scratch: number): void;
 };

@@ -1,5 +1,5 @@
 /** Where everything of one layer lies in its arena. A pure function, so every thread works out the same plan. */
-import { isRecurrentOp, isStateful } from '../../model/layer.js';
+import { isHead, isRecurrentOp } from '../../model/layer.js';
 import { type AttentionOp, type Layer, type Op, RESIDUAL } from '../../model/ops.js';
 import { storedBytes } from '../../model/weight-types.js';
 import type { SessionOptions } from '../backend.js';
@@ -55,7 +55,7 @@ export function rowsPerRead(rowBytes: number): number {
 }
 
 function vectorBytes(op: Op): number {
-  if (op.op === 'rmsnorm') return rowStride(op.gain.length);
+  if (op.op === 'norm') return rowStride(op.size);
   if (op.op === 'matmul') return rowStride(op.bias?.length ?? 0);
   if (op.op === 'rope') return rowStride(op.frequencies.length);
   if (op.op === 'conv') return op.taps * rowStride(op.kernel.length / op.taps);
@@ -82,7 +82,7 @@ function threadBytes(op: Op, session: SessionOptions): number {
 
 export function planLayer(layer: Layer, session: SessionOptions): LayerPlan {
   const stages = planStages(layer.ops);
-  const outputRows = isStateful(layer) || layer.output === RESIDUAL ? session.maxRows : session.maxOutputs;
+  const outputRows = isHead(layer) ? session.maxOutputs : session.maxRows;
   const sizes = new Map<string, number>();
   for (const [value, width] of Object.entries(layer.widths)) {
     sizes.set(value, rowStride(width) * (value === layer.output ? outputRows : session.maxRows));

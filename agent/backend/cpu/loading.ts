@@ -30,7 +30,7 @@ function repackJob(placed: PlacedLayer, op: MatmulOp): Job {
 
 function storeVector(placed: PlacedLayer, op: Op): void {
   const target = placed.arena.floats.subarray(placed.resident(op).vector / 4);
-  if (op.op === 'rmsnorm') target.set(op.gain);
+  if (op.op === 'norm' && op.gain) target.set(op.gain);
   if (op.op === 'rope') target.set(op.frequencies);
   if (op.op === 'matmul' && op.bias) target.set(op.bias);
   if (op.op === 'conv') {

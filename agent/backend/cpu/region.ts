@@ -1,5 +1,5 @@
 /** Turns a run over loaded layers into the list of jobs that every thread walks. */
-import { isRecurrentOp, isStateful } from '../../model/layer.js';
+import { isRecurrentOp, isRowWise } from '../../model/layer.js';
 import { RESIDUAL } from '../../model/ops.js';
 import { type Batch, pickRows } from './batch.js';
 import { floatsOfRow, type PlacedLayer } from './placed-layer.js';
@@ -14,7 +14,7 @@ import type { Stage } from './stages/stage.js';
 export interface ReadyLayer {
   readonly placed: PlacedLayer;
   readonly stages: readonly Stage[];
-  readonly stateful: boolean;
+  readonly rowWise: boolean;
 }
 
 function stageOf(placed: PlacedLayer, plan: StagePlan): Stage {
@@ -33,7 +33,7 @@ function stageOf(placed: PlacedLayer, plan: StagePlan): Stage {
 
 export function readyLayer(placed: PlacedLayer): ReadyLayer {
   const { stages, layer } = placed.plan;
-  return { placed, stages: stages.map((plan) => stageOf(placed, plan)), stateful: isStateful(layer) };
+  return { placed, stages: stages.map((plan) => stageOf(placed, plan)), rowWise: isRowWise(layer) };
 }
 
 /** Makes `rows` of `value` the input of `to`. All are read before any is written, as the two may overlap. */
@@ -49,8 +49,8 @@ function handOver(from: PlacedLayer, value: string, to: PlacedLayer, rows: () =>
 }
 
 /** Whether the result lies in the first rows of the output, because the last layer ran on the wanted rows alone. */
-export function narrowsLast(lastIsStateful: boolean, count: number, outputs: Int32Array): boolean {
-  return !lastIsStateful && outputs.length < count;
+export function narrowsLast(lastIsRowWise: boolean, count: number, outputs: Int32Array): boolean {
+  return lastIsRowWise && outputs.length < count;
 }
 
 function leavesInputFor(from: PlacedLayer, to: PlacedLayer): boolean {
@@ -66,8 +66,8 @@ function writesState(plan: StagePlan): boolean {
 export function regionJobs(layers: readonly ReadyLayer[], batch: Batch, outputs: Int32Array): Job[] {
   const jobs: Job[] = [];
   let needed = 0;
-  layers.forEach(({ placed, stages, stateful }, index) => {
-    const narrow = index === layers.length - 1 && narrowsLast(stateful, batch.count, outputs);
+  layers.forEach(({ placed, stages, rowWise }, index) => {
+    const narrow = index === layers.length - 1 && narrowsLast(rowWise, batch.count, outputs);
     const previous = index > 0 ? layers[index - 1].placed : undefined;
     if (narrow || (previous && !leavesInputFor(previous, placed))) {
       const rows = (): number[] => [...(narrow ? outputs : batch.slots.keys())];

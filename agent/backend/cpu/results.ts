@@ -5,10 +5,10 @@ import type { Arena } from './arena.js';
 import { FIRST_ADDRESS } from './kernels.js';
 import { floatsOfRow, type Rows } from './placed-layer.js';
 
-export const MOST_BEST = 128;
-/** The list of the best lies under the addresses that layers use. */
-const BEST_VALUES = FIRST_ADDRESS / 2;
-const BEST_IDS = BEST_VALUES + 4 * (MOST_BEST + 1);
+export const MAX_TOP_K = 128;
+/** The top-k list lies under the addresses that layers use. */
+const TOP_VALUES = FIRST_ADDRESS / 2;
+const TOP_IDS = TOP_VALUES + 4 * (MAX_TOP_K + 1);
 
 export function wholeRows({ memory }: Arena, value: Rows, rows: readonly number[]): RunOutput {
   const output = takeOutput(rows.length * value.width);
@@ -17,13 +17,13 @@ export function wholeRows({ memory }: Arena, value: Rows, rows: readonly number[
   return { output };
 }
 
-export function bestOfRows({ memory, kernels }: Arena, value: Rows, rows: readonly number[], best: number): RunOutput {
-  const output = new Float32Array(rows.length * (best + 1));
-  const ids = new Int32Array(rows.length * best);
+export function topKOfRows({ memory, kernels }: Arena, value: Rows, rows: readonly number[], topK: number): RunOutput {
+  const output = new Float32Array(rows.length * (topK + 1));
+  const ids = new Int32Array(rows.length * topK);
   for (const [at, row] of rows.entries()) {
-    kernels.best(value.address + row * value.stride, value.width, best, BEST_VALUES, BEST_IDS);
-    output.set(new Float32Array(memory.buffer, BEST_VALUES, best + 1), at * (best + 1));
-    ids.set(new Int32Array(memory.buffer, BEST_IDS, best), at * best);
+    kernels.topK(value.address + row * value.stride, value.width, topK, TOP_VALUES, TOP_IDS);
+    output.set(new Float32Array(memory.buffer, TOP_VALUES, topK + 1), at * (topK + 1));
+    ids.set(new Int32Array(memory.buffer, TOP_IDS, topK), at * topK);
   }
   return { output, ids };
 }

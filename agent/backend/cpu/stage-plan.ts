@@ -1,14 +1,15 @@
 /** Groups a layer's ops into stages. Threads meet only between stages, so fewer is faster. */
-import { inputsOf, isStatefulOp, outputOf } from '../../model/layer.js';
+import { inputsOf, isRecurrentOp, outputOf } from '../../model/layer.js';
 import type {
   AttentionOp,
+  CausalAttentionOp,
   ConvOp,
   DeltaOp,
   EmbedOp,
-  GateOp,
+  GluOp,
   MatmulOp,
+  NormOp,
   Op,
-  RmsNormOp,
   RopeOp,
 } from '../../model/ops.js';
 import { ACTIVATION_FORMS, type ActivationForm } from './activations.js';
@@ -16,11 +17,11 @@ import { ACTIVATION_FORMS, type ActivationForm } from './activations.js';
 /** Work on one row that needs no other row. */
 export type RowStep =
   | EmbedOp
-  | RmsNormOp
+  | NormOp
   | RopeOp
-  | GateOp
+  | GluOp
   | { readonly op: 'prepare'; readonly input: string; readonly output: string; readonly form: ActivationForm }
-  | { readonly op: 'cache'; readonly attention: AttentionOp };
+  | { readonly op: 'cache'; readonly attention: CausalAttentionOp };
 
 export type StagePlan =
   | { readonly op: 'rows'; readonly steps: RowStep[] }
@@ -64,11 +65,11 @@ export function planStages(ops: readonly Op[]): StagePlan[] {
         addRowStep({ op: 'prepare', input, output, form: ACTIVATION_FORMS[weight.type] });
       }
       stages.push({ op: 'matmuls', matmuls });
-    } else if (isStatefulOp(op)) {
-      if (op.op === 'attention') addRowStep({ op: 'cache', attention: op });
+    } else if (op.op === 'attention' || isRecurrentOp(op)) {
+      if (op.op === 'attention' && op.cache === 'own') addRowStep({ op: 'cache', attention: op });
       stages.push(op);
     } else {
-      addRowStep(op);
+      addRowStep(op as RowStep);
     }
   }
   return stages;

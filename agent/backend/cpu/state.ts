@@ -1,6 +1,6 @@
 /** Moves a slot's KV cache and recurrent state: to another slot, and to and from the format that back ends share. */
-import { isRecurrentOp, isStatefulOp, opStateBytes } from '../../model/layer.js';
-import type { AttentionOp, ConvOp, DeltaOp } from '../../model/ops.js';
+import { isRecurrentOp, isStatefulOp, opStateBytes, type StatefulOp } from '../../model/layer.js';
+import type { AttentionOp } from '../../model/ops.js';
 import type { LayerState, OpState } from '../backend.js';
 import { insist } from './batch.js';
 import { GROUP, roundUp, rowStride } from './formats.js';
@@ -8,8 +8,6 @@ import { journalLayout } from './journal.js';
 import { cacheCapacity, headCacheBytes } from './layer-plan.js';
 import type { PlacedLayer } from './placed-layer.js';
 import { settleJournal } from './stages/recurrent.js';
-
-type StatefulOp = AttentionOp | ConvOp | DeltaOp;
 
 function elementTypeOf(op: StatefulOp): OpState['elementType'] {
   return op.op === 'attention' ? 'f16' : 'f32';

@@ -1,11 +1,14 @@
 /** What the CPU back end runs and needs, known without starting it. */
-import { type Layer, OP_NAMES } from '../../model/ops.js';
+import type { Layer } from '../../model/ops.js';
 import { WEIGHT_TYPE_NAMES } from '../../model/weight-types.js';
 import type { Capabilities, SessionOptions } from '../backend.js';
 import { ARENA_BYTES } from './arena.js';
 import { planLayer } from './layer-plan.js';
 
-export const CPU_SUPPORT: Pick<Capabilities, 'ops' | 'weightTypes'> = { ops: OP_NAMES, weightTypes: WEIGHT_TYPE_NAMES };
+export const CPU_SUPPORT: Pick<Capabilities, 'ops' | 'weightTypes'> = {
+  ops: ['embed', 'norm', 'matmul', 'rope', 'attention', 'glu', 'conv', 'delta'],
+  weightTypes: WEIGHT_TYPE_NAMES,
+};
 
 /** A worker thread's own heap and stack. */
 const THREAD_BYTES = 12 * 2 ** 20;

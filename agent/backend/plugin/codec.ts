@@ -164,6 +164,41 @@ export function struct<T>(fields: { readonly [Key in keyof T]: Codec<T[Key]> }):
   };
 }
 
+/** A flag, then the value if there is one. */
+export function optional<T>(codec: Codec<T>): Codec<T | undefined> {
+  return {
+    write(writer, value) {
+      flag.write(writer, value !== undefined);
+      if (value !== undefined) codec.write(writer, value);
+    },
+    read: (reader) => (flag.read(reader) ? codec.read(reader) : undefined),
+  };
+}
+
+/** A value that may be left out, and then travels as `fallback`. */
+export function withDefault<T>(codec: Codec<T>, fallback: T): Codec<T | undefined> {
+  return { write: (writer, value = fallback) => codec.write(writer, value), read: codec.read };
+}
+
+/** One of several records: the index of its `tag` among `kinds`, then that kind's fields. */
+export function union<Kind extends string>(
+  tag: string,
+  kinds: readonly Kind[],
+  records: Record<Kind, Codec<object>>,
+): Codec<object> {
+  const kind = choice(kinds);
+  return {
+    write(writer, value: Record<string, Kind>) {
+      kind.write(writer, value[tag]);
+      records[value[tag]].write(writer, value);
+    },
+    read(reader) {
+      const found = kind.read(reader);
+      return { [tag]: found, ...records[found].read(reader) };
+    },
+  };
+}
+
 export const nothing: Codec<void> = { write: () => {}, read: () => undefined };
 
 export function decode<T>(codec: Codec<T>, payload: Buffer): T {

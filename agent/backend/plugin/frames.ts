@@ -2,7 +2,7 @@
 import { takeBuffer } from '../output-pool.js';
 import { type Codec, MalformedFrame, Writer } from './codec.js';
 
-export const PROTOCOL_VERSION = 1;
+export const PROTOCOL_VERSION = 2;
 export const HEADER_BYTES = 16;
 const MAX_PAYLOAD_BYTES = 2 ** 30;
 /** The descriptor that a plugin inherits. Not stdout, where drivers print. */

@@ -1,7 +1,18 @@
 /** A layer on the wire: its ops' records, with values as indices. plugins/common/layer-parser.c reads the same. */
-import { type Layer, OP_NAMES, type Op, type OpName, RESIDUAL, type Weight } from '../../model/ops.js';
+import { isHead } from '../../model/layer.js';
+import {
+  ACTIVATIONS,
+  KV_TYPES,
+  type Layer,
+  LOGITS,
+  OP_NAMES,
+  type Op,
+  RESIDUAL,
+  type Weight,
+} from '../../model/ops.js';
 import { WEIGHT_TYPE_NAMES, WEIGHT_TYPES, type WeightType } from '../../model/weight-types.js';
-import { type Codec, choice, f32, flag, floats, i64, list, struct, text, u32, via } from './codec.js';
+import * as field from './codec.js';
+import { type Codec, choice, f32, flag, floats, i64, list, optional, struct, text, u32, union } from './codec.js';
 
 export const weightTypeId = (type: WeightType): number => WEIGHT_TYPES[type].id;
 
@@ -13,64 +24,65 @@ const weight = struct<Weight>({
   ranges: list(struct({ path: text, offset: i64, rows: u32, stride: u32 })),
 });
 
-const bias = via<Float32Array | undefined, Float32Array>(
-  floats,
-  (values) => values ?? new Float32Array(0),
-  (values) => (values.length > 0 ? values : undefined),
-);
+const activation = choice(ACTIVATIONS);
+const vector = optional(floats);
+
+function attentionCodec(value: Codec<string>): Codec<object> {
+  const shape = { heads: u32, kvHeads: u32, headSize: u32, scale: f32, kvType: choice(KV_TYPES) };
+  const from = <Source>(source: { [Key in keyof Source]: Codec<Source[Key]> }) =>
+    struct<object>({ query: value, ...source, output: value, ...shape });
+  return union('cache', ['own', 'shared', 'cross', 'none'], {
+    own: from({ key: value, value, window: optional(u32) }),
+    shared: from({ layer: u32, window: optional(u32) }),
+    cross: from({ length: u32 }),
+    none: from({ key: value, value }),
+  });
+}
 
 function opCodec(value: Codec<string>): Codec<Op> {
   const operands = { input: value, output: value };
-  const fields: Record<OpName, Record<string, Codec<unknown>>> = {
-    embed: { output: value, weight },
-    rmsnorm: { ...operands, gain: floats, epsilon: f32 },
-    matmul: { accumulate: flag, ...operands, weight, bias },
-    rope: { value, headSize: u32, pairs: choice(['adjacent', 'halves']), frequencies: floats, magnitude: f32 },
-    attention: { query: value, key: value, value, output: value, heads: u32, kvHeads: u32, headSize: u32, scale: f32 },
-    gate: { gate: value, ...operands, activation: choice(['silu', 'sigmoid']) },
-    conv: { ...operands, kernel: floats, taps: u32 },
-    delta: {
+  return union('op', OP_NAMES, {
+    embed: struct({ output: value, weight, byPosition: flag }),
+    norm: struct({ kind: choice(['rms', 'layer']), ...operands, size: u32, gain: vector, bias: vector, epsilon: f32 }),
+    matmul: struct({ accumulate: flag, ...operands, weight, bias: vector }),
+    rope: struct({
+      ...{ value, headSize: u32, pairs: choice(['adjacent', 'halves']), frequencies: floats, magnitude: f32 },
+      ...{ axes: optional(field.integers), temperature: optional(struct({ scale: f32, period: u32 })) },
+    }),
+    attention: attentionCodec(value),
+    glu: struct({ gate: value, ...operands, activation }),
+    conv: struct({ ...operands, kernel: floats, taps: u32, activation }),
+    delta: struct({
       ...{ input: value, alpha: value, beta: value, output: value, keyHeads: u32, valueHeads: u32, headSize: u32 },
       ...{ decay: floats, alphaBias: floats, epsilon: f32 },
-    },
-  };
-  const kind = choice(OP_NAMES);
-  return {
-    write(writer, op) {
-      kind.write(writer, op.op);
-      struct(fields[op.op]).write(writer, { ...op });
-    },
-    read(reader) {
-      const op = kind.read(reader);
-      return { op, ...struct(fields[op]).read(reader) } as Op;
-    },
-  };
+    }),
+    activation: struct({ ...operands, activation }),
+    add: struct({ input: value, addend: optional(value), output: value, scale: f32, bias: vector }),
+    side: struct({ output: value, offset: u32, width: u32 }),
+  }) as Codec<Op>;
 }
 
-const heading = struct({ id: u32, name: text, widths: list(u32), hasInput: flag });
+/** Value 0 is the input of a layer that has one. */
+const heading = struct({ id: u32, name: text, widths: list(u32), hasInput: flag, output: u32, isHead: flag });
 
 export const layerCodec: Codec<Layer> = {
   write(writer, layer) {
     const names = Object.keys(layer.widths).sort((a, b) => Number(b === RESIDUAL) - Number(a === RESIDUAL));
-    const value = choice(names);
-    const hasInput = layer.inputWidth > 0;
-    heading.write(writer, { ...layer, widths: names.map((name) => layer.widths[name]), hasInput });
-    if (hasInput) value.write(writer, RESIDUAL);
-    list(opCodec(value)).write(writer, layer.ops);
-    value.write(writer, layer.output);
+    const ends = { hasInput: layer.inputWidth > 0, output: names.indexOf(layer.output), isHead: isHead(layer) };
+    heading.write(writer, { ...layer, widths: names.map((name) => layer.widths[name]), ...ends });
+    list(opCodec(choice(names))).write(writer, layer.ops);
   },
   read(reader) {
-    const { id, name, widths, hasInput } = heading.read(reader);
-    const input = hasInput ? u32.read(reader) : 0;
-    const names = widths.map((_, index) => (index === input ? RESIDUAL : `v${index}`));
-    const value = choice(names);
+    const { id, name, widths, hasInput, output, isHead } = heading.read(reader);
+    const names = widths.map((_, index): string => (index === 0 ? RESIDUAL : `v${index}`));
+    if (isHead) names[output] = LOGITS;
     return {
       id,
       name,
-      inputWidth: hasInput ? widths[input] : 0,
+      inputWidth: hasInput ? widths[0] : 0,
+      output: names[output],
       widths: Object.fromEntries(names.map((each, index) => [each, widths[index]])),
-      ops: list(opCodec(value)).read(reader),
-      output: value.read(reader),
+      ops: list(opCodec(choice(names))).read(reader),
     };
   },
 };

@@ -1,10 +1,18 @@
 /** Every request and its reply, field by field. plugins/common/session.c is the other end. */
-import { OP_NAMES } from '../../model/ops.js';
+import { OP_FORMS } from '../../model/op-forms.js';
 import { WEIGHT_TYPE_NAMES } from '../../model/weight-types.js';
-import { type Capabilities, type OpState, POWER_MODES, type SessionOptions, type Shortcuts } from '../backend.js';
+import {
+  type Capabilities,
+  type OpState,
+  POWER_MODES,
+  type RunRequest,
+  type RunResult,
+  type SessionOptions,
+  UNITS,
+} from '../backend.js';
 import { type Finding, SEVERITIES } from '../finding.js';
 import * as field from './codec.js';
-import { type Codec, i64, integers, nothing, struct, text, u32 } from './codec.js';
+import { type Codec, i64, integers, nothing, struct, text, u32, withDefault } from './codec.js';
 import { layerCodec, weightTypeId } from './layer-codec.js';
 
 export type Figures = Readonly<Record<string, number>>;
@@ -54,57 +62,47 @@ const session = struct<PluginSession>({
   binaryHash: text,
 });
 
-/** Shortcuts travel as facts, which an end that does not know them ignores. */
-const SHORTCUT_FACTS = {
-  maxBest: 'max_best',
-  maxChain: 'max_chain',
-  keepsTentative: 'keeps_tentative',
-  returnsHidden: 'returns_hidden',
-  sharesWeights: 'shares_weights',
-} as const satisfies Record<keyof Shortcuts, string>;
+const count = withDefault(u32, 0);
+const option = withDefault(field.flag, false);
+const someIntegers = withDefault(integers, new Int32Array(0));
+const someFloats = withDefault(field.floats, new Float32Array(0));
 
-function withShortcutsAsFacts(offer: Handshake): Handshake {
-  const offered = (Object.keys(SHORTCUT_FACTS) as (keyof Shortcuts)[]).filter((key) => offer[key]);
-  const facts = Object.fromEntries(offered.map((key) => [SHORTCUT_FACTS[key], Number(offer[key])]));
-  return { ...offer, facts: { ...offer.facts, ...facts } };
-}
-
-function withShortcutsFromFacts(offer: Omit<Handshake, keyof Shortcuts>): Handshake {
-  const { facts } = offer;
-  return {
-    ...offer,
-    maxBest: facts[SHORTCUT_FACTS.maxBest] ?? 0,
-    maxChain: facts[SHORTCUT_FACTS.maxChain] ?? 0,
-    keepsTentative: facts[SHORTCUT_FACTS.keepsTentative] === 1,
-    returnsHidden: facts[SHORTCUT_FACTS.returnsHidden] === 1,
-    sharesWeights: facts[SHORTCUT_FACTS.sharesWeights] === 1,
-  };
-}
-
-const handshakeFields = struct<Omit<Handshake, keyof Shortcuts>>({
+const handshake = struct<Handshake>({
   name: text,
   device: text,
+  unit: field.choice(UNITS),
   emulated: field.flag,
-  ops: field.mask(OP_NAMES),
+  ops: field.mask(OP_FORMS),
   weightTypes: field.mask(WEIGHT_TYPE_NAMES, weightTypeId),
   memoryBytes: i64,
   maxRows: u32,
   maxSlots: u32,
+  maxTopK: count,
+  maxChain: count,
+  takesSpeculative: option,
+  returnsHidden: option,
+  sharesWeights: option,
   facts: figures,
 });
 
-const handshake = field.via(handshakeFields, withShortcutsAsFacts, withShortcutsFromFacts);
-
-const rows = {
+const request = struct<RunRequest>({
   first: u32,
   last: u32,
-  bytesPerSecond: i64,
+  bytesPerSecond: withDefault(i64, 0),
+  topK: count,
+  chain: count,
+  wantsHidden: option,
   slots: integers,
   positions: integers,
   tokens: integers,
+  coordinates: someIntegers,
   outputs: integers,
+  speculative: someIntegers,
   input: field.floats,
-};
+  side: someFloats,
+});
+
+const result = struct<RunResult>({ output: field.floats, ids: someIntegers, hidden: someFloats, counters: figures });
 
 const states = field.rest(struct<OpState>({ elementType: field.choice(['f32', 'f16'] as const), bytes: field.bytes }));
 const span = { layerId: u32, slot: u32, length: u32 };
@@ -113,18 +111,12 @@ export const DIAGNOSE = message('diagnose', 1, nothing, field.list(finding));
 export const OPEN = message('open', 2, session, handshake);
 export const LOAD = message('load', 3, layerCodec, figures);
 export const DROP = message('drop', 4, u32, nothing);
-export const RUN = message('run', 5, struct(rows), struct({ output: field.floats, counters: figures }));
+export const RUN = message('run', 5, request, result);
 export const COPY = message('copy', 6, struct({ from: u32, to: u32, length: u32 }), nothing);
 export const SAVE = message('save', 7, struct(span), states);
 export const RESTORE = message('restore', 8, struct({ ...span, ops: states }), nothing);
 export const SET_POWER = message('set_power', 9, field.choice(POWER_MODES), nothing);
 export const PREPARE = message('prepare', 10, struct({ bytesPerSecond: i64, layers: field.list(layerCodec) }), nothing);
-export const RUN_WITH_SHORTCUTS = message(
-  'run',
-  11,
-  struct({ ...rows, best: u32, chain: u32, wantsHidden: field.flag, tentative: integers }),
-  struct({ output: field.floats, ids: integers, hidden: field.floats, counters: figures }),
-);
 
 export const OK = { type: 128 };
 export const ERROR = { type: 129, payload: text };

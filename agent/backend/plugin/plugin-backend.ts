@@ -52,7 +52,7 @@ export class PluginBackend implements Backend {
   private binaryHash = '';
   private scale: number;
   private closed = false;
-  private compilesRegions = false;
+  private compilesSplits = false;
   private readonly layers = new Map<number, { layer: Layer; facts: messages.Figures }>();
   /** Kinds of run that have been seen since the last load. A driver may compile at the first of each. */
   private readonly warm = new Set<string>();
@@ -96,7 +96,7 @@ export class PluginBackend implements Backend {
     const session = { ...options, index: splitName(this.name).session, cacheFolder: await this.cache(), binaryHash };
     const handshake = await this.call(messages.OPEN, session, COMPILE_MS);
     if (handshake.maxRows === 0) throw this.running().fail('malformed_frame', 'claims to take no rows');
-    this.compilesRegions = handshake.facts.compiles_regions === 1;
+    this.compilesSplits = handshake.facts.compiles_splits === 1;
     if (handshake.emulated) this.scale *= EMULATION_FACTOR;
     return { ...handshake, device: plainLine(handshake.device), binaryHash };
   }
@@ -106,9 +106,9 @@ export class PluginBackend implements Backend {
     this.warm.clear();
   }
 
-  /** Has a plugin that compiles whole regions do so now, and not in a run. The layers need not be loaded. */
+  /** Has a plugin that compiles whole splits do so now, and not in a run. The layers need not be loaded. */
   async prepare(layers: readonly Layer[], bytesPerSecond = 0): Promise<void> {
-    if (!this.compilesRegions) return;
+    if (!this.compilesSplits) return;
     const ms = layers.reduce((sum, layer) => sum + loadMs(layer), 0);
     await this.call(messages.PREPARE, { bytesPerSecond: Math.ceil(bytesPerSecond), layers }, ms);
   }
@@ -119,11 +119,11 @@ export class PluginBackend implements Backend {
   }
 
   async run(request: RunRequest): Promise<RunResult> {
-    const { first, last, outputs, best = 0, chain = 0 } = request;
+    const { first, last, outputs, topK = 0, chain = 0 } = request;
     const layers: Layer[] = [];
     for (let id = first; id <= last; id++) layers.push(this.loaded(id).layer);
     const size = Math.ceil(Math.log2(request.slots.length));
-    const kind = `${first} ${last} ${size} ${outputs.length > 0} ${best > 0} ${chain > 0}`;
+    const kind = `${first} ${last} ${size} ${outputs.length > 0} ${topK > 0} ${chain > 0}`;
     const workMs = this.scale * (runMs(layers, request) + (this.warm.has(kind) ? 0 : COMPILE_MS));
     const ms = (this.options.runDeadlineMs ?? workMs) + pacedMs(layers, request);
     const result = await liveness.during(this.callRun(request, this.loaded(last).layer, ms));
@@ -171,29 +171,17 @@ export class PluginBackend implements Backend {
     await this.process?.close();
   }
 
-  /** A run that needs no shortcut goes in the form that every plugin knows. */
   private async callRun(request: RunRequest, last: Layer, ms: number): Promise<RunResult> {
-    const {
-      outputs,
-      bytesPerSecond = 0,
-      best = 0,
-      chain = 0,
-      wantsHidden = false,
-      tentative = new Int32Array(0),
-    } = request;
+    const { outputs, topK = 0, chain = 0, wantsHidden } = request;
     const width = outputWidth(last);
     const due = {
-      output: (outputs.length + chain) * (best > 0 ? best + 1 : width),
-      ids: (outputs.length + chain) * best,
+      output: (outputs.length + chain) * (topK > 0 ? topK + 1 : width),
+      ids: (outputs.length + chain) * topK,
       hidden: wantsHidden ? request.slots.length * last.inputWidth : 0,
     };
     const plugin = this.running();
-    const fields = { ...request, bytesPerSecond, best, chain, wantsHidden, tentative };
-    const limits = { ms, dataBytes: 4 * (due.output + due.ids + due.hidden) };
-    const result: RunResult =
-      wantsHidden || best + chain + tentative.length > 0
-        ? await plugin.call(messages.RUN_WITH_SHORTCUTS, fields, limits)
-        : await plugin.call(messages.RUN, fields, limits);
+    const dataBytes = 4 * (due.output + due.ids + due.hidden);
+    const result = await plugin.call(messages.RUN, request, { ms, dataBytes });
     for (const part of ['output', 'ids', 'hidden'] as const) {
       const count = result[part]?.length ?? 0;
       if (count !== due[part])
@@ -201,7 +189,7 @@ export class PluginBackend implements Backend {
     }
     const stray = result.ids?.find((id) => id < 0 || id >= width);
     if (stray !== undefined) throw plugin.fail('malformed_frame', `chose value ${stray} of a row of ${width}`);
-    return { ...result, ids: best > 0 ? result.ids : undefined, hidden: wantsHidden ? result.hidden : undefined };
+    return { ...result, ids: topK > 0 ? result.ids : undefined, hidden: wantsHidden ? result.hidden : undefined };
   }
 
   private async start(): Promise<void> {

@@ -150,7 +150,10 @@ export class PluginProcess {
 
   private checkHeader({ version, type, call, length }: Header): void {
     if (version !== PROTOCOL_VERSION) {
-      const remedy = 'install the plugin that was built for this agent';
+      const remedy =
+        version < PROTOCOL_VERSION
+          ? 'install a newer plugin; its author finds the upgrade step under "Plugins" in Hexling\'s CHANGELOG.md'
+          : 'install the plugin that was built for this agent';
       throw this.fail('version', `speaks protocol ${version} and the agent ${PROTOCOL_VERSION}; ${remedy}`);
     }
     if (!this.pending || call !== this.calls) throw new MalformedFrame(`it answers call ${call}, which is not open`);

@@ -34,10 +34,6 @@ function handlersFor(backend: ServedBackend): Map<number, Handler> {
     on(messages.LOAD, (layer) => backend.load(layer).then(() => backend.layerFacts?.(layer.id) ?? {})),
     on(messages.DROP, (layerId) => backend.drop(layerId)),
     on(messages.RUN, (request) => backend.run(request)),
-    on(messages.RUN_WITH_SHORTCUTS, async (request) => {
-      const { ids = new Int32Array(0), hidden = new Float32Array(0), ...result } = await backend.run(request);
-      return { ...result, ids, hidden };
-    }),
     on(messages.COPY, ({ from, to, length }) => backend.copy(from, to, length)),
     on(messages.SAVE, async ({ layerId, slot, length }) => (await backend.save(layerId, slot, length)).ops),
     on(messages.RESTORE, ({ layerId, slot, length, ops }) => backend.restore(layerId, slot, { length, ops })),

@@ -14,7 +14,7 @@ export interface Share {
   readonly sequence: Sequence;
   readonly end: number;
   readonly draft: readonly number[];
-  /** Keeps the recurrent state from before the pass, in case the draft is wrong. Without, its rows are tentative. */
+  /** Keeps the recurrent state from before the pass, in case the draft is wrong. Without, its rows are speculative. */
   readonly spare?: Slot;
   /** Takes the last block's output for the rows that turn out to be true, from position `start`. */
   readonly onHidden?: (start: number, rows: Float32Array) => void;
@@ -38,7 +38,7 @@ function outputCount({ sequence, end, draft }: Share): number {
 }
 
 function stepOf(shares: readonly Share[]): Step {
-  const [slots, positions, tokens, outputs, tentative]: number[][] = [[], [], [], [], []];
+  const [slots, positions, tokens, outputs, speculative]: number[][] = [[], [], [], [], []];
   let [promptRows, best] = [0, 0];
   for (const share of shares) {
     const { generation, slot } = share.sequence;
@@ -49,7 +49,7 @@ function stepOf(shares: readonly Share[]): Step {
     }
     for (let row = tokens.length - outputCount(share); row < tokens.length; row++) outputs.push(row);
     if (outputCount(share) > 0) best = Math.max(best, generation.shortlistFor(outputCount(share)));
-    if (!share.spare) tentative.push(...outputs.slice(outputs.length - share.draft.length));
+    if (!share.spare) speculative.push(...outputs.slice(outputs.length - share.draft.length));
     if (generation.answered === 0) promptRows += rowCount(share);
   }
   return {
@@ -57,7 +57,7 @@ function stepOf(shares: readonly Share[]): Step {
     positions: Int32Array.from(positions),
     tokens: Int32Array.from(tokens),
     outputs: Int32Array.from(outputs),
-    tentative: Int32Array.from(tentative),
+    speculative: Int32Array.from(speculative),
     promptRows,
     best,
     wantsHidden: shares.some((share) => share.onHidden),

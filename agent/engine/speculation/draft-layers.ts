@@ -6,7 +6,7 @@ import { obstacleTo, type RunOutput, type RunRequest, type SessionOptions } from
 import type { Mtp } from '../../model/families/ends.js';
 import { bytesPerStep, weightsOf } from '../../model/layer.js';
 import type { Model } from '../../model/model.js';
-import type { Layer, RmsNormOp } from '../../model/ops.js';
+import type { Layer, NormOp } from '../../model/ops.js';
 import { residentBytes } from '../../placement/assign.js';
 import type { Layout } from '../../placement/layout.js';
 import type { RunningBackend } from '../backend-pool.js';
@@ -36,8 +36,8 @@ const ONE_ROW: Rows = {
 };
 
 /** A head is a norm and a product. */
-function normOf(head: Layer): RmsNormOp {
-  return head.ops[0] as RmsNormOp;
+function normOf(head: Layer): Required<NormOp> {
+  return head.ops[0] as Required<NormOp>;
 }
 
 /** What the head's product reads, given one row of the head's input. */
@@ -152,10 +152,10 @@ export class DraftLayers {
   ): Promise<number[]> {
     const { on, layers } = held;
     const [block, ownHead] = layers;
-    const { maxBest = 0, maxChain = 0 } = on.capabilities;
-    if (ownHead && maxBest > 0 && maxChain >= count - 1) {
+    const { maxTopK = 0, maxChain = 0 } = on.capabilities;
+    if (ownHead && maxTopK > 0 && maxChain >= count - 1) {
       return takeLikeliest(
-        await this.run(place, on, layers, { ...rows, input: hidden, best: 1, chain: count - 1 }),
+        await this.run(place, on, layers, { ...rows, input: hidden, topK: 1, chain: count - 1 }),
         count,
       );
     }
@@ -172,7 +172,7 @@ export class DraftLayers {
     const ratio = ownHead ? undefined : this.ratio;
     const [holder, head] = ratio ? [place.head, this.model.layers[this.model.layers.length - 1]] : [on, ownHead];
     const input = ratio ? output.map((value, index) => value * ratio[index]) : output;
-    return this.run(place, holder, [head], { ...ONE_ROW, input, best: Math.min(1, holder.capabilities.maxBest ?? 0) });
+    return this.run(place, holder, [head], { ...ONE_ROW, input, topK: Math.min(1, holder.capabilities.maxTopK ?? 0) });
   }
 
   private async run(

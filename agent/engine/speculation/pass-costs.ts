@@ -2,11 +2,11 @@
  * What a pass of several rows costs here and now, in plain steps of one row. Ratios outlast what times do not: a
  * growing context, a hot chip, a busy neighbour.
  */
-import { MOST_TENTATIVE_ROWS } from '../../backend/backend.js';
+import { MAX_SPECULATIVE_ROWS } from '../../backend/backend.js';
 import { CostCurve, Typical } from './cost-curve.js';
 
 /** The kernels are tuned for passes of up to this many rows. */
-export const MOST_ROWS = 1 + MOST_TENTATIVE_ROWS;
+export const MOST_ROWS = 1 + MAX_SPECULATIVE_ROWS;
 
 /** The guess for each further row, until one is measured. */
 const ROW_COST = 0.2;

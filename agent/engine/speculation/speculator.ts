@@ -15,7 +15,7 @@ export interface SpeculatorOptions {
   readonly pool: SlotPool;
   /** Most rows of logits in a pass. */
   readonly maxOutputs: number;
-  readonly pipeline: Pick<Pipeline, 'keepsTentative'>;
+  readonly pipeline: Pick<Pipeline, 'takesSpeculative'>;
   readonly mtp?: MtpSource;
   /** Every draft of `ngram` and `mtp` is this long, if there is room. By default the length is chosen. */
   readonly draftTokens?: number;
@@ -105,7 +105,7 @@ export class Speculator {
 
   /** Whether a draft needs a checkpoint of the recurrent state, and a rejection has the whole pass read again. */
   private get needsSpare(): boolean {
-    return this.options.pool.options.recurrent && !this.options.pipeline.keepsTentative;
+    return this.options.pool.options.recurrent && !this.options.pipeline.takesSpeculative;
   }
 
   private get fixedLength(): number | undefined {

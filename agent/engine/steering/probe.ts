@@ -87,7 +87,7 @@ class Probe {
   private async measureBoundary(width: number): Promise<void> {
     const gain = new Float32Array(width).fill(1);
     const idle = defineLayer(0, 'idle', width, [
-      { op: 'rmsnorm', input: RESIDUAL, output: RESIDUAL, gain, epsilon: 1 },
+      { op: 'norm', kind: 'rms', input: RESIDUAL, output: RESIDUAL, size: width, gain, epsilon: 1 },
     ]);
     if (compilesRegions(this.on) || obstacleTo(idle, this.on.capabilities)) return;
     await this.on.backend.load(idle);

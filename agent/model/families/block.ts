@@ -1,5 +1,5 @@
 /** The parts from which families make their op lists. */
-import { type MatmulOp, type Op, RESIDUAL, type RmsNormOp, type RopeOp } from '../ops.js';
+import { type MatmulOp, type NormOp, type Op, RESIDUAL, type RopeOp } from '../ops.js';
 import type { Rotation } from './rope.js';
 import type { Settings } from './settings.js';
 import { type Span, selectRows, type Tensors } from './tensors.js';
@@ -44,9 +44,9 @@ export class Block {
     return this.source.tensors.vector(this.name(tensor), ...shape);
   }
 
-  norm(tensor: string, input = RESIDUAL, output = NORMED, size = this.source.width): RmsNormOp {
+  norm(tensor: string, input = RESIDUAL, output = NORMED, size = this.source.width): NormOp {
     const gain = this.vector(`${tensor}.weight`, size);
-    return { op: 'rmsnorm', input, output, gain, epsilon: this.source.epsilon };
+    return { op: 'norm', kind: 'rms', input, output, size, gain, epsilon: this.source.epsilon };
   }
 
   /** From the normalized input to `output`. */
@@ -101,11 +101,11 @@ export class Block {
   /** Rotates `q` and `k`, and gives `attended`. */
   attend(pairs: RopeOp['pairs']): Op[] {
     const { heads, kvHeads, headSize, rotation } = this.source;
-    const scale = 1 / Math.sqrt(headSize);
+    const shape = { heads, kvHeads, headSize, scale: 1 / Math.sqrt(headSize), kvType: 'f16' } as const;
     return [
       { op: 'rope', value: 'q', headSize, pairs, ...rotation },
       { op: 'rope', value: 'k', headSize, pairs, ...rotation },
-      { op: 'attention', query: 'q', key: 'k', value: 'v', output: 'attended', heads, kvHeads, headSize, scale },
+      { op: 'attention', cache: 'own', query: 'q', key: 'k', value: 'v', output: 'attended', ...shape },
     ];
   }
 
@@ -121,7 +121,7 @@ export class Block {
       ...(fused
         ? this.split('ffn_up', { gate: [[0, rows]], up: [[rows, rows]] })
         : [this.project('ffn_gate', 'gate', rows), this.project('ffn_up', 'up', rows)]),
-      { op: 'gate', gate: 'gate', input: 'up', output: 'up', activation: 'silu' },
+      { op: 'glu', gate: 'gate', input: 'up', output: 'up', activation: 'silu' },
       this.addBack('ffn_down', 'up', rows),
     ];
   }

@@ -2,7 +2,7 @@
 
 import { damaged } from '../gguf/metadata.js';
 import { defineLayer } from '../layer.js';
-import { type Layer, type Op, RESIDUAL, type Weight } from '../ops.js';
+import { type Layer, LOGITS, type Op, RESIDUAL, type Weight } from '../ops.js';
 import { WEIGHT_TYPES } from '../weight-types.js';
 import { type Block, NORMED, type Source } from './block.js';
 import { selectColumns } from './tensors.js';
@@ -27,9 +27,10 @@ function tokenMatrix(source: Source, ...names: string[]): Weight {
 }
 
 function headOps({ tensors, width, epsilon }: Source, norm: string, weight: Weight): Op[] {
+  const gain = tensors.vector(norm, width);
   return [
-    { op: 'rmsnorm', input: RESIDUAL, output: NORMED, gain: tensors.vector(norm, width), epsilon },
-    { op: 'matmul', input: NORMED, output: 'logits', weight },
+    { op: 'norm', kind: 'rms', input: RESIDUAL, output: NORMED, size: width, gain, epsilon },
+    { op: 'matmul', input: NORMED, output: LOGITS, weight },
   ];
 }
 

@@ -15,7 +15,7 @@ function gatedAttention(block: Block): Op[] {
     ...block.keyValue(),
     ...block.headNorms(),
     ...block.attend('halves'),
-    { op: 'gate', gate: 'z', input: 'attended', output: 'attended', activation: 'sigmoid' },
+    { op: 'glu', gate: 'z', input: 'attended', output: 'attended', activation: 'sigmoid' },
     block.attentionOutput(),
   ];
 }
@@ -30,6 +30,7 @@ function deltaNet(block: Block): Op[] {
   settings.count('ssm.inner_size', inner, inner, inner);
   if (valueHeads % keyHeads !== 0) throw settings.invalid('ssm.group_count', `does not divide ${valueHeads} heads`);
   const channels = 2 * keyHeads * headSize + inner;
+  const kernel = block.vector('ssm_conv1d.weight', taps, channels);
   const rule = { decay: block.vector('ssm_a', valueHeads), alphaBias: block.vector('ssm_dt.bias', valueHeads) };
   const shape = { keyHeads, valueHeads, headSize, epsilon };
   return [
@@ -37,10 +38,10 @@ function deltaNet(block: Block): Op[] {
     block.project('attn_gate', 'z', inner),
     block.project('ssm_alpha', 'alpha', valueHeads),
     block.project('ssm_beta', 'beta', valueHeads),
-    { op: 'conv', input: 'qkv', output: 'mixed', kernel: block.vector('ssm_conv1d.weight', taps, channels), taps },
+    { op: 'conv', input: 'qkv', output: 'mixed', kernel, taps, activation: 'silu' },
     { op: 'delta', input: 'mixed', alpha: 'alpha', beta: 'beta', output: 'recalled', ...shape, ...rule },
     block.norm('ssm_norm', 'recalled', 'recalled', headSize),
-    { op: 'gate', gate: 'z', input: 'recalled', output: 'recalled', activation: 'silu' },
+    { op: 'glu', gate: 'z', input: 'recalled', output: 'recalled', activation: 'silu' },
     block.addBack('ssm_out', 'recalled', inner),
   ];
 }

@@ -69,11 +69,11 @@ static bool compile_embed(compiler *c, const hx_op *from, htp_op *op) {
   return !table || hx_read_rows(weight, 0, weight->rows, table);
 }
 
-static bool compile_rmsnorm(compiler *c, const hx_op *from, htp_op *op) {
-  uint32_t length = from->rmsnorm.gain.count;
-  *op = (htp_op){HTP_RMSNORM, c->values[from->rmsnorm.input], c->values[from->rmsnorm.output],
-                 .rmsnorm = {place_floats(c, from->rmsnorm.gain), length, bits_of(1.0f / (float)length),
-                             bits_of(from->rmsnorm.epsilon)}};
+static bool compile_norm(compiler *c, const hx_op *from, htp_op *op) {
+  uint32_t length = from->norm.size;
+  *op = (htp_op){HTP_RMSNORM, c->values[from->norm.input], c->values[from->norm.output],
+                 .rmsnorm = {place_floats(c, from->norm.gain), length, bits_of(1.0f / (float)length),
+                             bits_of(from->norm.epsilon)}};
   return true;
 }
 
@@ -116,9 +116,9 @@ static bool compile_attention(compiler *c, const hx_op *from, htp_op *op) {
   return check_head_size(c, size);
 }
 
-static bool compile_gate(compiler *c, const hx_op *from, htp_op *op) {
-  *op = (htp_op){HTP_GATE, c->values[from->gate.input], c->values[from->gate.output],
-                 .gate = {c->values[from->gate.gate], from->gate.sigmoid}};
+static bool compile_glu(compiler *c, const hx_op *from, htp_op *op) {
+  *op = (htp_op){HTP_GATE, c->values[from->glu.input], c->values[from->glu.output],
+                 .gate = {c->values[from->glu.gate], from->glu.activation == HX_SIGMOID}};
   return true;
 }
 
@@ -154,7 +154,7 @@ static bool all_finite(hx_floats floats) {
 /* The DSP's arithmetic would turn a NaN into a number, and so hide that the model is damaged. */
 static bool has_finite_vectors(const hx_op *op) {
   switch (op->kind) {
-  case HX_RMSNORM: return all_finite(op->rmsnorm.gain);
+  case HX_NORM: return all_finite(op->norm.gain);
   case HX_MATMUL: return all_finite(op->matmul.bias);
   case HX_ROPE: return all_finite(op->rope.frequencies);
   case HX_CONV: return all_finite(op->conv.kernel);
@@ -164,8 +164,8 @@ static bool has_finite_vectors(const hx_op *op) {
 }
 
 static bool (*const COMPILERS[])(compiler *, const hx_op *, htp_op *) = {
-    [HX_EMBED] = compile_embed, [HX_RMSNORM] = compile_rmsnorm,     [HX_MATMUL] = compile_matmul,
-    [HX_ROPE] = compile_rope,   [HX_ATTENTION] = compile_attention, [HX_GATE] = compile_gate,
+    [HX_EMBED] = compile_embed, [HX_NORM] = compile_norm,           [HX_MATMUL] = compile_matmul,
+    [HX_ROPE] = compile_rope,   [HX_ATTENTION] = compile_attention, [HX_GLU] = compile_glu,
     [HX_CONV] = compile_conv,   [HX_DELTA] = compile_delta,
 };
 
@@ -187,7 +187,7 @@ static bool lay_out(compiler *c) {
   }
   if (!program) return true;
   htp_value input = layer->input == HX_NO_VALUE ? (htp_value){0} : c->values[layer->input];
-  *program = (htp_layer){HTP_LAYER_MAGIC, layer->stateful, layer->op_count, input, c->values[layer->output]};
+  *program = (htp_layer){HTP_LAYER_MAGIC, !layer->row_wise, layer->op_count, input, c->values[layer->output]};
   memcpy(program->ops, ops, layer->op_count * sizeof(htp_op));
   return true;
 }

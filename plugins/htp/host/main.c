@@ -32,8 +32,9 @@ static bool open_session(const hx_session *options, hx_capabilities *capabilitie
   snprintf(capabilities->device, sizeof capabilities->device, "Hexagon v%x, %u HVX units, %u KiB VTCM, session %u%s",
            dsp.architecture, dsp.workers, dsp.vtcm_bytes >> 10, session->index,
            emulator_wanted() ? ", emulated by qemu-hexagon" : "");
+  capabilities->unit = HX_NPU;
   capabilities->emulated = emulator_wanted();
-  capabilities->ops = HX_ALL_OPS;
+  capabilities->ops = HX_PLAIN_OPS;
   capabilities->weight_types = HTP_WEIGHT_TYPES;
   capabilities->memory_bytes = SESSION_BYTES;
   hx_fact("vtcm_bytes", dsp.vtcm_bytes);

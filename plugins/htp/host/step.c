@@ -40,8 +40,7 @@ static bool reserve_outbox(const hx_layer *layer, uint32_t rows) {
 
 bool step_prepare(const hx_layer *layer, const hx_session *session) {
   /* An output head gets few rows. A run that brings it more makes its own room. */
-  bool is_head = !layer->stateful && layer->input != HX_NO_VALUE && layer->output_width != layer->input_width;
-  uint32_t rows = is_head && session->max_outputs < session->max_rows ? session->max_outputs : session->max_rows;
+  uint32_t rows = layer->is_head && session->max_outputs < session->max_rows ? session->max_outputs : session->max_rows;
   uint64_t inbox_bytes =
       plan_inbox(HX_MAX_LAYERS, session->max_rows).input + padded_bytes(session->max_rows, layer->input_width);
   return buffer_reserve(&inbox, inbox_bytes) && reserve_outbox(layer, rows) && reserve_scratch(layer, session, rows);
@@ -106,7 +105,7 @@ static uint32_t wanted_vtcm_bytes(const hx_run *run) {
 bool step_run(const hx_run *run, const hx_session *session, htp_vote vote) {
   const hx_layer *last = run->layers[run->layer_count - 1];
   for (uint32_t i = 0; i < run->layer_count; i++) {
-    bool thinned = run->layers[i] == last && !last->stateful;
+    bool thinned = run->layers[i] == last && last->row_wise;
     if (!reserve_scratch(run->layers[i], session, thinned ? run->output_count : run->rows)) return false;
   }
   if (!reserve_outbox(last, run->output_count)) return false;

@@ -88,6 +88,7 @@ export class QnnBackend implements ServedBackend {
       ...KNOWN_BACKENDS.qnn,
       name: this.name,
       device: describeNpu(npu),
+      unit: 'npu',
       emulated: npu.emulated,
       memoryBytes: ADDRESSABLE_BYTES / WEIGHT_COPIES,
       maxRows: CHUNK_ROWS,
@@ -95,7 +96,7 @@ export class QnnBackend implements ServedBackend {
       facts: {
         hexagon: npu.hexagon,
         shared_memory: Number(memory.shared),
-        compiles_regions: 1,
+        compiles_splits: 1,
         weight_copies: WEIGHT_COPIES,
         compile_base_bytes: COMPILER_BYTES,
         compile_copies: COMPILE_COPIES,

@@ -1,5 +1,5 @@
 /*
- * A lane follows one channel through one span. It leaves the last taps - 1 inputs before the tentative rows in the
+ * A lane follows one channel through one span. It leaves the last taps - 1 inputs before the speculative rows in the
  * slot's state, and the inputs of those in its journal.
  */
 
@@ -9,7 +9,7 @@ KERNEL void conv(__global const float *restrict input, __global float *restrict 
   const uint channel = get_global_id(0);
   if (channel >= channels) return;
   const int first = table[get_group_id(1)].span_first, rows = table[get_group_id(1)].span_rows, kept = taps - 1;
-  const int sure = rows - table[get_group_id(1)].span_tentative, position = table[first].position;
+  const int sure = rows - table[get_group_id(1)].span_speculative, position = table[first].position;
   __global float *state = states + table[first].slot * kept * channels + channel;
   __global float *journal = journals + (table[first].slot * CONV_JOURNAL_WORDS + 1) * channels + channel;
   __global int *mark = (__global int *)(journal - channels);

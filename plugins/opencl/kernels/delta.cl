@@ -22,7 +22,7 @@ KERNEL void delta(__global const float *restrict input, __global const float *re
   const bool inside = get_global_id(0) / PARTS < HEAD_SIZE;
   const uint dimension = min((uint)get_global_id(0) / PARTS, (uint)HEAD_SIZE - 1);
   const uint first = table[get_group_id(2)].span_first, end = first + table[get_group_id(2)].span_rows;
-  const uint sure_end = end - table[get_group_id(2)].span_tentative;
+  const uint sure_end = end - table[get_group_id(2)].span_speculative;
   const int position = table[first].position;
   __global float *state = states + ((table[first].slot * value_heads + head) * HEAD_SIZE + dimension) * HEAD_SIZE;
   __global float *journal = journals + (table[first].slot * value_heads + head) * DELTA_JOURNAL_WORDS(HEAD_SIZE);

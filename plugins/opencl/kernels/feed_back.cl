@@ -8,6 +8,6 @@ KERNEL void feed_back(__global const float *state, __global float *input, __glob
   table->slot = slot;
   table->position = position;
   table->token = ids[link];
-  table->source = table->span_first = table->span_tentative = 0;
+  table->source = table->span_first = table->span_speculative = 0;
   table->span_rows = 1;
 }

@@ -44,11 +44,11 @@ typedef struct {
   int slot, position, token;
   int source;                /* in the table of requested rows: the row's place in the whole step */
   int span_first, span_rows; /* entry i also describes span i */
-  int span_tentative;        /* of its rows, at the end */
+  int span_speculative;        /* of its rows, at the end */
 } step_row;
 
 /*
- * A recurrent state stays where it was before a span's tentative rows, and a journal keeps what they would do to it.
+ * A recurrent state stays where it was before a span's speculative rows, and a journal keeps what they would do to it.
  * The next span first replays those that lie before its own position. A journal's mark is the position of its first
  * row, or 0 when it is empty.
  */

@@ -62,7 +62,7 @@ describe('the CPU back end', () => {
     const path = await generateModel({ family: 'llama', type: 'Q8_0', width: 1024, feedForward: 8192, blocks: 6 });
     const { backend, layers, run } = await load(path);
     // Choosing the best gives the calling thread kernels of its own on the memory.
-    await run({ best: 4 });
+    await run({ topK: 4 });
     const loaded = process.memoryUsage.rss();
     if (how === 'close') await backend.close();
     else for (const { id } of layers) await backend.drop(id);

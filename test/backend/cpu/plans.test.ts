@@ -72,7 +72,7 @@ describe('stages', () => {
 });
 
 describe('an arena', () => {
-  const plan = (id, rows) => planLayer(defineLayer(id, `${id}`, 32, [product('x', 'y', rows)]), SESSION);
+  const plan = (id, rows) => planLayer(defineLayer(id, `${id}`, 32, [product('x', 'logits', rows)]), SESSION);
 
   it('fills up, and reuses the room of a dropped layer', () => {
     const arena = new Arena(0, 4 * 2 ** 20, plan(1, 30_000));

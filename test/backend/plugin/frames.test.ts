@@ -5,12 +5,17 @@ import { decode, MalformedFrame } from '../../../agent/backend/plugin/codec.js';
 import { encodeFrame, FrameSplitter, HEADER_BYTES } from '../../../agent/backend/plugin/frames.js';
 import { COPY, DIAGNOSE, OK, OPEN, RUN, SAVE } from '../../../agent/backend/plugin/messages.js';
 
-const result = { output: Float32Array.of(1, -2), counters: { runs: 2 ** 40, drift: -1 } };
+const result = {
+  output: Float32Array.of(1, -2),
+  ids: Int32Array.of(3),
+  hidden: new Float32Array(0),
+  counters: { runs: 2 ** 40, drift: -1 },
+};
 
 test('a frame is laid out as docs/plugins.md shows', () => {
   const frame = encodeFrame(COPY.type, 7, COPY.request, { from: 0, to: 1, length: 300 });
   expect(frame.toString('hex')).toBe(
-    '48584c47 0100 0600 07000000 0c000000 00000000 01000000 2c010000'.replaceAll(' ', ''),
+    '48584c47 0200 0600 07000000 0c000000 00000000 01000000 2c010000'.replaceAll(' ', ''),
   );
 });
 

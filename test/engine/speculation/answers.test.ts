@@ -24,7 +24,7 @@ const SAMPLED = { ...GREEDY, temperature: 1, seed: 5, repeatPenalty: 1.3, presen
 const DRAFTING = { speculation: 'ngram', draftTokens: 4, prefixReuse: false } as const;
 
 /** As a plugin from before there were any. */
-const NO_SHORTCUTS = { capabilities: { keepsTentative: false, maxBest: 0 } };
+const NO_OPTIONS = { capabilities: { takesSpeculative: false, maxTopK: 0 } };
 
 /** Makes drafts follow `answer`, each token with the given chance. */
 function draftLike({ promptTokens, tokens }, chance: number) {
@@ -141,15 +141,15 @@ describe.each(['llama', 'qwen35'] as const)('%s', (family) => {
     const answers = await Promise.all(requests.map((each) => drafting.generate({ ...each, logprobs: undefined })));
     expect(answers.map(({ tokens }) => tokens)).toEqual(expected.map(({ tokens }) => tokens));
     expect(answers[2].speculation.accepted).toBeGreaterThan(5);
-    expect(run.mock.calls.filter(([{ best }]) => !best)).toEqual([]);
+    expect(run.mock.calls.filter(([{ topK }]) => !topK)).toEqual([]);
   });
 });
 
 it.each([
-  ['a check of tentative rows', 'faulty:0-1', { at: 5 }],
-  ['a check', 'faulty:0-1', { ...NO_SHORTCUTS, at: 5 }],
-  ['a checkpoint', 'faulty:0-1', { ...NO_SHORTCUTS, during: 'copy', at: 1 }],
-  ['a rollback', 'faulty:2-head', { ...NO_SHORTCUTS, during: 'copy', at: 2 }],
+  ['a check of speculative rows', 'faulty:0-1', { at: 5 }],
+  ['a check', 'faulty:0-1', { ...NO_OPTIONS, at: 5 }],
+  ['a checkpoint', 'faulty:0-1', { ...NO_OPTIONS, during: 'copy', at: 1 }],
+  ['a rollback', 'faulty:2-head', { ...NO_OPTIONS, during: 'copy', at: 2 }],
 ])('a plugin that crashes in %s costs a recurrent model nothing', async (_, placement, settings) => {
   const spec = { family: 'qwen35', type: 'Q8_0' } as const;
   const expected = await (await testEngine(spec, PLAIN)).generate(SAMPLED);
@@ -178,14 +178,14 @@ describe('a recurrent model', () => {
   });
 
   it.each([
-    ['keeps tentative rows', {}],
-    ['needs checkpoints', NO_SHORTCUTS],
+    ['keeps speculative rows', {}],
+    ['needs checkpoints', NO_OPTIONS],
   ])('answers the same while its layers move to and from a plugin that %s', async (_, settings) => {
     const expected = await (await testEngine(spec, PLAIN)).generate(SAMPLED);
     const engine = await testEngine(spec, { ...DRAFTING, plugins: faultyPlugin(settings) });
     let moves = 0;
     const move = () => engine.configure({ placement: ['faulty:0-1', 'faulty:1-head', 'cpu'][moves++ % 3] });
-    // A constraint holds up the judging of a draft, so these moves come while its rows are still tentative.
+    // A constraint holds up the judging of a draft, so these moves come while its rows are still speculative.
     let judged = 0;
     const constraint = { ready: async () => judged++ % 4 === 0 && (await move()), mask() {}, accept() {} };
     draftLike(expected, 0.7);

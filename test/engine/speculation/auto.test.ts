@@ -38,7 +38,7 @@ function machine(settings: {
   }
   const pool = new SlotPool({ slots: 2, recurrent: settings.recurrent ?? false, prefixReuse: false });
   const mtp = settings.draftCost && new MtpSource({ draft, shareOfBytes: 0.1 }, 1024);
-  const speculator = new Speculator({ pool, maxOutputs: 8, pipeline: { keepsTentative: false }, mtp });
+  const speculator = new Speculator({ pool, maxOutputs: 8, pipeline: { takesSpeculative: false }, mtp });
   speculator.configure('auto');
 
   /** The speed of one answer, over that of plain steps. */

@@ -105,7 +105,7 @@ it.each([
   [
     'when the head is on a plugin without attention',
     { placement: 'faulty:head' },
-    { capabilities: { ops: ['rmsnorm', 'matmul'] } },
+    { capabilities: { ops: ['norm', 'matmul'] } },
   ],
 ])('drafts stay right %s', async (_, options, settings) => {
   const engine = await testEngine(await predictableModel(SPEC), {

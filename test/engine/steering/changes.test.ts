@@ -23,7 +23,7 @@ test.each([{ power: 'burst' }, { threads: 2 }] as const)(
 );
 
 test('a bandwidth limit in mid-answer has its graphs compiled beside the answer', async () => {
-  const plugins = faultyPlugin({ capabilities: { facts: { compiles_regions: 1 } } as never });
+  const plugins = faultyPlugin({ capabilities: { facts: { compiles_splits: 1 } } as never });
   const [{ pipeline, events }, { pipeline: onCpu }] = [await open({ placement: 'faulty:0-3', plugins }), await open()];
   for (const each of [pipeline, onCpu]) await step(each, [0, 0, 5]);
   events.length = 0;

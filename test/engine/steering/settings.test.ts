@@ -218,7 +218,7 @@ describe('auto', () => {
 });
 
 test('a service answers on the CPU while a back end compiles', async () => {
-  const plugins = faultyPlugin({ capabilities: { facts: { compiles_regions: 1 } } as never });
+  const plugins = faultyPlugin({ capabilities: { facts: { compiles_splits: 1 } } as never });
   const { engine, events, ask } = await start({ placement: 'faulty:0-3', plugins, prepareInBackground: true });
   expect(engine.status().placement).toBe(ON_CPU);
   await vi.waitFor(

@@ -7,12 +7,14 @@ import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import type { RunRequest } from '../../../agent/backend/backend.js';
+import { decode } from '../../../agent/backend/plugin/codec.js';
 import { encodeFrame, FrameSplitter, HEADER_BYTES } from '../../../agent/backend/plugin/frames.js';
 import * as messages from '../../../agent/backend/plugin/messages.js';
 import { PluginBackend } from '../../../agent/backend/plugin/plugin-backend.js';
 import { noise, selfTestLayers, WIDTH, writeTable } from '../../../agent/backend/self-test-layers.js';
 import { bytesPerStep, defineLayer, inputsOf, outputOf } from '../../../agent/model/layer.js';
-import { type Layer, OP_NAMES, type Op, type Weight } from '../../../agent/model/ops.js';
+import { formsOf, OP_FORMS } from '../../../agent/model/op-forms.js';
+import { ACTIVATIONS, type Layer, OP_NAMES, type Op, type Weight } from '../../../agent/model/ops.js';
 import { halfToFloat, roundToHalf } from '../../../agent/model/quant/half.js';
 import { storedBytes } from '../../../agent/model/weight-types.js';
 import { packagePath } from '../../../agent/util/package-path.js';
@@ -40,21 +42,43 @@ function digestOf(layer: Layer): number {
     new Uint32Array(
       Float32Array.from(values.flatMap((value) => (typeof value === 'number' ? [value] : [...value]))).buffer,
     );
+  const none = new Float32Array(0);
   const fields = (op: Op) => {
-    if (op.op === 'rmsnorm') return bits(op.gain, op.epsilon);
-    if (op.op === 'matmul') return [...bits(op.bias ?? new Float32Array(0)), op.accumulate ?? false];
-    if (op.op === 'rope') return [op.headSize, op.pairs === 'halves', ...bits(op.frequencies, op.magnitude)];
-    if (op.op === 'attention') return [op.heads, op.kvHeads, op.headSize, ...bits(op.scale)];
-    if (op.op === 'gate') return [op.activation === 'sigmoid'];
-    if (op.op === 'conv') return [...bits(op.kernel), op.taps];
-    return op.op === 'delta'
-      ? [op.keyHeads, op.valueHeads, op.headSize, ...bits(op.decay, op.alphaBias, op.epsilon)]
-      : [];
+    switch (op.op) {
+      case 'embed':
+        return [op.byPosition ?? false];
+      case 'side':
+        return [op.offset];
+      case 'norm':
+        return [op.kind === 'layer', op.size, ...bits(op.gain ?? none, op.bias ?? none, op.epsilon)];
+      case 'matmul':
+        return [...bits(op.bias ?? none), op.accumulate ?? false];
+      case 'rope': {
+        const { scale = 0, period = 1 } = op.temperature ?? {};
+        const turn = bits(op.frequencies, op.magnitude, scale);
+        return [op.headSize, op.pairs === 'halves', ...turn, period, ...(op.axes ?? [])];
+      }
+      case 'attention': {
+        const { window = 0, length = 0, layer = 0 } = op;
+        const cache = [['own', 'shared', 'cross', 'none'].indexOf(op.cache), op.kvType === 'int8', window, length];
+        return [op.heads, op.kvHeads, op.headSize, ...bits(op.scale), ...cache, layer];
+      }
+      case 'glu':
+      case 'activation':
+        return [ACTIVATIONS.indexOf(op.activation)];
+      case 'add':
+        return bits(op.scale, op.bias ?? none);
+      case 'conv':
+        return [...bits(op.kernel), op.taps, op.activation === 'silu'];
+      case 'delta':
+        return [op.keyHeads, op.valueHeads, op.headSize, ...bits(op.decay, op.alphaBias, op.epsilon)];
+    }
   };
   for (const op of layer.ops) {
     const values =
       op.op === 'rope' ? [op.value] : op.op === 'matmul' ? [op.input, op.output] : [...inputsOf(op), outputOf(op)];
-    mix([OP_NAMES.indexOf(op.op), ...values.map((name) => Object.keys(layer.widths).indexOf(name)), ...fields(op)]);
+    mix([OP_NAMES.indexOf(op.op), formsOf(op).reduce((bits, form) => bits | (1 << OP_FORMS.indexOf(form)), 0)]);
+    mix([...values.map((name) => Object.keys(layer.widths).indexOf(name)), ...fields(op)]);
     if (!('weight' in op)) continue;
     const size = storedBytes(op.weight.type, op.weight.columns);
     const stored = op.weight.ranges.flatMap(({ path, offset, rows, stride }) => {
@@ -64,6 +88,40 @@ function digestOf(layer: Layer): number {
     for (const row of stored.slice(1)) mix(row);
   }
   return digest;
+}
+
+/** Layers 4 to 6, with every form of op that the self-test's layers lack. */
+function otherForms(table: Weight): Layer[] {
+  const inPlace = { input: 'x', output: 'x' };
+  const heads = { op: 'attention', query: 'x', output: 'x', heads: 4, kvHeads: 4, headSize: 64, scale: 0.5 } as const;
+  const rope = {
+    op: 'rope',
+    value: 'x',
+    headSize: 8,
+    pairs: 'halves',
+    frequencies: noise(3, 1),
+    magnitude: 2,
+  } as const;
+  return [
+    defineLayer(4, 'rows', WIDTH, [
+      { op: 'embed', output: 'placed', weight: table, byPosition: true },
+      { op: 'side', output: 'second', offset: 3, width: WIDTH },
+      { op: 'add', input: 'placed', addend: 'second', output: 'sum', scale: 3, bias: noise(WIDTH, 2) },
+      { op: 'add', ...inPlace, scale: 0.5 },
+      { op: 'norm', kind: 'layer', ...inPlace, size: 16, bias: noise(16, 3), epsilon: 0.25 },
+      { op: 'activation', ...inPlace, activation: 'tanh' },
+      { op: 'glu', gate: 'sum', ...inPlace, activation: 'gelu_tanh' },
+      { op: 'glu', gate: 'sum', ...inPlace, activation: 'none' },
+      { op: 'conv', input: 'x', output: 'mixed', kernel: noise(2 * WIDTH, 4), taps: 2, activation: 'none' },
+      { ...rope, axes: Int32Array.of(2, 0, 1), temperature: { scale: 0.125, period: 7 } },
+      { ...heads, cache: 'own', key: 'sum', value: 'mixed', kvType: 'int8', window: 3 },
+    ]),
+    defineLayer(5, 'borrowing', WIDTH, [
+      { ...heads, cache: 'shared', layer: 4, kvType: 'int8', window: 3 },
+      { ...heads, cache: 'cross', length: 20, kvType: 'f16' },
+    ]),
+    defineLayer(6, 'unmasked', WIDTH, [{ ...heads, cache: 'none', key: 'x', value: 'x', kvType: 'f16' }]),
+  ];
 }
 
 describe.skipIf(!compiler)('the common code of plugins in C', () => {
@@ -99,8 +157,8 @@ describe.skipIf(!compiler)('the common code of plugins in C', () => {
   test('shakes hands with capabilities, facts, the session and the hash of its binary', async () => {
     const { backend, capabilities } = await openProbe('probe.2');
     const hash = createHash('sha256').update(readFileSync(executable)).digest('hex');
-    expect(capabilities).toMatchObject({ name: 'probe', device: hash, binaryHash: hash, ops: OP_NAMES, maxRows: 4 });
-    expect(capabilities).toMatchObject({ memoryBytes: 5 * 2 ** 32, maxSlots: 2, facts: { session: 2 } });
+    expect(capabilities).toMatchObject({ name: 'probe', device: hash, binaryHash: hash, ops: OP_FORMS, maxRows: 4 });
+    expect(capabilities).toMatchObject({ unit: 'npu', memoryBytes: 5 * 2 ** 32, maxSlots: 2, facts: { session: 2 } });
     expect(capabilities.weightTypes).toHaveLength(12);
     expect(await backend.diagnose()).toEqual([
       { severity: 'ok', subject: 'library', detail: 'found 2', remedy: '' },
@@ -112,10 +170,39 @@ describe.skipIf(!compiler)('the common code of plugins in C', () => {
     const { backend } = await openProbe();
     const { path, stride } = weight.ranges[0];
     const ranges = [2, 3].map((count) => ({ path, offset: count * 7 * stride + 36, rows: count, stride }));
-    for (const layer of [...layers, product(4, 'ranges', { ...weight, rows: 5, columns: 64, ranges })]) {
+    for (const layer of [
+      ...layers,
+      ...otherForms(weight),
+      product(7, 'ranges', { ...weight, rows: 5, columns: 64, ranges }),
+    ]) {
       await backend.load(layer);
       expect(backend.layerFacts(layer.id)).toEqual({ digest: digestOf(layer), weight_bytes: bytesPerStep(layer) });
     }
+  });
+
+  test('a layer read by a plugin in TypeScript is written again byte for byte', () => {
+    for (const sent of [...layers, ...otherForms(weight)].map((layer) => frame(messages.LOAD, layer))) {
+      const payload = Buffer.from(new Uint8Array(sent.subarray(HEADER_BYTES)).buffer);
+      expect(frame(messages.LOAD, decode(messages.LOAD.request, payload)).equals(sent)).toBe(true);
+    }
+  });
+
+  test('checks side input, coordinates, shared caches and whole sequences, and sizes their state', async () => {
+    const { backend } = await openProbe();
+    const [owner, borrowing, unmasked] = otherForms(weight);
+    await expect((await openProbe('probe.3')).backend.load(unmasked)).rejects.toThrow('does not run');
+    for (const layer of [borrowing, unmasked]) await backend.load(layer);
+    await expect(backend.run(rows(5, 5, WIDTH))).rejects.toThrow('shares the cache of a layer that is not loaded');
+    await expect(backend.run(rows(6, 6, WIDTH))).rejects.toThrow('takes whole sequences');
+    await backend.load(owner);
+    const side = new Float32Array(3 * (WIDTH + 3)).with(-1, 9);
+    const whole = { side, positions: Int32Array.of(0, 1, 0), coordinates: new Int32Array(9).with(-1, 8) };
+    const run = (changes: Partial<RunRequest>) => backend.run(rows(4, 6, WIDTH, { ...whole, ...changes }));
+    expect((await run({})).counters).toMatchObject({ side: 9, coordinate: 8 });
+    await expect(run({ side: side.subarray(3) })).rejects.toThrow('past the side input');
+    await expect(run({ coordinates: new Int32Array(3) })).rejects.toThrow('disagree');
+    const sizes = async (id: number) => (await backend.save(id, 0, 5)).ops.map(({ bytes }) => bytes.length / WIDTH / 4);
+    expect([await sizes(4), await sizes(5), await sizes(6)]).toEqual([[1, 3], [20], []]);
   });
 
   test('carries rows, counters, state and the power mode, and notices idleness', async () => {
@@ -160,7 +247,9 @@ describe.skipIf(!compiler)('the common code of plugins in C', () => {
     ]);
     const gain = Float32Array.of(1);
     await backend.load(
-      defineLayer(0, 'half', input.length, [{ op: 'rmsnorm', input: 'x', output: 'x', gain, epsilon: 0 }]),
+      defineLayer(0, 'half', input.length, [
+        { op: 'norm', kind: 'rms', size: gain.length, input: 'x', output: 'x', gain, epsilon: 0 },
+      ]),
     );
     const one = Int32Array.of(0);
     const { output } = await backend.run({
@@ -201,38 +290,43 @@ describe.skipIf(!compiler)('the common code of plugins in C', () => {
     expect((await run({})).output).toHaveLength(2 * 640);
   });
 
-  test('offers shortcuts as facts, and refuses those that are not offered or not well-formed', async () => {
+  test('offers optional capabilities, and refuses those that are not offered or not well-formed', async () => {
     const [plain, able] = [await openProbe(), await openProbe('probe.1')];
-    expect(plain.capabilities).toMatchObject({ maxBest: 0, maxChain: 0, keepsTentative: false, returnsHidden: false });
+    expect(plain.capabilities).toMatchObject({
+      maxTopK: 0,
+      maxChain: 0,
+      takesSpeculative: false,
+      returnsHidden: false,
+    });
     expect(able.capabilities).toMatchObject({
-      maxBest: 1000,
+      maxTopK: 1000,
       maxChain: 1000,
-      keepsTentative: true,
+      takesSpeculative: true,
       returnsHidden: true,
     });
     for (const layer of layers) for (const { backend } of [plain, able]) await backend.load(layer);
     const of = (...values: number[]) => Int32Array.from(values);
-    for (const shortcut of [{ best: 1 }, { wantsHidden: true }, { tentative: of(1) }]) {
-      await expect(plain.backend.run(rows(0, 3, 0, shortcut))).rejects.toThrow('does not offer');
+    for (const option of [{ topK: 1 }, { wantsHidden: true }, { speculative: of(1) }]) {
+      await expect(plain.backend.run(rows(0, 3, 0, option))).rejects.toThrow('does not offer');
     }
 
     const run = (changes: Partial<RunRequest>) => able.backend.run(rows(1, 3, WIDTH, changes));
-    const { output, ids, hidden } = await run({ best: 5, wantsHidden: true, tentative: of(1) });
+    const { output, ids, hidden } = await run({ topK: 5, wantsHidden: true, speculative: of(1) });
     expect([output.length, ids.length, hidden.length]).toEqual([2 * 6, 2 * 5, 3 * WIDTH]);
-    const chained = { best: 1, outputs: of(2), chain: 15 };
+    const chained = { topK: 1, outputs: of(2), chain: 15 };
     expect((await run(chained)).ids).toHaveLength(16);
-    await expect(run({ best: 641 })).rejects.toThrow('no output head with 641');
-    await expect(run({ best: 1, last: 2 })).rejects.toThrow('no output head');
-    for (const tentative of [of(0), of(2), of(3), of(1, 1), of(-1)]) {
-      await expect(run({ tentative })).rejects.toThrow('tentative rows must');
+    await expect(run({ topK: 641 })).rejects.toThrow('no output head with 641');
+    await expect(run({ topK: 1, last: 2 })).rejects.toThrow('no output head');
+    for (const speculative of [of(0), of(2), of(3), of(1, 1), of(-1)]) {
+      await expect(run({ speculative })).rejects.toThrow('speculative rows must');
     }
     const oneSlot = { slots: of(0, 0, 0), positions: of(0, 1, 2) };
-    await expect(run({ ...oneSlot, tentative: of(1) })).rejects.toThrow('tentative rows must');
+    await expect(run({ ...oneSlot, speculative: of(1) })).rejects.toThrow('speculative rows must');
     await expect(run({ ...chained, chain: 16 })).rejects.toThrow('leaves the context');
     await expect(run({ ...chained, outputs: of(1) })).rejects.toThrow('last row alone');
     await expect(able.backend.run(rows(0, 3, 0, chained))).rejects.toThrow('does not give what');
     // The probe chooses the first row's token.
-    await expect(run({ best: 1, tokens: of(640, 0, 0) })).rejects.toMatchObject({ kind: 'malformed_frame' });
+    await expect(run({ topK: 1, tokens: of(640, 0, 0) })).rejects.toMatchObject({ kind: 'malformed_frame' });
   });
 
   /** Sends the frames to a new process, and gives its replies' types, its exit status and what it printed. */
@@ -276,21 +370,22 @@ describe.skipIf(!compiler)('the common code of plugins in C', () => {
 
   test('answers each of 6,000 mutated payloads with no memory error, undefined behaviour or leak', async () => {
     const random = new SeededRandom(5);
-    const loads = layers.map((layer) => frame(messages.LOAD, layer));
+    const loads = [...layers, ...otherForms(weight)].map((layer) => frame(messages.LOAD, layer));
     const state = [{ elementType: 'f16', bytes: new Uint8Array(1024).fill(6) }] as const;
-    const shortcuts = { best: 1, chain: 0, wantsHidden: true, tentative: new Int32Array(0) };
+    const options = { topK: 1, chain: 0, wantsHidden: true, speculative: new Int32Array(0) };
     const others = [
       frame(messages.RUN, rows(0, 3, 0)),
       frame(messages.RUN, rows(1, 2, WIDTH)),
-      frame(messages.RUN_WITH_SHORTCUTS, { ...rows(0, 3, 0), ...shortcuts, best: 3, tentative: Int32Array.of(1) }),
-      frame(messages.RUN_WITH_SHORTCUTS, { ...rows(1, 3, WIDTH), ...shortcuts, outputs: Int32Array.of(2), chain: 2 }),
+      frame(messages.RUN, { ...rows(0, 3, 0), ...options, topK: 3, speculative: Int32Array.of(1) }),
+      frame(messages.RUN, { ...rows(1, 3, WIDTH), ...options, outputs: Int32Array.of(2), chain: 2 }),
+      frame(messages.RUN, rows(4, 5, WIDTH, { side: noise(3 * (WIDTH + 3), 1), coordinates: new Int32Array(9) })),
       frame(messages.COPY, { from: 0, to: 1, length: 3 }),
       frame(messages.SAVE, { layerId: 1, slot: 1, length: 3 }),
       frame(messages.RESTORE, { layerId: 1, slot: 0, length: 2, ops: state }),
       frame(messages.SET_POWER, 'burst'),
     ];
     const frames = [opening()];
-    for (let i = 0; i < 3000; i++) frames.push(mutate(loads[i % 4], random), frame(messages.DROP, i % 4));
+    for (let i = 0; i < 3000; i++) frames.push(mutate(loads[i % 7], random), frame(messages.DROP, i % 7));
     frames.push(...loads);
     for (let i = 0; i < 3000; i++) frames.push(mutate(others[i % others.length], random));
     const { types, status, printed } = await feed(frames);

@@ -41,14 +41,29 @@ static bool mix_weight(const hx_weight *weight) {
 
 static bool mix_op(const hx_layer *layer, const hx_op *op) {
   const uint32_t *widths = layer->widths;
-  mix(op->kind);
+  mix(op->kind), mix(hx_op_forms(op));
   switch (op->kind) {
-    case HX_EMBED: mix_value(layer, op->embed.output, op->embed.weight.columns); break;
-    case HX_RMSNORM:
-      mix_value(layer, op->rmsnorm.input, op->rmsnorm.gain.count);
-      mix_value(layer, op->rmsnorm.output, widths[op->rmsnorm.input]);
-      mix_floats(op->rmsnorm.gain, op->rmsnorm.gain.count);
-      mix_float(op->rmsnorm.epsilon);
+    case HX_EMBED: mix_value(layer, op->embed.output, op->embed.weight.columns), mix(op->embed.by_position); break;
+    case HX_SIDE: mix_value(layer, op->side.output, op->side.width), mix(op->side.offset); break;
+    case HX_NORM:
+      mix_value(layer, op->norm.input, op->norm.size);
+      mix_value(layer, op->norm.output, widths[op->norm.input]);
+      mix(op->norm.centres), mix(op->norm.size);
+      mix_floats(op->norm.gain, op->norm.gain.data ? op->norm.size : 0);
+      mix_floats(op->norm.bias, op->norm.bias.data ? op->norm.size : 0);
+      mix_float(op->norm.epsilon);
+      break;
+    case HX_ACTIVATION:
+      mix_value(layer, op->activation.input, 1);
+      mix_value(layer, op->activation.output, widths[op->activation.input]);
+      mix(op->activation.activation);
+      break;
+    case HX_ADD:
+      mix_value(layer, op->add.input, 1);
+      if (op->add.addend != HX_NO_VALUE) mix_value(layer, op->add.addend, widths[op->add.input]);
+      mix_value(layer, op->add.output, widths[op->add.input]);
+      mix_float(op->add.scale);
+      mix_floats(op->add.bias, op->add.bias.data ? widths[op->add.input] : 0);
       break;
     case HX_MATMUL:
       mix_value(layer, op->matmul.input, op->matmul.weight.columns);
@@ -60,27 +75,31 @@ static bool mix_op(const hx_layer *layer, const hx_op *op) {
       mix_value(layer, op->rope.value, op->rope.head_size);
       mix(op->rope.head_size), mix(op->rope.halves);
       mix_floats(op->rope.frequencies, op->rope.frequencies.count);
-      mix_float(op->rope.magnitude);
+      mix_float(op->rope.magnitude), mix_float(op->rope.temperature), mix(op->rope.period);
+      for (uint32_t i = 0; op->rope.axes && i < op->rope.frequencies.count; i++) mix((uint32_t)op->rope.axes[i]);
       break;
     case HX_ATTENTION:
       mix_value(layer, op->attention.query, (uint64_t)op->attention.heads * op->attention.head_size);
-      mix_value(layer, op->attention.key, (uint64_t)op->attention.kv_heads * op->attention.head_size);
-      mix_value(layer, op->attention.value, (uint64_t)op->attention.kv_heads * op->attention.head_size);
+      if (op->attention.key != HX_NO_VALUE) {
+        mix_value(layer, op->attention.key, (uint64_t)op->attention.kv_heads * op->attention.head_size);
+        mix_value(layer, op->attention.value, (uint64_t)op->attention.kv_heads * op->attention.head_size);
+      }
       mix_value(layer, op->attention.output, widths[op->attention.query]);
       mix(op->attention.heads), mix(op->attention.kv_heads), mix(op->attention.head_size);
-      mix_float(op->attention.scale);
+      mix_float(op->attention.scale), mix(op->attention.cache), mix(op->attention.int8);
+      mix(op->attention.window), mix(op->attention.length), mix(op->attention.layer);
       break;
-    case HX_GATE:
-      mix_value(layer, op->gate.gate, 1);
-      mix_value(layer, op->gate.input, widths[op->gate.gate]);
-      mix_value(layer, op->gate.output, widths[op->gate.gate]);
-      mix(op->gate.sigmoid);
+    case HX_GLU:
+      mix_value(layer, op->glu.gate, 1);
+      mix_value(layer, op->glu.input, widths[op->glu.gate]);
+      mix_value(layer, op->glu.output, widths[op->glu.gate]);
+      mix(op->glu.activation);
       break;
     case HX_CONV:
       mix_value(layer, op->conv.input, 1);
       mix_value(layer, op->conv.output, widths[op->conv.input]);
       mix_floats(op->conv.kernel, (uint64_t)widths[op->conv.input] * op->conv.taps);
-      mix(op->conv.taps);
+      mix(op->conv.taps), mix(op->conv.silu);
       break;
     case HX_DELTA:
       mix_value(layer, op->delta.input, (2ull * op->delta.key_heads + op->delta.value_heads) * op->delta.head_size);
@@ -99,9 +118,10 @@ static bool mix_op(const hx_layer *layer, const hx_op *op) {
 static bool probe_open(const hx_session *given, hx_capabilities *capabilities) {
   session = given;
   strcpy(capabilities->device, session->binary_hash);
-  capabilities->ops = HX_ALL_OPS;
-  capabilities->max_best = capabilities->max_chain = session->index == 1 ? 1000 : 0;
-  capabilities->keeps_tentative = capabilities->returns_hidden = session->index == 1;
+  capabilities->unit = HX_NPU;
+  capabilities->ops = session->index == 3 ? HX_PLAIN_OPS : HX_ALL_OPS;
+  capabilities->max_top_k = capabilities->max_chain = session->index == 1 ? 1000 : 0;
+  capabilities->takes_speculative = capabilities->returns_hidden = session->index == 1;
   capabilities->weight_types = HX_ALL_WEIGHT_TYPES & ~HX_BIT(HX_Q6_K);
   capabilities->memory_bytes = UINT64_C(5) << 32;
   hx_fact("session", session->index);
@@ -122,14 +142,14 @@ static bool probe_load(hx_layer *layer) {
 static bool probe_drop(hx_layer *layer) { return hx_count("layers", -1), layer != NULL; }
 
 /* Fills all that it is promised room for, for the sanitizer to judge. */
-static bool take_shortcuts(const hx_run *run, const hx_layer *last) {
+static bool take_options(const hx_run *run, const hx_layer *last) {
   const size_t rows = run->output_count + run->chain;
   if (run->hidden) memset(run->hidden, 0, sizeof(float) * run->rows * last->input_width);
-  for (uint32_t i = 0; i < run->tentative_count; i++) sink = (float)run->slots[run->tentative[i] - 1];
+  for (uint32_t i = 0; i < run->speculative_count; i++) sink = (float)run->slots[run->speculative[i] - 1];
   if ((uint32_t)run->positions[run->rows - 1] + run->chain >= session->context) abort();
-  for (size_t i = 0; i < rows * run->best; i++) run->ids[i] = run->tokens[0];
-  if (run->best > 0) memset(run->output, 0, sizeof(float) * rows * (run->best + 1));
-  return run->best > 0;
+  for (size_t i = 0; i < rows * run->top_k; i++) run->ids[i] = run->tokens[0];
+  if (run->top_k > 0) memset(run->output, 0, sizeof(float) * rows * (run->top_k + 1));
+  return run->top_k > 0;
 }
 
 /* Returns each row's input, rounded to 16 bits and repeated to the output's width. */
@@ -138,10 +158,14 @@ static bool probe_run(const hx_run *run) {
   if (strcmp(first->name, "hang") == 0 && write(STDOUT_FILENO, "hanging\n", 8) > 0) pause();
   for (uint32_t row = 0; row < run->rows; row++) {
     if ((uint32_t)run->slots[row] >= session->slots || (uint32_t)run->positions[row] >= session->context) abort();
-    if (first->ops[0].kind == HX_EMBED && (uint32_t)run->tokens[row] >= first->ops[0].embed.weight.rows) abort();
+    const hx_op *op = first->ops;
+    if (op->kind != HX_EMBED) continue;
+    if ((uint32_t)(op->embed.by_position ? run->positions : run->tokens)[row] >= op->embed.weight.rows) abort();
   }
   if (first->input_width > 0) sink = run->input[(size_t)run->rows * first->input_width - 1];
-  if (take_shortcuts(run, last)) return true;
+  if (run->coordinates) hx_set_counter("coordinate", run->coordinates[HX_AXES * run->rows - 1]);
+  if (run->side_width > 0) hx_set_counter("side", (int64_t)run->side[(size_t)run->rows * run->side_width - 1]);
+  if (take_options(run, last)) return true;
   for (uint32_t i = 0; i < run->output_count; i++) {
     if ((uint32_t)run->outputs[i] >= run->rows) abort();
     const float *input = run->input + (size_t)run->outputs[i] * first->input_width;

@@ -48,7 +48,15 @@ describe.skipIf(!canEmulate)('the largest sums on htp', () => {
   test('a norm of 28,672 values', () =>
     check(async () => {
       const gain = new Float32Array(COLUMNS).fill(1);
-      await rig.loadOps(COLUMNS, { op: 'rmsnorm', input: 'x', output: 'x', gain, epsilon: 1e-6 });
+      await rig.loadOps(COLUMNS, {
+        op: 'norm',
+        kind: 'rms',
+        size: gain.length,
+        input: 'x',
+        output: 'x',
+        gain,
+        epsilon: 1e-6,
+      });
       for (const spacing of [1, COLUMNS]) {
         await rig.compare({ spans: [[0, 0, SIZES.length]], input: rowsOf(SIZES, COLUMNS, spacing) });
       }
@@ -57,7 +65,16 @@ describe.skipIf(!canEmulate)('the largest sums on htp', () => {
   test.each([MOST, -65_504])('attention on heads of 256 and 140 positions that all hold %d', (size) =>
     check(async () => {
       const values = { query: 'x', key: 'x', value: 'x', output: 'y' };
-      await rig.loadOps(256, { op: 'attention', ...values, heads: 1, kvHeads: 1, headSize: 256, scale: 1 });
+      await rig.loadOps(256, {
+        op: 'attention',
+        cache: 'own',
+        kvType: 'f16',
+        ...values,
+        heads: 1,
+        kvHeads: 1,
+        headSize: 256,
+        scale: 1,
+      });
       // The last key is half the others, so a score that had wrapped around would let its value win.
       const input = rowsOf([...new Array(139).fill(size), size / 2], 256);
       const { actual } = await rig.run({ spans: [[0, 0, 140]], input });
@@ -86,7 +103,7 @@ describe.skipIf(!canEmulate)('the largest sums on htp', () => {
       const gain = new Float32Array(32).fill(Number.NaN);
       const ops: Op[] = [
         { op: 'matmul', input: 'x', output: 'y', weight },
-        { op: 'rmsnorm', input: 'x', output: 'x', gain, epsilon: 1 },
+        { op: 'norm', kind: 'rms', size: gain.length, input: 'x', output: 'x', gain, epsilon: 1 },
       ];
       for (const op of ops) {
         await expect(rig.backend.load(defineLayer(1, '0', 32, [op]))).rejects.toThrow('not a finite number');

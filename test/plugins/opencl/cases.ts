@@ -18,7 +18,9 @@ async function closeToReference(rig: Rig, position: number, rows: number): Promi
 function attentionOps(data: CaseData, headSize: number, keyMagnitude: number): Op[] {
   const frequencies = data.floats(headSize / 2 - 1, 0, 1);
   const norm = (value: string): Op => ({
-    op: 'rmsnorm',
+    op: 'norm',
+    kind: 'rms',
+    size: headSize,
     input: value,
     output: value,
     gain: data.floats(headSize, 0.5, 2),
@@ -35,7 +37,19 @@ function attentionOps(data: CaseData, headSize: number, keyMagnitude: number): O
   return [
     ...[data.select('q', 4 * headSize), data.select('k', 2 * headSize), data.select('v', 2 * headSize)],
     ...[norm('q'), norm('k'), rope('q', 1.25), rope('k', keyMagnitude)],
-    { op: 'attention', query: 'q', key: 'k', value: 'v', output: 'y', heads: 4, kvHeads: 2, headSize, scale: 0.1 },
+    {
+      op: 'attention',
+      cache: 'own',
+      kvType: 'f16',
+      query: 'q',
+      key: 'k',
+      value: 'v',
+      output: 'y',
+      heads: 4,
+      kvHeads: 2,
+      headSize,
+      scale: 0.1,
+    },
   ];
 }
 
@@ -68,7 +82,15 @@ const OWN_CASES: OpCase[] = [
       ];
       for (const { output, weight } of products) {
         const gain = data.floats(weight.rows, 1, 2);
-        await rig.loadOps(64, ...products, { op: 'rmsnorm', input: output, output: 'y', gain, epsilon: 1 });
+        await rig.loadOps(64, ...products, {
+          op: 'norm',
+          kind: 'rms',
+          size: gain.length,
+          input: output,
+          output: 'y',
+          gain,
+          epsilon: 1,
+        });
         for (const rows of [1, 33]) await closeToReference(rig, 0, rows);
       }
     },
@@ -124,13 +146,15 @@ const EDGE_CASES: OpCase[] = [
     name: 'edge: vector ops, alone and quantizing',
     async check(rig, data) {
       const norm = (size: number): Op => ({
-        op: 'rmsnorm',
+        op: 'norm',
+        kind: 'rms',
+        size: size,
         input: RESIDUAL,
         output: RESIDUAL,
         gain: data.floats(size, 1, 2),
         epsilon: 1,
       });
-      const gate: Op = { op: 'gate', gate: RESIDUAL, input: RESIDUAL, output: RESIDUAL, activation: 'silu' };
+      const gate: Op = { op: 'glu', gate: RESIDUAL, input: RESIDUAL, output: RESIDUAL, activation: 'silu' };
       const product: Op = { op: 'matmul', input: RESIDUAL, output: 'y', weight: data.randomWeight('Q8_0', 1056, 16) };
       for (const ops of [
         [norm(33), gate],
@@ -152,7 +176,14 @@ const EDGE_CASES: OpCase[] = [
       ] as const;
       const [decay, alphaBias] = [data.floats(2, -1, 0), data.floats(2, -1, 1)];
       const delta = { input: 'c', alpha: 'a', beta: 'a', output: 'y', keyHeads: 1, valueHeads: 2, headSize: 20 };
-      const conv: Op = { op: 'conv', input: 'p', output: 'c', kernel: data.floats(80 * 4, -1, 1), taps: 4 };
+      const conv: Op = {
+        op: 'conv',
+        activation: 'silu',
+        input: 'p',
+        output: 'c',
+        kernel: data.floats(80 * 4, -1, 1),
+        taps: 4,
+      };
       await rig.loadOps(SELECT_WIDTH, data.select('p', 80), data.select('a', 2), conv, {
         op: 'delta',
         ...delta,
@@ -165,6 +196,8 @@ const EDGE_CASES: OpCase[] = [
       const heads = { heads: 1, kvHeads: 1, headSize: 32, scale: 0.1 };
       await rig.loadOps(32, {
         op: 'attention',
+        cache: 'own',
+        kvType: 'f16',
         query: RESIDUAL,
         key: RESIDUAL,
         value: RESIDUAL,

@@ -45,7 +45,7 @@ describe.skipIf(!hasPocl || !hasHeaders || !hasOclgrind)('under Oclgrind', () =>
     ['matvec128x4,tile64x64', 'f32', /^edge: Q8_0/],
     ['matvec256x2,tile128x64', 'f32', /^edge: Q4_1/],
     ['khronos', 'int8', /^edge: (Q4_1|vector|state)|^own|^layer: a llama/],
-    ['portable', 'int8', /^tentative|^best: (of 5 |of 2100|NaN)|^hidden|^chain/],
+    ['portable', 'int8', /^speculative|^top-k: (of 5 |of 2100|NaN)|^hidden|^chain/],
   ] as const)('%s with %s activations has no race and stays in bounds: %s', async (variant, activations, only) => {
     expect(await reports(only, { HEXLING_OPENCL_VARIANT: variant }, activations)).toBe('');
   });
@@ -68,7 +68,7 @@ describe.skipIf(!hasPocl || !hasHeaders)('the C', () => {
     const plain = onPocl(env, { executable });
     await checkCases(
       plain,
-      /^matmul \w+: extreme|^matmul Q4_0|^embed|^own|^calls|^(attention|conv): [a-z]|^layer: .*qwen3|^tentative|^best|^hidden|^chain/,
+      /^matmul \w+: extreme|^matmul Q4_0|^embed|^own|^calls|^(attention|conv): [a-z]|^layer: .*qwen3|^speculative|^top-k|^hidden|^chain/,
     );
     expect(complaints(plain)).toBe('');
 

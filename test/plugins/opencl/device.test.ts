@@ -19,7 +19,7 @@ const PLUGIN = packagePath('plugins/opencl');
 const data = new CaseData('device', scratchFolder());
 const embedding = (weight: Weight) => defineLayer(0, 'embed', 0, [{ op: 'embed', output: 'x', weight }]);
 const head = (weight: Weight) =>
-  defineLayer(1, 'head', weight.columns, [{ op: 'matmul', input: 'x', output: 'y', weight }]);
+  defineLayer(1, 'head', weight.columns, [{ op: 'matmul', input: 'x', output: 'logits', weight }]);
 const UNMEASURED = { HEXLING_OPENCL_VARIANT: 'portable' };
 
 test.skipIf(!hasHeaders)("our declarations are Khronos's", () => {
@@ -98,7 +98,11 @@ describe.skipIf(!hasPocl || !hasHeaders)('on a device', { timeout: 600_000 }, ()
   test("a wide norm runs where a kernel's registers allow only 128 lanes", async () => {
     const backend = await opened(onPocl(mockAdreno({ MOCK_KERNEL_LANES: '128' })));
     const gain = new Float32Array(1024).fill(3);
-    await backend.load(defineLayer(1, 'head', 1024, [{ op: 'rmsnorm', input: 'x', output: 'y', gain, epsilon: 0 }]));
+    await backend.load(
+      defineLayer(1, 'head', 1024, [
+        { op: 'norm', kind: 'rms', size: gain.length, input: 'x', output: 'logits', gain, epsilon: 0 },
+      ]),
+    );
     const { output } = await backend.run(firstRows(1, 1, 1, new Float32Array(1024).fill(-2)));
     expect(output).toHaveLength(1024);
     for (const value of output) expect(value).toBeCloseTo(-3, 5);

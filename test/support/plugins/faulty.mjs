@@ -41,7 +41,7 @@ const FAULTS = {
   stall: () => tamperWithReply((frame) => frame.subarray(0, frame.length >> 1)),
   garbage: () => tamperWithReply((frame) => frame.fill('printf')),
   huge: () => tamperWithReply((frame) => patched(frame, () => frame.writeUInt32LE(0x3fffffff, 12))),
-  version: () => tamperWithReply((frame) => patched(frame, () => frame.writeUInt16LE(2, 4))),
+  version: () => tamperWithReply((frame) => patched(frame, () => frame.writeUInt16LE(1, 4))),
   wrongCall: () => tamperWithReply((frame) => patched(frame, () => frame.writeUInt32LE(0, 8))),
   twice: () => tamperWithReply((frame) => Buffer.concat([frame, frame])),
   wrongSize: (result) => Object.assign(result, result.ops ? { ops: [] } : { output: result.output.subarray(1) }),

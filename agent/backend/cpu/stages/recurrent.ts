@@ -109,6 +109,6 @@ export function recurrentStage(placed: PlacedLayer, op: ConvOp | DeltaOp): (batc
 
 /** Brings a slot's state to `length` positions, and empties its journal: a sequence of no rows does just that. */
 export function settleJournal(placed: PlacedLayer, op: ConvOp | DeltaOp, slot: number, length: number): void {
-  const job = recurrentStage(placed, op)({ sequences: [{ slot, row: 0, position: length, count: 0, tentative: 0 }] });
+  const job = recurrentStage(placed, op)({ sequences: [{ slot, row: 0, position: length, count: 0, speculative: 0 }] });
   for (let task = 0; task < job.tasks; task++) job.run(task, 1);
 }

@@ -29,11 +29,10 @@ function actionOf(placed: PlacedLayer, step: RowStep): RowAction {
         dequantize(weight.type, stored, floatsOfRow(floats, output, row));
       };
     }
-    case 'rmsnorm': {
+    case 'norm': {
       const [input, output] = [placed.rows(step.input), placed.rows(step.output)];
       const { vector } = placed.resident(step);
-      return (row) =>
-        kernels.rmsnorm(at(input, row), at(output, row), input.width, vector, step.gain.length, step.epsilon);
+      return (row) => kernels.rmsnorm(at(input, row), at(output, row), input.width, vector, step.size, step.epsilon);
     }
     case 'rope': {
       const value = placed.rows(step.value);
@@ -55,7 +54,7 @@ function actionOf(placed: PlacedLayer, step: RowStep): RowAction {
         );
       };
     }
-    case 'gate': {
+    case 'glu': {
       const [gate, input, output] = [placed.rows(step.gate), placed.rows(step.input), placed.rows(step.output)];
       const silu = Number(step.activation === 'silu');
       return (row) => kernels.gate(at(gate, row), at(input, row), at(output, row), input.width, silu);

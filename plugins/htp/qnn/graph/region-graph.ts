@@ -1,7 +1,7 @@
 /** Turns a region's op records into one ONNX graph. Values are [1, rows, width] in 16-bit floats, as the NPU has them. */
 import { HexlingError } from '../../../../agent/errors.js';
 import { outputOf, outputWidth } from '../../../../agent/model/layer.js';
-import type { AttentionOp, Layer, MatmulOp, Op, RmsNormOp, RopeOp } from '../../../../agent/model/ops.js';
+import type { AttentionOp, Layer, MatmulOp, NormOp, Op, RopeOp } from '../../../../agent/model/ops.js';
 import { RESIDUAL } from '../../../../agent/model/ops.js';
 import { MICROSOFT_DOMAIN, OnnxGraph } from './onnx.js';
 import { partnerMatrix, sameRotation } from './rotation.js';
@@ -48,7 +48,7 @@ export class RegionGraph extends OnnxGraph {
 
   private translate(op: Op, values: Record<string, string>, width: number): string {
     switch (op.op) {
-      case 'rmsnorm':
+      case 'norm':
         return this.norm(op, values[op.input], width);
       case 'matmul': {
         const product = this.product(op, values[op.input]);
@@ -57,20 +57,20 @@ export class RegionGraph extends OnnxGraph {
       case 'rope':
         return this.rotate(op, values[op.value], width);
       case 'attention':
+        if (op.cache !== 'own') break;
         return this.attend(op, values[op.query], values[op.key], values[op.value]);
-      case 'gate': {
+      case 'glu': {
         const sigmoid = this.node('Sigmoid', [values[op.gate]]);
         const opening = op.activation === 'silu' ? this.node('Mul', [values[op.gate], sigmoid]) : sigmoid;
         return this.node('Mul', [opening, values[op.input]]);
       }
-      default:
-        throw new HexlingError('unsupported_model', `qnn has no ${op.op} op; place that layer elsewhere`);
     }
+    throw new HexlingError('unsupported_model', `qnn has no such ${op.op} op; place that layer elsewhere`);
   }
 
   /** One node, which keeps its sum wide. Spelled out, the square of an outlier overflows 16 bits. */
-  private norm({ gain, epsilon }: RmsNormOp, input: string, width: number): string {
-    const runs = this.reshape(input, [1, (this.rows * width) / gain.length, gain.length]);
+  private norm({ size, gain = new Float32Array(size).fill(1), epsilon }: NormOp, input: string, width: number): string {
+    const runs = this.reshape(input, [1, (this.rows * width) / size, size]);
     const normed = this.node('RMSNormalization', [runs, this.halves(gain)], { axis: -1, epsilon: { float: epsilon } });
     return this.reshape(normed, [1, this.rows, width]);
   }

@@ -1,7 +1,7 @@
 /** QNN's graphs have static shapes. These are the ones that a region is compiled for. */
 import type { SessionOptions } from '../../../../agent/backend/backend.js';
-import { isStateful } from '../../../../agent/model/layer.js';
-import { type Layer, RESIDUAL } from '../../../../agent/model/ops.js';
+import { isHead, isStateful } from '../../../../agent/model/layer.js';
+import type { Layer } from '../../../../agent/model/ops.js';
 
 export const CHUNK_ROWS = 128;
 
@@ -14,10 +14,6 @@ export interface Shape {
   readonly past: number;
   /** Rows that go through an output head, which is too wide to be computed for all. */
   readonly headRows?: number;
-}
-
-function isHead(layer: Layer): boolean {
-  return layer.output !== RESIDUAL && !isStateful(layer) && layer.ops.every(({ op }) => op !== 'rope');
 }
 
 /** The smallest shape for `count` rows, the first of them at `position`. */

@@ -52,7 +52,7 @@ describe.skipIf(!canEmulate)('the graph cache of the emulated qnn', () => {
     const before = await runOnce(layers);
     expect(await runOnce(layers)).toEqual({ ...before, compiles: 0 });
     expect((await runOnce(layers, { HEXLING_QNN_EMULATED_HEXAGON: '81' })).compiles).toBe(1);
-    const ops = layers[0].ops.map((op) => (op.op === 'rmsnorm' ? { ...op, gain: op.gain.with(5, 3) } : op));
+    const ops = layers[0].ops.map((op) => (op.op === 'norm' ? { ...op, gain: op.gain.with(5, 3) } : op));
     expect((await runOnce([{ ...layers[0], ops }])).compiles).toBe(1);
 
     const [bytes, weight] = [readFileSync(path), weightsOf(layers[0]).at(-1)];

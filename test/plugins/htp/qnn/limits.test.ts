@@ -71,7 +71,7 @@ describe.skipIf(!canEmulate)('the emulated qnn', () => {
   test('fails where the NPU would be silently wrong: past 16 bits, and on a weight of one block', async () => {
     const [weight] = weightsOf((await smallestBlocks())[0]);
     const lone = { ...weight, rows: 1, columns: 32, ranges: [{ ...weight.ranges[0], rows: 1 }] };
-    const square = defineLayer(1, '0', 32, [{ op: 'gate', gate: 'x', input: 'x', output: 'x', activation: 'silu' }]);
+    const square = defineLayer(1, '0', 32, [{ op: 'glu', gate: 'x', input: 'x', output: 'x', activation: 'silu' }]);
     const narrow = defineLayer(2, '1', 32, [{ op: 'matmul', input: 'x', output: 'y', weight: lone }]);
     const qnn = await started(emulatedQnn(), [square, narrow]);
     const run = (layer: typeof square, value: number) =>

@@ -19,7 +19,7 @@ function insertAll(row: usize, from: usize, to: usize, values: usize, ids: usize
 }
 
 /** Writes `count` values and then the row's lowest, which is NaN unless all are finite; and `count` ids. */
-export function best(row: usize, width: usize, count: usize, values: usize, ids: usize): void {
+export function topK(row: usize, width: usize, count: usize, values: usize, ids: usize): void {
   const last = (count - 1) * 4;
   for (let at: usize = 0; at <= last; at += 4) {
     store<f32>(values + at, f32.NEGATIVE_INFINITY);

@@ -1,10 +1,10 @@
-// Cases for the best values of a row, the last layer's input, and chains. Tentative rows are with the recurrent ops.
+// Cases for the top-k values of a row, the last layer's input, and chains. Speculative rows are with the recurrent ops.
 import { deepStrictEqual, ok } from 'node:assert';
 import type { RunRequest } from '../../agent/backend/backend.js';
 import { normalized } from '../../agent/engine/speculation/draft-layers.js';
 import { defineLayer } from '../../agent/model/layer.js';
 import { openModel } from '../../agent/model/model.js';
-import { type Layer, RESIDUAL } from '../../agent/model/ops.js';
+import { type Layer, LOGITS, RESIDUAL } from '../../agent/model/ops.js';
 import { storedBytes } from '../../agent/model/weight-types.js';
 import { assertWithin } from '../support/agreement.js';
 import { generateModel } from '../support/generated-model.js';
@@ -21,7 +21,7 @@ function head(data: CaseData, tokens: number, bias?: Float32Array): Layer {
   const pool = randomWeights('Q8_0', distinct * WIDTH, 0.1, data);
   const starts = Array.from({ length: tokens }, () => data.index(distinct) * size);
   const weight = data.weight('Q8_0', WIDTH, Buffer.concat(starts.map((start) => pool.subarray(start, start + size))));
-  return defineLayer(2, 'head', WIDTH, [{ op: 'matmul', input: RESIDUAL, output: 'y', weight, bias }]);
+  return defineLayer(2, 'head', WIDTH, [{ op: 'matmul', input: RESIDUAL, output: LOGITS, weight, bias }]);
 }
 
 function requestFor({ layers }: Rig, data: CaseData, outputs: number[]): RunRequest {
@@ -30,14 +30,14 @@ function requestFor({ layers }: Rig, data: CaseData, outputs: number[]): RunRequ
   return { ...rows, first: layers[0].id, last: layers[layers.length - 1].id, input: data.grid(ROWS, WIDTH) };
 }
 
-function bestCase(tokens: number): OpCase {
+function topKCase(tokens: number): OpCase {
   return {
-    name: `best: of ${tokens} values with ties, as sorting the whole row gives them`,
+    name: `top-k: of ${tokens} values with ties, as sorting the whole row gives them`,
     async check(rig, data) {
-      const most = Math.min(rig.require('maxBest'), tokens);
+      const most = Math.min(rig.require('maxTopK'), tokens);
       // The last value wins in some rows.
       await rig.load(head(data, tokens, new Float32Array(tokens).with(-1, 2)));
-      for (const [best, outputs] of [
+      for (const [topK, outputs] of [
         [1, [0, 1, 2, 3]],
         [most, [1, 3]],
         [most, []],
@@ -47,27 +47,27 @@ function bestCase(tokens: number): OpCase {
         const rows = outputs.map((_, row) => whole.subarray(row * tokens, (row + 1) * tokens));
         const orders = rows.map((row) => [...row.keys()].sort((a, b) => row[b] - row[a] || a - b));
         const values = orders.flatMap((order, row) =>
-          [...order.slice(0, best), order[tokens - 1]].map((id) => rows[row][id]),
+          [...order.slice(0, topK), order[tokens - 1]].map((id) => rows[row][id]),
         );
-        const { output, ids = [] } = await rig.backend.run({ ...request, best });
-        deepStrictEqual([[...ids], [...output]], [orders.flatMap((order) => order.slice(0, best)), values]);
+        const { output, ids = [] } = await rig.backend.run({ ...request, topK });
+        deepStrictEqual([[...ids], [...output]], [orders.flatMap((order) => order.slice(0, topK)), values]);
       }
     },
   };
 }
 
-export const SHORTCUT_CASES: OpCase[] = [
-  ...[5, 2100, 70_001].map(bestCase),
+export const CAPABILITY_CASES: OpCase[] = [
+  ...[5, 2100, 70_001].map(topKCase),
   {
-    name: 'best: NaN or an infinity anywhere shows in the lowest value',
+    name: 'top-k: NaN or an infinity anywhere shows in the lowest value',
     async check(rig, data) {
-      const [tokens, best] = [1100, Math.min(3, rig.require('maxBest'))];
+      const [tokens, topK] = [1100, Math.min(3, rig.require('maxTopK'))];
       const zeros = new Float32Array(tokens);
       const biases = [zeros.with(0, NaN), zeros.with(-1, NaN), zeros.with(77, Infinity), zeros.with(1030, -Infinity)];
       for (const bias of [...biases, zeros.map(() => NaN)]) {
         await rig.load(head(data, tokens, bias));
-        const { output, ids = [-1] } = await rig.backend.run({ ...requestFor(rig, data, [2]), best });
-        ok(Number.isNaN(output[best]), `the lowest value is ${output[best]}`);
+        const { output, ids = [-1] } = await rig.backend.run({ ...requestFor(rig, data, [2]), topK });
+        ok(Number.isNaN(output[topK]), `the lowest value is ${output[topK]}`);
         ok(
           [...ids].every((id) => id >= 0 && id < tokens),
           `it chose ${ids}`,
@@ -80,7 +80,9 @@ export const SHORTCUT_CASES: OpCase[] = [
     async check(rig, data) {
       rig.require('returnsHidden');
       const norm = {
-        op: 'rmsnorm',
+        op: 'norm',
+        kind: 'rms',
+        size: WIDTH,
         input: RESIDUAL,
         output: RESIDUAL,
         gain: data.floats(WIDTH, 1, 2),
@@ -106,7 +108,7 @@ export const SHORTCUT_CASES: OpCase[] = [
       const rows = {
         first: block.id,
         last: head.id,
-        best: 1,
+        topK: 1,
         slots: Int32Array.of(0, 1, 1),
         outputs: Int32Array.of(2),
       };
@@ -121,7 +123,7 @@ export const SHORTCUT_CASES: OpCase[] = [
           output,
           output.map((value) => 1e-2 * Math.abs(value)),
         );
-        const input = normalized((await rig.backend.run({ ...request, last: block.id, best: 0 })).output, head);
+        const input = normalized((await rig.backend.run({ ...request, last: block.id, topK: 0 })).output, head);
         const [slots, positions, outputs] = [1, 2 + link, 0].map((value) => Int32Array.of(value));
         request = { ...request, slots, positions, outputs, tokens: ids, input };
       }
