@@ -45,9 +45,9 @@ export function packagedMetadata(pre: PackagedVocabulary): Metadata {
   });
 }
 
-/** An independent tokenizer that parses control tokens. GGUF has no place for Qwen's NFC step, so it is left out. */
+/** An independent tokenizer that parses control tokens. */
 export function oracleFor(pre: PackagedVocabulary): (text: string) => number[] {
-  const oracle = new HuggingFaceTokenizer({ ...tokenizerJson(pre), normalizer: null }, {});
+  const oracle = new HuggingFaceTokenizer(tokenizerJson(pre), {});
   return (text) => oracle.encode(text, { add_special_tokens: false }).ids;
 }
 

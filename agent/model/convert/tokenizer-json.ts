@@ -116,7 +116,7 @@ function asSentencePiece(path: string, json: TokenizerJson): Vocabulary {
 export function readTokenizerJson(path: string, json: TokenizerJson): Vocabulary {
   if (json.model.type !== 'BPE') throw unsupported(path, `a tokenizer of type ${quoted(json.model.type)}`);
   if (json.model.byte_fallback) return asSentencePiece(path, json);
-  // GGUF has no key for NFC, which Qwen asks for and which leaves almost all text as it is.
+  // GGUF has no key for NFC. Qwen asks for it, and gets it by the name of its pre-tokenizer.
   const normalizer = stepsOf(json.normalizer).find((step) => step.type !== 'NFC');
   if (normalizer) throw unsupported(path, `the normalizer ${quoted(normalizer.type)}`);
   const chain = stepsOf(json.pre_tokenizer).map(describeStep).join(' ');

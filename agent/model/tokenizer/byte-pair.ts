@@ -59,6 +59,12 @@ function readMerges({ metadata }: Vocabulary, table: TokenTable): PairRank {
   };
 }
 
+/** Sorting a run of combining marks takes quadratic time, so a run is cut at 30, as in Unicode's stream-safe text. */
+function toNfc(text: string): string {
+  const pieces = text.split(/(\p{M}{30})/u);
+  return pieces.map((piece) => piece.normalize('NFC')).join('');
+}
+
 export class BytePairEncoder implements PlainEncoder {
   readonly table: TokenTable;
   readonly addsSpacePrefix = false;
@@ -74,7 +80,7 @@ export class BytePairEncoder implements PlainEncoder {
   }
 
   encode(text: string, out: number[], limit: number): void {
-    for (const word of splitWords(text, this.rule.patterns)) {
+    for (const word of splitWords(this.rule.nfc ? toNfc(text) : text, this.rule.patterns)) {
       if (out.length > limit) return;
       this.encodeWord(Buffer.from(word), out);
     }

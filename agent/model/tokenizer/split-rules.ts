@@ -8,6 +8,8 @@ export interface SplitRule {
   readonly wholeWords?: boolean;
   /** The default for a file without `tokenizer.ggml.add_bos_token`. */
   readonly addBos?: boolean;
+  /** The model was trained on text in NFC. GGUF has no key for that, so the name stands for it. */
+  readonly nfc?: boolean;
 }
 
 // JavaScript's \s has U+FEFF and lacks U+0085, unlike the engines that these vocabularies were trained with.
@@ -39,14 +41,16 @@ const DIGIT = String.raw`\p{N}`;
 const THREE_DIGITS = `${DIGIT}{1,3}`;
 const GPT2 = anyOf("'(?:[stmd]|re|ve|ll)", ` ?${LETTER}+`, ` ?${DIGIT}+`, ` ?[^${SPACE}${LETTER}${DIGIT}]+`, ...SPACES);
 const GPT4 = gpt4Style(LETTER, THREE_DIGITS);
+const QWEN2 = gpt4Style(LETTER, DIGIT);
 
 const RULES: readonly (readonly [names: readonly string[], rule: SplitRule])[] = [
   [['gpt-2', 'phi-2', 'olmo'], { patterns: [GPT2] }],
   [['smollm', 'starcoder', 'refact'], { patterns: [anyOf(DIGIT), GPT2] }],
   [['llama-bpe', 'llama3', 'llama-v3', 'falcon3'], { patterns: [GPT4], wholeWords: true, addBos: true }],
   [['dbrx', 'smaug-bpe'], { patterns: [GPT4] }],
-  [['qwen2', 'deepseek-r1-qwen', 'megrez'], { patterns: [gpt4Style(LETTER, DIGIT)] }],
-  [['qwen35'], { patterns: [gpt4Style(String.raw`\p{L}\p{M}`, DIGIT)] }],
+  [['qwen2'], { patterns: [QWEN2], nfc: true }],
+  [['deepseek-r1-qwen', 'megrez'], { patterns: [QWEN2] }],
+  [['qwen35'], { patterns: [gpt4Style(String.raw`\p{L}\p{M}`, DIGIT)], nfc: true }],
   [['gpt-4o'], { patterns: [caseAware(`(?:${CONTRACTION})?`, THREE_DIGITS)] }],
   [['tekken'], { patterns: [caseAware('', DIGIT)], wholeWords: true, addBos: true }],
 ];

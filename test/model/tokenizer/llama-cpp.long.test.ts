@@ -6,7 +6,7 @@ import { describe, expect, it } from 'vitest';
 import { ChatTemplate } from '../../../agent/model/chat-template.js';
 import { ggufValue } from '../../../agent/model/gguf/metadata.js';
 import { writeGguf } from '../../../agent/model/gguf/writer.js';
-import { PRE_TOKENIZERS } from '../../../agent/model/tokenizer/split-rules.js';
+import { PRE_TOKENIZERS, splitRule } from '../../../agent/model/tokenizer/split-rules.js';
 import { loadTokenizer } from '../../../agent/model/tokenizer/tokenizer.js';
 import { awkwardText } from '../../support/awkward-text.js';
 import { scratchFolder } from '../../support/cli.js';
@@ -35,7 +35,9 @@ describe.skipIf(!llamaTokenize)('llama-tokenize agrees', () => {
     await writeGguf(path, { metadata, tensors: [] });
     // llama.cpp approximates these two patterns: it sees letter case in ASCII only, and no combining marks.
     const text = ['gpt-4o', 'tekken'].includes(pre) ? TEXT.replace(/\P{ASCII}/gu, '') : TEXT;
-    expect(loadTokenizer(metadata).encode(text)).toEqual(oracle(path, text, '--no-parse-special'));
+    // Nor does it normalize, as Qwen's own tokenizer does.
+    const normalized = splitRule(pre).nfc ? text.normalize('NFC') : text;
+    expect(loadTokenizer(metadata).encode(text)).toEqual(oracle(path, normalized, '--no-parse-special'));
   });
 
   const folder = publicData('');

@@ -26,6 +26,7 @@ const metadata = {
 for (const [name, values] of Object.entries(metadata)) {
   describe.skipIf(!values)(`the ${name} vocabulary`, () => {
     const tokenizer = values && loadTokenizer(values);
+    const normalized = (text: string) => (name === 'qwen2' ? text.normalize('NFC') : text);
     const inputs = publicData(`vocab/ggml-vocab-${name}.gguf.inp`);
 
     it.skipIf(!inputs)("passes llama.cpp's vectors", () => {
@@ -38,7 +39,7 @@ for (const [name, values] of Object.entries(metadata)) {
     it('gives back any text', () => {
       const text = fc.oneof(awkwardText, fc.string({ unit: 'binary' }), fc.constant('\ufeffa\u0085 \ufeff'));
       fc.assert(
-        fc.property(text, (each) => tokenizer.decode(tokenizer.encode(each)) === each),
+        fc.property(text, (each) => tokenizer.decode(tokenizer.encode(each)) === normalized(each)),
         { seed: 1, numRuns: 300 },
       );
     });
@@ -65,6 +66,18 @@ it.each(['qwen2', 'llama-bpe'] as const)('%s agrees with @huggingface/tokenizers
     fc.property(awkwardText, (text) => void expect(tokenizer.encode(text)).toEqual(oracle(text))),
     { seed: 2, numRuns: 500 },
   );
+});
+
+it('gives Qwen the same tokens for composed and decomposed text', () => {
+  const tokenizer = loadTokenizer(metadata.qwen2);
+  const text = 'Tiếng Việt, 한국어, Größe, ダウンロード';
+  expect(tokenizer.encode(text.normalize('NFD'))).toEqual(oracleFor('qwen2')(text));
+});
+
+it('sorts no more than 30 combining marks at a time', () => {
+  const tokenizer = loadTokenizer(metadata.qwen2);
+  const text = `1${'\u0301'.repeat(30)}${'\u0323'.repeat(30)}`;
+  expect(tokenizer.decode(tokenizer.encode(text))).toBe(text);
 });
 
 it('looks at a linear number of pairs in a word that merges into one piece', () => {
