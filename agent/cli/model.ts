@@ -16,6 +16,7 @@ interface Flags extends OperatorFlags {
   readonly stateDir?: string;
   readonly modelVersion?: number;
   readonly rollout?: number;
+  readonly rollback?: boolean;
   readonly expiresDays: number;
   readonly timeout?: number;
   readonly grace: number;
@@ -107,7 +108,8 @@ export function register(program: Command): void {
       .addOption(stateDirOption()),
   ).action(push);
   addReleaseOptions(model.command('rollback').description('go back to the previous model, as a higher version')).action(
-    async (flags: Flags) => withReleaser(await operatorFrom(flags), (to) => release(to, to.previous(), flags)),
+    async (flags: Flags) =>
+      withReleaser(await operatorFrom(flags), (to) => release(to, to.previous(), { ...flags, rollback: true })),
   );
   addReleaseOptions(model.command('withdraw').description("let a weaker target's manifest apply again")).action(
     async (flags: Flags) => withReleaser(await operatorFrom(flags), (to) => release(to, undefined, flags)),

@@ -17,7 +17,7 @@ export function failOnOverrides(kind: 'model' | 'policy', devices: readonly Over
     const [type, name] = topic.split('/').slice(-2);
     const flag = type === 'devices' ? 'device' : 'group';
     const names = devices.filter(({ by }) => by?.includes(topic)).map(({ device }) => device);
-    const remedy = `Free them with \`hexling ${kind} withdraw --${flag} ${name}\`, or pass --allow-overrides.`;
+    const remedy = `Free them with \`hexling ${kind} withdraw --${flag} ${name}\`; this one then applies by itself.`;
     printError(oneLine(`The ${kind} of ${flag} ${name} overrides this one on: ${names.join(', ')}. ${remedy}`));
     process.exitCode = 1;
   }

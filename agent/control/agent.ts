@@ -20,6 +20,8 @@ export interface Hooks {
   openEngine?(options: EngineOptions, open: (options: EngineOptions) => Promise<Engine>): Promise<Engine>;
   /** Opens the first engine in place of `otherwise`, which opens the configured model. */
   firstEngine?(otherwise: () => Promise<Engine>): Promise<Engine>;
+  /** Rejects if the file of the model in force is damaged. */
+  verifyModel?(path: string): Promise<void>;
   /** After the drain, while the engine and the link are still there. */
   stop?(): void | Promise<void>;
 }

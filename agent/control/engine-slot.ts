@@ -35,6 +35,11 @@ export class EngineSlot extends EventEmitter<{ changed: [] }> {
     while (!this.current && !this.closed) await once(this, 'changed');
   }
 
+  /** Resolves when no engine is being loaded, verified or replaced. */
+  async whenSettled(): Promise<void> {
+    while (this.replacements > 0 && !this.closed) await once(this, 'changed');
+  }
+
   /** As `Engine.generate`. Time spent waiting for an engine counts toward the timeout and the timings. */
   async generate(request: GenerationRequest): Promise<Answer> {
     const { signal, timeoutMs = Number.POSITIVE_INFINITY } = request;
@@ -79,6 +84,13 @@ export class EngineSlot extends EventEmitter<{ changed: [] }> {
         this.replacements--;
         this.emit('changed');
       });
+  }
+
+  /** Within `replace`: closes an engine that must not answer again, whatever becomes of the next. */
+  async discard(): Promise<void> {
+    const { current } = this;
+    this.current = undefined;
+    await current?.close();
   }
 
   async close(): Promise<void> {

@@ -108,10 +108,19 @@ function progressLogger(log: Logger): ProgressListener {
 async function openConfiguredModel(agent: Agent): Promise<Engine> {
   const { DEFAULT_MODEL, resolveModel } = await import('../model/resolve.js');
   const { config, stateFolder, log, signal } = agent;
-  const folder = statePath(stateFolder, 'models');
-  return agent.openEngine(
-    await resolveModel(config.model ?? DEFAULT_MODEL, { folder, signal, onProgress: progressLogger(log) }),
-  );
+  const { verifyPulled } = await import('../model/hub/receipt.js');
+  const options = {
+    folder: statePath(stateFolder, 'models'),
+    signal,
+    onProgress: progressLogger(log),
+    verifiesLater: true,
+  };
+  const resolve = (): Promise<string> => resolveModel(config.model ?? DEFAULT_MODEL, options);
+  const path = await resolve();
+  return agent.openEngine(path).catch(async (error: unknown) => {
+    if (await verifyPulled(path, options)) throw error;
+    return agent.openEngine(await resolve());
+  });
 }
 
 /** If the model cannot be loaded, this says so on `events`, stops the agent and rejects. */

@@ -5,6 +5,7 @@ import { readCatalog } from './catalog.js';
 import { isFolder, sizeOf } from './disk.js';
 import { quoted } from './gguf/format.js';
 import { type PullOptions, pullModel, pullSource } from './hub/pull.js';
+import { verifyPulled } from './hub/receipt.js';
 import { type HubModel, isHubSpec, parseHubSpec } from './hub/spec.js';
 
 export const DEFAULT_MODEL = 'smollm2-135m';
@@ -52,11 +53,14 @@ async function locate(spec: string): Promise<(HubModel & { usualQuant?: string }
 export async function resolveModel(spec: string, options: ResolveOptions): Promise<string> {
   const place = await locate(spec);
   if (typeof place !== 'string') return pullModel({ ...place, quant: place.quant ?? place.usualQuant }, options);
-  if (!(await isFolder(place))) return place;
-  throw new HexlingError(
-    'invalid_model',
-    `${place} is a folder; name a .gguf file, or make one with \`hexling convert\``,
-  );
+  if (await isFolder(place)) {
+    throw new HexlingError(
+      'invalid_model',
+      `${place} is a folder; name a .gguf file, or make one with \`hexling convert\``,
+    );
+  }
+  if (options.verifiesLater || (await verifyPulled(place, options))) return place;
+  throw new HexlingError('invalid_model', `${place} was damaged, and is deleted; fetch it again with \`hexling pull\``);
 }
 
 /** What to convert from. Unless the user named a type, that is the most precise form that the model comes in. */

@@ -22,6 +22,8 @@ const releaseSchema = z.object({
 
 const wishSchema = z.object({
   version: z.int(),
+  /** The key's id. Release 0.1.0 did not record it. */
+  signed_by: z.string().optional(),
   /** Absent once withdrawn. */
   model: z
     .object({ name: z.string(), size: z.int(), sha256: z.string(), source: z.string(), rollout: z.number() })

@@ -70,7 +70,8 @@ export function commandActions(agent: Agent, ledger: Ledger): Record<CommandName
 
   return {
     doctor: (args) => alone(() => doctor(agent, args)),
-    bench: (args) => alone(() => inTurnToLoad(agent, () => bench(agent, args))),
+    // A repair of the model needs the turn to load, so bench does not wait for one while it holds that.
+    bench: (args) => alone(() => agent.engine.whenSettled().then(() => inTurnToLoad(agent, () => bench(agent, args)))),
     logs: ({ lines = 100 }) => ({ lines: recentLogLines(lines) }),
     async drain() {
       await ledger.setDrained(true).finally(applyDrain);

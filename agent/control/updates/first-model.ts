@@ -1,9 +1,10 @@
-/** Chooses the model at a start: the delivered one, unless it keeps crashing the agent or does not load. */
+/** Chooses the model at a start: the delivered one, unless it keeps crashing the agent, is damaged or does not load. */
 import type { Engine } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
 import type { ModelStore } from '../../store/model-record.js';
 import type { Agent } from '../agent.js';
 import { problemOf } from '../protocol/problem.js';
+import { DamagedModel } from './integrity.js';
 
 const MOST_CRASHES = 3;
 
@@ -24,8 +25,8 @@ async function rollBack(agent: Agent, store: ModelStore, cause: unknown, configu
   for (const wish of Object.values(record.wishes)) {
     if (wish.model?.sha256 !== active?.sha256) continue;
     wish.error = problemOf(cause);
-    // A model that had proved itself is verified, fetched if damaged, and tried again.
-    if (unfinishedRuns !== undefined) wish.givenUp = 'rolled_back';
+    // A model that had proved itself, or whose file is at fault, is verified, fetched if damaged, and tried again.
+    if (unfinishedRuns !== undefined && !(cause instanceof DamagedModel)) wish.givenUp = 'rolled_back';
   }
   await saveIfPossible(agent, store);
   agent.emit({ type: 'model_rolled_back', message: `Left the model ${active?.name}: ${messageOf(cause)}` });
@@ -37,6 +38,14 @@ function crashLoop(times: number, when: string): HexlingError {
     'interrupted',
     `The agent died ${times} times ${when}. Read the system's log, and push again.`,
   );
+}
+
+async function leaveDamaged(agent: Agent, store: ModelStore, damage: DamagedModel, configured: () => Promise<Engine>) {
+  // A pulled model is fetched again.
+  if (!store.record.active) return configured();
+  const engine = await rollBack(agent, store, damage, configured);
+  if (!engine) throw damage;
+  return engine;
 }
 
 async function openRecorded(agent: Agent, store: ModelStore, configured: () => Promise<Engine>): Promise<Engine> {
@@ -65,17 +74,19 @@ async function openRecorded(agent: Agent, store: ModelStore, configured: () => P
   }
 }
 
-/** `awaitAny` is for a device that is left with no model, and that a push could mend. */
+/** `awaitAny` is for a device that is left with no model, and that a push could mend. `damage` is that of the last choice. */
 export async function openFirstModel(
   agent: Agent,
   store: ModelStore,
   configured: () => Promise<Engine>,
   awaitAny: () => Promise<Engine>,
+  damage?: DamagedModel,
 ): Promise<Engine> {
   const { record } = store;
   const { model: setting = '', trust_key_files: keys } = agent.config;
   if (keys.length === 0 && !record.active) return configured();
-  const engine = await openRecorded(agent, store, configured).catch((error: unknown) => {
+  const opening = damage ? leaveDamaged(agent, store, damage, configured) : openRecorded(agent, store, configured);
+  const engine = await opening.catch((error: unknown) => {
     const { code } = problemOf(error);
     const hasWorked = record.active !== undefined || record.provenSetting === setting || store.isPartial;
     const isDamaged = hasWorked && (code === 'invalid_model' || code === 'model_not_found');

@@ -1,6 +1,7 @@
 /** Follows a published manifest on each device, until none that is online has more to do. */
 import { sendCommand } from '../commands/send.js';
 import { isOnline, type Member } from '../fleet/roster.js';
+import { MOST_CLAIMED_VERSION } from '../fleet/versioned-push.js';
 import { isInRollout, type Manifest } from './manifest.js';
 import type { Releaser } from './release.js';
 import { refusalOfManifest, type UpdateState } from './report.js';
@@ -35,7 +36,8 @@ function progressOf(member: Member, target: string, manifest: Manifest): DeviceP
   if (refusal) return { device, state: 'refused', code: refusal.code, message: refusal.message };
   const update = model?.update?.target === target && model.update.version === version ? model.update : undefined;
   const accepted = model?.accepted?.[target] ?? 0;
-  if (accepted > version || (update && update.sha256 !== file?.sha256)) return { device, state: 'superseded' };
+  const isOutbid = accepted > version && accepted < MOST_CLAIMED_VERSION;
+  if (isOutbid || (update && update.sha256 !== file?.sha256)) return { device, state: 'superseded' };
   if (update && [...GOOD_ENDS, ...BAD_ENDS].includes(update.state))
     return { device, state: update.state, ...update.error };
   if (accepted === version && !file) return { device, state: 'withdrawn' };

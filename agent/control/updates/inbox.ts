@@ -7,7 +7,7 @@ import type { Agent, TargetMessage } from '../agent.js';
 import { validate } from '../protocol/fields.js';
 import { problemOf } from '../protocol/problem.js';
 import { clockOf } from '../signing/clock.js';
-import { verifyMessage } from '../signing/feature.js';
+import { trustedKeys, verifyMessage } from '../signing/feature.js';
 import { claimsOf, type Manifest, manifestSchema } from './manifest.js';
 import type { Refusal } from './report.js';
 
@@ -25,7 +25,7 @@ export function receiveManifests(agent: Agent, store: ModelStore, onAccepted: ()
   const refused = new Map<string, { readonly message: TargetMessage; readonly refusal: Refusal }>();
 
   async function admit(message: TargetMessage): Promise<void> {
-    const { body } = await verifyMessage(agent, 'model', message);
+    const { body, keyId } = await verifyMessage(agent, 'model', message);
     const manifest = validate(manifestSchema, body, 'The manifest', 'invalid_request');
     const { version, expires } = manifest;
     const model = modelOf(manifest);
@@ -34,7 +34,9 @@ export function receiveManifests(agent: Agent, store: ModelStore, onAccepted: ()
     if (known?.version === version && isDeepStrictEqual(known.model, model)) return;
     // A lost record's own version passes: that is the retained manifest, which rebuilds it.
     const highest = known ?? store.floors.get(message.target);
-    if (highest && (version < highest.version || version === known?.version)) {
+    // A key that is no longer trusted must not have used up the versions.
+    const binds = highest && (!highest.signed_by || trustedKeys(agent).some(({ id }) => id === highest.signed_by));
+    if (binds && (version < highest.version || version === known?.version)) {
       const reason = `has version ${version}, and this device has accepted ${highest.version}`;
       throw new HexlingError('invalid_request', `The manifest ${reason}. Push a higher one, or use model rollback.`);
     }
@@ -42,7 +44,7 @@ export function receiveManifests(agent: Agent, store: ModelStore, onAccepted: ()
       const remedy = "Push it again; if this device's clock is wrong, send it the command clock.";
       throw new HexlingError('expired', `The manifest expired at ${expires}. ${remedy}`);
     }
-    store.record.wishes[message.target] = { version, model, tries: 0 };
+    store.record.wishes[message.target] = { version, signed_by: keyId, model, tries: 0 };
     await onAccepted();
   }
 

@@ -34,6 +34,8 @@ export const manifestSchema = z.discriminatedUnion('withdrawn', [
     rollout: z.number('must be a percentage').min(0).max(100).default(100),
     /** What `model rollback` goes back to. Devices do not read it. */
     previous: sourcedSchema.optional(),
+    /** It was published by `model rollback`. Devices do not read this either. */
+    rollback: z.boolean().optional(),
   }),
   z.object({ ...heading, withdrawn: z.literal(true) }),
 ]);

@@ -1,8 +1,9 @@
 /** Brings a desired model's file onto the disk, verified. */
+import { rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { HexlingError } from '../../errors.js';
 import { roomIn, sizeOf } from '../../model/disk.js';
-import { hashFile } from '../../model/hub/digest.js';
+import { sha256IfReadable } from '../../model/hub/digest.js';
 import { assemble, bytesMissing, download } from '../../model/hub/download.js';
 import type { PartialFile } from '../../model/hub/partial-file.js';
 import type { Progress } from '../../model/progress.js';
@@ -54,9 +55,11 @@ export async function obtain(
   const { active, previous } = store.record;
   for (const candidate of new Set([path, previous?.path, active ? active.path : agent.engine.status()?.modelPath])) {
     if (candidate === undefined || (await sizeOf(candidate)) !== size) continue;
-    const isIt = (await hashFile(candidate, 'sha256', { signal })) === sha256;
+    const isIt = (await sha256IfReadable(candidate, { signal })) === sha256;
     if (isIt) return candidate === path ? release : { ...release, path: candidate };
   }
+  // Whatever has the file's name is damaged, and the repair may need its room.
+  await rm(path, { force: true });
   if (source === KEPT) {
     throw new HexlingError(
       'model_not_found',

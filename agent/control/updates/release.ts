@@ -19,6 +19,7 @@ export interface ReleaseOptions {
   readonly version?: number;
   readonly rollout?: number;
   readonly expiresDays: number;
+  readonly rollback?: boolean;
 }
 
 /** Refuses here, once, what every device would download and then refuse. */
@@ -63,6 +64,15 @@ export class Releaser {
   previous(): SourcedFile {
     const present = this.retained?.withdrawn ? undefined : this.retained;
     const named = this.isOurs ? present?.previous : undefined;
+    // Running a rollback again because it failed must not bring the bad model back.
+    if (
+      present?.rollback &&
+      named &&
+      this.roster.members.some(({ reported }) => reported.model?.sha256 === named.sha256)
+    ) {
+      const { name, size, sha256, source } = present;
+      return { name, size, sha256, source };
+    }
     if (named) return { ...named, source: named.source === OVER_MQTT ? KEPT : named.source };
     const kept = this.roster.members.flatMap(({ reported: { model } }) =>
       model?.previous && (present ? model.sha256 === present.sha256 : model.target === this.topic)
@@ -79,7 +89,7 @@ export class Releaser {
   /** Without a file, it withdraws the target's manifest. */
   async publish(
     file: SourcedFile | undefined,
-    { rollout, expiresDays, ...options }: ReleaseOptions,
+    { rollout, rollback, expiresDays, ...options }: ReleaseOptions,
   ): Promise<Manifest> {
     const { topic, retained } = this;
     const accepted = this.roster.members.map(({ reported: { model } }) => model?.accepted?.[topic] ?? 0);
@@ -94,7 +104,7 @@ export class Releaser {
     const present = this.isOurs && !retained?.withdrawn ? retained : undefined;
     const previous = present?.sha256 === file?.sha256 ? present?.previous : present;
     const expires = new Date(Date.now() + expiresDays * 86_400_000).toISOString();
-    const body = { expires, ...(file ? { ...file, rollout, previous } : { withdrawn: true }) };
+    const body = { expires, ...(file ? { ...file, rollout, previous, rollback } : { withdrawn: true }) };
     const manifest = validate(manifestSchema, { version, ...body }, 'The manifest', 'usage');
     const pushed = await pushVersioned(this.onBroker, {
       version,

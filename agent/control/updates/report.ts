@@ -73,11 +73,12 @@ export class UpdateReport {
 
   constructor(private readonly agent: Agent) {}
 
-  record(record: ModelRecord): void {
+  /** `isVerified`: the active model's file was found to have its hash. */
+  record(record: ModelRecord, isVerified: boolean): void {
     const { active, previous, unfinishedRuns, wishes } = record;
     const accepted = Object.entries(wishes).map(([target, { version }]) => [target, version]);
     this.agent.report('model', {
-      sha256: active?.sha256,
+      sha256: isVerified ? active?.sha256 : undefined,
       target: active?.target,
       version: active?.version,
       probation: active && unfinishedRuns !== undefined,

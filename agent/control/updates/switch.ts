@@ -48,6 +48,11 @@ async function openTried(agent: Agent, path: string, { signal, onState }: Switch
   }
 }
 
+async function reopen(agent: Agent, path: string): Promise<Engine> {
+  for (const hooks of agent.hooks) await hooks.verifyModel?.(path);
+  return openWithAnyPlacement(agent, (overrides) => agent.openEngine(path, overrides));
+}
+
 /**
  * Between requests, closes the engine in force and runs `work` in its room. Unless that gives another engine, the
  * same model is then loaded again; if even that fails, the agent stops so that it is started afresh.
@@ -63,7 +68,7 @@ export async function inPlaceOfEngine(
     await old.close();
     const next = await work(path).catch((error: unknown) => void failures.push(error));
     if (next || agent.signal.aborted) return next ?? old;
-    return openWithAnyPlacement(agent, (overrides) => agent.openEngine(path, overrides)).catch((error: unknown) => {
+    return reopen(agent, path).catch((error: unknown) => {
       agent.emit({ type: 'model_failed', message: messageOf(error) });
       void agent.stop({ exitStatus: 1, drainMs: 0 });
       throw error;

@@ -9,6 +9,7 @@ import { backoffMs } from '../../util/backoff.js';
 import type { Agent } from '../agent.js';
 import { problemOf } from '../protocol/problem.js';
 import { saveIfPossible } from './first-model.js';
+import { findDamage } from './integrity.js';
 import { type Desired, desiredOf } from './manifest.js';
 import { bytesToFetch, obtain } from './obtain.js';
 import { UpdateReport } from './report.js';
@@ -29,6 +30,8 @@ export class Updater {
   private running = Promise.resolve();
   private probation?: NodeJS.Timeout;
   private started = false;
+  /** Whether the active model's file had its hash when it was last read. */
+  private isVerified = false;
   private asFirst?: (engine: Engine) => void;
 
   constructor(
@@ -38,9 +41,10 @@ export class Updater {
     this.report = new UpdateReport(agent);
   }
 
-  /** Once the first model is in force. */
+  /** Once the first model is in force and verified. */
   start(): void {
     this.started = true;
+    this.isVerified = true;
     this.watchProbation();
     this.reconsider();
   }
@@ -63,8 +67,9 @@ export class Updater {
   /** After a change of the manifests. Work on a model that is no longer desired is given up. */
   reconsider(): void {
     const { agent, store } = this;
-    if (!this.started || agent.signal.aborted) return;
-    this.report.record(store.record);
+    if (agent.signal.aborted) return;
+    this.reportRecord();
+    if (!this.started) return;
     const desired = desiredOf(store.record, agent.targets, agent.deviceId);
     if (this.job && this.job.desired?.wish === desired?.wish) return;
     this.job?.cancel.abort();
@@ -81,6 +86,33 @@ export class Updater {
     clearTimeout(this.probation);
     this.job?.cancel.abort();
     return this.running;
+  }
+
+  private reportRecord(): void {
+    this.report.record(this.store.record, this.isVerified);
+  }
+
+  private serves({ sha256 }: Desired['model']): boolean {
+    return this.isVerified && this.store.record.active?.sha256 === sha256;
+  }
+
+  /** A new manifest names the active model. Pushing it again is how an operator repairs its file. */
+  private async adopt(active: Release, desired: Desired, signal: AbortSignal): Promise<void> {
+    const { agent, store } = this;
+    this.report.state(desired, 'verifying');
+    const damage = await findDamage(store.pathOf(active), active, signal);
+    this.isVerified = !damage;
+    if (damage) agent.emit({ type: 'model_damaged', message: damage.message }, 'error');
+    else {
+      store.record.active = {
+        ...active,
+        name: desired.model.name,
+        target: desired.target,
+        version: desired.wish.version,
+      };
+      await saveIfPossible(agent, store);
+    }
+    this.reportRecord();
   }
 
   /** Boards boot before their network and their mounts. */
@@ -103,14 +135,11 @@ export class Updater {
     const { attempts, retry_seconds } = agent.config.updates;
     const { active } = store.record;
     if (active?.sha256 === model.sha256) {
-      if (active.target !== target || active.version !== wish.version) {
-        store.record.active = { ...active, name: model.name, target, version: wish.version };
-        await saveIfPossible(agent, store);
-      }
+      if (active.target !== target || active.version !== wish.version) await this.adopt(active, desired, signal);
     } else if (desired.held) {
       return report.state(desired, 'held');
     }
-    while (store.record.active?.sha256 !== model.sha256 && !wish.givenUp) {
+    while (!this.serves(model) && !wish.givenUp) {
       if (wish.tries >= attempts || (wish.tries > 0 && HOPELESS.includes(wish.error?.code ?? ''))) {
         wish.givenUp = 'failed';
         await saveIfPossible(agent, store);
@@ -121,11 +150,10 @@ export class Updater {
       await sleep(wish.tries > 0 ? pauseMs * (0.5 + Math.random()) : SETTLE_MS, undefined, { signal });
       await this.attempt(desired, signal);
     }
-    const isActive = store.record.active?.sha256 === model.sha256;
     // After a transfer that failed, the next push of the same file resumes it.
     await store.prune(wish.error?.code === 'download_failed' ? model.sha256 : undefined);
-    report.record(store.record);
-    report.state(desired, isActive ? 'active' : (wish.givenUp ?? 'failed'));
+    this.reportRecord();
+    report.state(desired, this.serves(model) ? 'active' : (wish.givenUp ?? 'failed'));
   }
 
   private async attempt(desired: Desired, signal: AbortSignal): Promise<void> {
@@ -145,7 +173,9 @@ export class Updater {
           report.state(desired, state, bytes);
         },
       });
-      const previous = store.record.active ?? (await this.configuredRelease(signal));
+      const { active } = store.record;
+      const isRepair = active?.sha256 === model.sha256;
+      const previous = isRepair ? store.record.previous : (active ?? (await this.configuredRelease(signal)));
       // What the next start finds if loading kills us.
       Object.assign(wish, { tries: tries + 1, error: CRASHED });
       await store.save();
@@ -159,6 +189,7 @@ export class Updater {
         },
       };
       await inTurnToLoad(agent, () => switchTo(agent, store.pathOf(release), { ...options, asFirst: this.asFirst }));
+      this.isVerified = true;
       this.watchProbation();
     } catch (error) {
       // Neither a stop, a newer manifest, a link that is down nor one that comes and goes says anything about this model.
@@ -194,7 +225,7 @@ export class Updater {
     const pass = async (): Promise<void> => {
       store.record.unfinishedRuns = undefined;
       await saveIfPossible(agent, store);
-      this.report.record(store.record);
+      this.reportRecord();
     };
     this.probation = setTimeout(pass, 1000 * agent.config.updates.probation_seconds).unref();
   }

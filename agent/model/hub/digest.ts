@@ -36,3 +36,11 @@ export async function hashFile(
     await file.close();
   }
 }
+
+/** Undefined for a file that is gone, or that the disk fails to read. */
+export function sha256IfReadable(path: string, job: JobOptions = {}): Promise<string | undefined> {
+  return hashFile(path, 'sha256', job).catch((error: NodeJS.ErrnoException) => {
+    if (error.code === 'ENOENT' || error.code === 'EIO') return undefined;
+    throw error;
+  });
+}

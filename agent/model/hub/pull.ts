@@ -10,7 +10,7 @@ import { withLock } from '../disk.js';
 import { INDEX_FILE, SINGLE_FILE, shardNames } from '../safetensors/reader.js';
 import { WEIGHT_TYPE_NAMES, type WeightType } from '../weight-types.js';
 import { describeChoices, type GgufSet, ggufSets, pickGguf } from './pick-gguf.js';
-import { readReceipt, writeReceipt } from './receipt.js';
+import { readReceipt, verifyPulled, writeReceipt } from './receipt.js';
 import { type HubOptions, type RemoteFile, Repository } from './repository.js';
 import { type HubModel, modelFolder, receiptKey } from './spec.js';
 
@@ -19,6 +19,8 @@ export interface PullOptions extends HubOptions {
   readonly folder: string;
   /** Asks the hub again and checks every hash, even if the model is here. */
   readonly refresh?: boolean;
+  /** The caller runs `verifyPulled` itself, after it has loaded the model. */
+  readonly verifiesLater?: boolean;
 }
 
 const SOURCE_FOLDER = 'safetensors';
@@ -32,6 +34,10 @@ function hasSafetensors(files: readonly RemoteFile[]): boolean {
   return (
     files.some(({ path }) => path === 'config.json') && files.some(({ path }) => /^[^/]+\.safetensors$/.test(path))
   );
+}
+
+function receiptEntry(path: string, { digest }: RemoteFile): { path: string; sha256?: string } {
+  return { path, sha256: digest.algorithm === 'sha256' ? digest.hex.toLowerCase() : undefined };
 }
 
 function nothingSuitable({ repository, quant }: HubModel, files: readonly RemoteFile[]): HexlingError {
@@ -59,7 +65,8 @@ class Pull {
 
   /** Runs `make` unless its result is here, or arrives while we wait for another process. */
   async once(key: string, make: () => Promise<string>): Promise<string> {
-    return (await this.find(key)) ?? withLock(this.folder, this.options, async () => (await this.find(key)) ?? make());
+    const found = await this.find(key, this.options.verifiesLater);
+    return found ?? withLock(this.folder, this.options, async () => (await this.find(key)) ?? make());
   }
 
   async runnable(): Promise<string> {
@@ -89,14 +96,15 @@ class Pull {
     return this.fetchGguf(hub, set, SOURCE_KEY);
   }
 
-  private async find(key: string): Promise<string | undefined> {
-    return this.options.refresh ? undefined : readReceipt(this.folder, key);
+  private async find(key: string, skipsHashes = false): Promise<string | undefined> {
+    const path = this.options.refresh ? undefined : await readReceipt(this.folder, key);
+    return path && (skipsHashes || (await verifyPulled(path, this.options))) ? path : undefined;
   }
 
   private async fetchGguf(hub: Repository, { files }: GgufSet, key: string): Promise<string> {
     await hub.fetch(files, this.folder);
-    const names = files.map((file) => basename(file.path));
-    return writeReceipt(this.folder, key, names[0], names);
+    const entries = files.map((file) => receiptEntry(basename(file.path), file));
+    return writeReceipt(this.folder, key, entries[0].path, entries);
   }
 
   private async fetchSafetensors(hub: Repository, files: readonly RemoteFile[]): Promise<string> {
@@ -123,7 +131,7 @@ class Pull {
     // Refuses a model that we cannot convert before gigabytes are fetched for it.
     await describeFolder(folder);
     await hub.fetch(shards, folder);
-    const paths = names.map((name) => join(SOURCE_FOLDER, name));
+    const paths = [...small, ...shards].map((file) => receiptEntry(join(SOURCE_FOLDER, file.path), file));
     if (ggufSets(files).length === 0) await writeReceipt(this.folder, ONLY_SAFETENSORS_KEY, SOURCE_FOLDER, paths);
     return writeReceipt(this.folder, SOURCE_KEY, SOURCE_FOLDER, paths);
   }
@@ -136,9 +144,9 @@ class Pull {
     const converted = receiptKey({ ...this.model, quant: type });
     if (!(await this.find(converted))) {
       await convertModel(join(this.folder, SOURCE_FOLDER), join(this.folder, file), type, { ...this.options, name });
-      await writeReceipt(this.folder, converted, file, [file]);
+      await writeReceipt(this.folder, converted, file, [{ path: file }]);
     }
-    return writeReceipt(this.folder, receiptKey(this.model), file, [file]);
+    return writeReceipt(this.folder, receiptKey(this.model), file, [{ path: file }]);
   }
 }
 

@@ -82,7 +82,8 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
     const { status, stdout, stderr } = await runCli(['model', 'rollback', '--group', 'north', ...operator]);
     expect([status, stdout]).toEqual([1, expect.stringMatching(/^d1 +overridden\nd2 +active/)]);
     expect(stderr).toMatch(/on: d1\. .*`hexling model withdraw --device d1`/);
-    await runCliJson(['model', 'push', old.path, '--group', 'north', '--allow-overrides', ...operator]);
+    const again = await runCliJson(['model', 'rollback', '--group', 'north', '--allow-overrides', ...operator]);
+    expect(again.sha256).toBe(old.sha256);
     await runCliJson(['model', 'withdraw', '--device', 'd1', ...operator]);
     await model(({ sha256 }) => sha256 === old.sha256);
   });

@@ -117,6 +117,18 @@ describe.skipIf(!MOSQUITTO)('model updates', () => {
     expect(await serving()).toBe(next.name);
   });
 
+  it('are not locked out by the version of a key that is no longer trusted', async () => {
+    const { start, push, reaches, device, old, next, keys } = await updateScene(fleet);
+    const stolen = await testKey();
+    const agent = await start({ trust_key_files: [keys.public_key, stolen.public_key] });
+    await push(next, { version: Number.MAX_SAFE_INTEGER }, device, stolen.key);
+    await reaches('active', Number.MAX_SAFE_INTEGER);
+    await agent.stop();
+    await start();
+    await push(old);
+    expect((await reaches('active')).sha256).toBe(old.sha256);
+  });
+
   it('fail for good, and leave no file, on wrong bytes or a model that does not work', async () => {
     const { start, push, reaches, serving, old, next, folder } = await updateScene(fleet);
     const agent = await start();

@@ -1,5 +1,5 @@
-import { readdirSync, readFileSync, truncateSync } from 'node:fs';
-import { basename, dirname } from 'node:path';
+import { readdirSync, readFileSync, truncateSync, writeFileSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
 import { describe, expect, it, vi } from 'vitest';
 import { readCatalog } from '../../../agent/model/catalog.js';
 import { openModel } from '../../../agent/model/model.js';
@@ -63,6 +63,24 @@ describe('a repository of GGUF files', () => {
     [named('README.md', '../m-Q4_0.gguf'), '', /neither a GGUF model nor safetensors/],
   ])('says what there is on a miss (%#)', async (files, quant, message) => {
     await expect((await setUp(files)).pull(`hf:o/r${quant}`)).rejects.toThrow(message);
+  });
+
+  it('replaces a damaged part of the right size, also under a receipt that had no hashes', async () => {
+    const { pull } = await setUp(GGUFS);
+    const path = await pull('hf:o/r:q8_0');
+    const [part, receipt] = [basename(SPLIT[1]), 'Q8_0.receipt.json'].map((name) => join(dirname(path), name));
+    const good = readFileSync(part, 'utf8');
+    const damage = () => writeFileSync(part, good.toLowerCase());
+    damage();
+    await pull('hf:o/r:q8_0');
+    expect(readFileSync(part, 'utf8')).toBe(good);
+
+    writeFileSync(receipt, readFileSync(receipt, 'utf8').replaceAll(/,"sha256":"\w+"/g, ''));
+    await pull('hf:o/r:q8_0');
+    damage();
+    await expect(pull(path)).rejects.toThrow('was damaged');
+    await pull('hf:o/r:q8_0');
+    expect(readFileSync(part, 'utf8')).toBe(good);
   });
 
   it('replaces a truncated file, and a changed one on refresh', async () => {
