@@ -1,5 +1,7 @@
 #!/usr/bin/env node
 /** The `hexling` command: registers the subcommands and turns every failure into one line and an exit status. */
+// This import must stay the first.
+import '../backend/cpu/unchecked-kernels.js';
 import { Command, CommanderError } from 'commander';
 import { HexlingError, messageOf } from '../errors.js';
 import { packageVersion } from '../util/package-version.js';

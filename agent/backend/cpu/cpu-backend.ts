@@ -64,7 +64,7 @@ export class CpuBackend implements Backend {
     try {
       const modules = new Map<Variant, WebAssembly.Module>();
       for (const variant of variants) {
-        const module = await compileKernels(variant);
+        const module = compileKernels(variant);
         if (module) modules.set(variant, module);
       }
       const chosen = await pool.onFirst<Variant | undefined>({ call: 'choose', modules });

@@ -1,5 +1,5 @@
 /** The exports of asm/index.ts, and how to compile and instantiate them. Every number but a count is an address. */
-import { readFile } from 'node:fs/promises';
+import { readFileSync } from 'node:fs';
 import { setFlagsFromString } from 'node:v8';
 import { instantiateSync } from '@assemblyscript/loader';
 import { packagePath } from '../../util/package-path.js';
@@ -30,22 +30,26 @@ function configureCompiler(): void {
   if (Number.parseInt(process.versions.node, 10) < 22) setFlagsFromString('--experimental-wasm-relaxed-simd');
   // The baseline compiler is slow, and Node 20's gets a relaxed dot product wrong.
   setFlagsFromString('--no-liftoff');
+  // Node 26 aborts when it inlines without the baseline compiler's feedback. The build has inlined already.
+  setFlagsFromString('--no-wasm-inlining');
   // A model uses few of the weight types.
   setFlagsFromString('--wasm-lazy-compilation');
   // The loops are unrolled by hand; more of it spills registers.
   setFlagsFromString('--no-wasm-loop-unrolling');
 }
 
-/** Undefined when this runtime or processor lacks the variant's instructions. */
-export async function compileKernels(variant: Variant): Promise<WebAssembly.Module | undefined> {
+const compiled = new Map<Variant, WebAssembly.Module>();
+
+/** Once for the process. Undefined when this runtime or processor lacks the variant's instructions. */
+export function compileKernels(variant: Variant): WebAssembly.Module | undefined {
+  if (compiled.has(variant)) return compiled.get(variant);
   configureCompiler();
-  const bytes = await readFile(packagePath(`dist/asm/kernels-${variant}.wasm`));
   try {
-    return new WebAssembly.Module(bytes);
+    compiled.set(variant, new WebAssembly.Module(readFileSync(packagePath(`dist/asm/kernels-${variant}.wasm`))));
   } catch (error) {
-    if (error instanceof WebAssembly.CompileError) return undefined;
-    throw error;
+    if (!(error instanceof WebAssembly.CompileError)) throw error;
   }
+  return compiled.get(variant);
 }
 
 export function createMemory(bytes: number): WebAssembly.Memory {

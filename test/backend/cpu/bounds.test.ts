@@ -57,7 +57,7 @@ function multiplyAmid(filler, kernels, type, stored, values, columns) {
 
 describe.each(VARIANTS)('the %s matrix kernels', (variant) => {
   it.each(WEIGHT_TYPE_NAMES)('keep to their regions with %s, and no stale byte reaches a result', async (type) => {
-    const kernels = instantiateKernels(await compileKernels(variant), memory);
+    const kernels = instantiateKernels(compileKernels(variant), memory);
     const block = Math.max(32, WEIGHT_TYPES[type].blockValues);
     const random = new SeededRandom(type);
     // Only at thousands of tokens is a thread's scratch memory sized for the product rather than for loading.
