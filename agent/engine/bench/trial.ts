@@ -47,11 +47,8 @@ export class TrialRunner {
     await this.decode(Math.min(decode, 4));
   }
 
-  async run(): Promise<Trial> {
-    return {
-      prefill_tps: await this.prefill(this.workload.prefill),
-      decode_tps: await this.decode(this.workload.decode),
-    };
+  async run({ prefill, decode }: Omit<Workload, 'depth'> = this.workload): Promise<Trial> {
+    return { prefill_tps: await this.prefill(prefill), decode_tps: await this.decode(decode) };
   }
 
   private prefill(count: number): Promise<number> {

@@ -15,6 +15,8 @@ const PLAIN_READ = `(module
       (br_if $line (i32.lt_u (local.tee $at (i32.add (local.get $at) (i32.const 64))) (i32.const ${BYTES}))))
     (v128.any_true (local.get $sum))))`;
 
+export let run;
+
 if (isMainThread) {
   const { default: binaryen } = await import('assemblyscript/binaryen');
   const module = new WebAssembly.Module(binaryen.parseText(PLAIN_READ).emitBinary());
@@ -30,11 +32,7 @@ if (isMainThread) {
   await replies();
   // The optimizing compiler takes over after a first call.
   await rateOf('plain');
-  process.on('message', async () =>
-    process.send({ plain_read: await rateOf('plain'), memcmp: await rateOf('memcmp') }),
-  );
-  process.on('disconnect', () => process.exit());
-  process.send({});
+  run = async () => ({ plain_read: await rateOf('plain'), memcmp: await rateOf('memcmp') });
 } else {
   const memory = new WebAssembly.Memory({ initial: BYTES / 65536 });
   const bytes = Buffer.from(memory.buffer).fill(1);

@@ -23,7 +23,7 @@ export interface Measurement extends Trial {
 }
 
 /** The sides are plain JavaScript, so that no TypeScript loader counts in their memory or start-up. */
-export function scriptOf(side: Side): string {
+export function scriptOf(side: Side | 'serve'): string {
   return packagePath(`test/bench/versus/${side}.mjs`);
 }
 
@@ -31,7 +31,7 @@ export class Contender {
   private constructor(private readonly child: ChildProcess) {}
 
   static async start(side: Side, setup: Setup): Promise<Contender> {
-    const contender = new Contender(fork(scriptOf(side), [JSON.stringify(setup)], { execArgv: [] }));
+    const contender = new Contender(fork(scriptOf('serve'), [JSON.stringify({ ...setup, side })], { execArgv: [] }));
     await contender.reply();
     return contender;
   }

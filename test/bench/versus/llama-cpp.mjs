@@ -1,6 +1,5 @@
 // The rival's side: node-llama-cpp's prebuilt AVX2 library on the same tokens, greedy like ours.
 import { join } from 'node:path';
-import { peakRssMb } from '../../../dist/agent/device/usage.js';
 import { benchTokens } from '../../../dist/agent/engine/bench/trial.js';
 
 const {
@@ -49,12 +48,8 @@ async function rate(timed, prompt, generated) {
   return (1000 * timed) / (performance.now() - start);
 }
 
-async function run(prompt, generated) {
-  const speeds = { prefill_tps: await rate(prompt, prompt, 1), decode_tps: await rate(generated, 1, generated) };
-  return { ...speeds, peak_rss_mb: await peakRssMb() };
+export async function run({ prefill, decode }) {
+  return { prefill_tps: await rate(prefill, prefill, 1), decode_tps: await rate(decode, 1, decode) };
 }
 
-await run(Math.min(prefill, 8), Math.min(decode, 4));
-process.on('message', async () => process.send(await run(prefill, decode)));
-process.on('disconnect', () => process.exit());
-process.send({});
+await run({ prefill: Math.min(prefill, 8), decode: Math.min(decode, 4) });

@@ -1,0 +1,109 @@
+// Our arm64 code beside llama.cpp's, counted under qemu and modelled by llvm-mca. A busy machine changes no figure.
+//
+//     npm run bench -- arm64                  kernels, then tokens, on every core and on two Nodes: half an hour
+//     npm run bench -- arm64 kernels --only 'Q4_0|Q8_0' --core cortex-a76 --node 20 [--traces FOLDER]
+//     npm run bench -- arm64 tokens --mix Q8_0                the whole process, on the Qwen3-0.6B shape
+//     npm run bench -- arm64 depth --depth 4096 --kv-type int8
+//     npm run bench -- arm64 baseline                         rewrites the counts that CI holds us to
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { parseArgs } from 'node:util';
+import { printNote, printTable } from '../../agent/cli/output.js';
+import { makeArm64Root } from '../../scripts/packaging/arm64-root.js';
+import { generateModel, type Mix, REAL_SHAPES } from '../support/generated-model.js';
+import { disassemble, modelCycles } from './arm64/cycles.js';
+import { countWindows, sourcePath, type Window } from './arm64/emulator.js';
+import { BASELINE, CORES, type Core, ourKernels, rivalKernels } from './arm64/kernels.js';
+import { arm64NodePath } from './arm64/runtimes.js';
+import { installRival } from './versus/rival.js';
+
+const { values, positionals } = parseArgs({
+  args: process.argv.slice(3),
+  allowPositionals: true,
+  options: {
+    core: { type: 'string', default: Object.keys(CORES).join() },
+    node: { type: 'string', default: '20,22' },
+    only: { type: 'string', default: '' },
+    traces: { type: 'string' },
+    mix: { type: 'string', default: 'Q4_0' },
+    'no-rival': { type: 'boolean' },
+    depth: { type: 'string', default: '4096' },
+    'kv-type': { type: 'string' },
+  },
+});
+const cores = values.core.split(',') as Core[];
+const nodes = values.node.split(',').map(Number);
+
+/** Ours, then theirs and the ratio if the rival has such a figure. */
+function compared(ours: number, theirs: number | undefined): string {
+  return theirs ? `${ours.toFixed(2)} / ${theirs.toFixed(2)} = ${(ours / theirs).toFixed(2)}` : ours.toFixed(2);
+}
+
+function kernels(): void {
+  for (const core of cores) {
+    const { models } = CORES[core];
+    const figures = (window: Window) => [window.instructions, ...models.map((model) => modelCycles(window, model))];
+    const rival = values['no-rival'] ? [] : rivalKernels(core, values.only);
+    const theirs = new Map(rival.map((window) => [window.name, figures(window)]));
+    for (const node of nodes) {
+      const ours = ourKernels(core, node, values.only);
+      console.log(`\n${core}, Node ${node}: ours / llama.cpp's, per 16 multiply-adds or 16 values`);
+      printTable([
+        ['Kernel', 'Instructions', ...models.map((model) => `Cycles, ${model}`)],
+        ...ours.map((window) => [
+          window.name,
+          ...figures(window).map((figure, at) => compared(figure, theirs.get(window.name)?.[at])),
+        ]),
+      ]);
+      for (const { name, words } of values.traces ? ours : []) {
+        writeFileSync(join(values.traces, `${core} ${node} ${name}.s`), disassemble(words).join('\n'));
+      }
+    }
+  }
+}
+
+/** Millions of instructions a token, in all threads. */
+async function countProcess(core: Core, node: number, script: string, setup: object): Promise<Map<string, number>> {
+  const modelPath = await generateModel({ ...REAL_SHAPES['Qwen3-0.6B'], mix: values.mix as Mix });
+  const command = [arm64NodePath(node), sourcePath(script), JSON.stringify({ ...setup, modelPath })];
+  // The race between the variants would time qemu, and not the core.
+  process.env.HEXLING_CPU_KERNELS = CORES[core].variant;
+  const windows = countWindows(core, command, { trace: false });
+  return new Map(windows.map(({ name, instructions }) => [name, instructions / 1e6]));
+}
+
+async function compareProcesses(script: string, setup: object, rivalSetup?: object): Promise<void> {
+  for (const core of cores) {
+    const theirs = rivalSetup && (await countProcess(core, nodes[0], script, rivalSetup));
+    for (const node of nodes) {
+      const ours = await countProcess(core, node, script, setup);
+      console.log(`\n${core}, Node ${node}, Qwen3-0.6B ${values.mix}: millions of instructions a token`);
+      printTable([...ours].map(([name, count]) => [name, compared(count, theirs?.get(name))]));
+    }
+  }
+}
+
+function tokens(): Promise<void> {
+  const setup = { threads: 1, context: 256, prefill: 32, decode: 8, depth: 0 };
+  const rival = values['no-rival'] ? undefined : { ...setup, side: 'llama-cpp', rivalFolder: installRival('arm64') };
+  return compareProcesses('tokens.mjs', { ...setup, side: 'hexling' }, rival);
+}
+
+function depth(): Promise<void> {
+  return compareProcesses('depth.mjs', { depth: Number(values.depth), kvType: values['kv-type'] });
+}
+
+function baseline(): void {
+  const counts = (core: Core) => ourKernels(core, 20).map(({ name, instructions }) => [name, +instructions.toFixed(3)]);
+  const all = (Object.keys(CORES) as Core[]).map((core) => [core, Object.fromEntries(counts(core))]);
+  writeFileSync(BASELINE, `${JSON.stringify(Object.fromEntries(all), null, 2)}\n`);
+}
+
+const PARTS = { kernels, tokens, depth, baseline };
+const parts = positionals.length > 0 ? positionals : ['kernels', 'tokens'];
+if (!parts.every((part) => part in PARTS) || !cores.every((core) => core in CORES)) {
+  printNote(`The parts are ${Object.keys(PARTS).join(', ')}, and the cores ${Object.keys(CORES).join(', ')}.`);
+  process.exit(2);
+}
+makeArm64Root();
+for (const part of parts) await PARTS[part]();

@@ -1,0 +1,11 @@
+// How a program under qemu tells counter.c what to count.
+
+/** Names the window on stdout. Its instructions are reported per unit of work. */
+export function openWindow(name, units) {
+  console.log(JSON.stringify({ name, units }));
+  process.umask(0o707);
+}
+
+export function closeWindow() {
+  process.umask(0o022);
+}
