@@ -1,4 +1,5 @@
 /** The merge loop that both tokenizers share: join the best adjacent pair until none is left, in O(n log n). */
+import TinyQueue from 'tinyqueue';
 
 /** How soon `text[start, middle)` joins `text[middle, end)`: lowest first, and Infinity for never. */
 export type PairRank = (text: Uint8Array, start: number, middle: number, end: number) => number;
@@ -10,34 +11,6 @@ interface Pair {
   readonly end: number;
 }
 
-function precedes(a: Pair, b: Pair): boolean {
-  return a.rank < b.rank || (a.rank === b.rank && a.start < b.start);
-}
-
-function push(heap: Pair[], pair: Pair): void {
-  let at = heap.length;
-  while (at > 0 && precedes(pair, heap[(at - 1) >> 1])) {
-    heap[at] = heap[(at - 1) >> 1];
-    at = (at - 1) >> 1;
-  }
-  heap[at] = pair;
-}
-
-function pop(heap: Pair[]): Pair {
-  const first = heap[0];
-  const last = heap[heap.length - 1];
-  let at = 0;
-  for (let child = 1; child < heap.length; child = 2 * at + 1) {
-    if (child + 1 < heap.length && precedes(heap[child + 1], heap[child])) child++;
-    if (!precedes(heap[child], last)) break;
-    heap[at] = heap[child];
-    at = child;
-  }
-  heap[at] = last;
-  heap.pop();
-  return first;
-}
-
 const ABSORBED = -1;
 
 /**
@@ -47,10 +20,10 @@ const ABSORBED = -1;
 export function mergePieces(text: Uint8Array, unit: 'byte' | 'character', rankOf: PairRank): number[] {
   const ends = new Array<number>(text.length);
   const previous = new Array<number>(text.length);
-  const heap: Pair[] = [];
+  const heap = new TinyQueue<Pair>([], (a, b) => a.rank - b.rank || a.start - b.start);
   const consider = (start: number, middle: number): void => {
     const rank = rankOf(text, start, middle, ends[middle]);
-    if (rank !== Infinity) push(heap, { rank, start, middle, end: ends[middle] });
+    if (rank !== Infinity) heap.push({ rank, start, middle, end: ends[middle] });
   };
 
   for (let start = 0, before = 0; start < text.length; before = start, start = ends[start]) {
@@ -60,8 +33,8 @@ export function mergePieces(text: Uint8Array, unit: 'byte' | 'character', rankOf
     previous[start] = before;
     if (start > 0) consider(before, start);
   }
-  while (heap.length > 0) {
-    const { start, middle, end } = pop(heap);
+  for (let pair = heap.pop(); pair; pair = heap.pop()) {
+    const { start, middle, end } = pair;
     if (ends[start] !== middle || ends[middle] !== end) continue; // A half has since joined another piece.
     ends[start] = end;
     ends[middle] = ABSORBED;
