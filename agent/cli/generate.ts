@@ -15,7 +15,14 @@ import {
   wholeNumber,
 } from './options.js';
 import { printJson, printNote, printText } from './output.js';
-import { addReplyOptions, printToolCalls, type ReplyFlags, replyFieldsFrom, thoughtPrinter } from './reply-options.js';
+import {
+  addReplyOptions,
+  printToolCalls,
+  type ReplyFlags,
+  replyFieldsFrom,
+  requireWhole,
+  thoughtPrinter,
+} from './reply-options.js';
 import { addSpeculationOptions, type SpeculationFlags, speculationFrom } from './speculation-options.js';
 
 interface Flags extends EngineFlags, ReplyFlags, SpeculationFlags, Omit<GenerationRequest, 'prompt'> {
@@ -98,7 +105,8 @@ function printSummary(
 }
 
 async function generate(flags: Flags): Promise<void> {
-  const request = { ...requestFrom(flags), ...replyOptionsOf(await replyFieldsFrom(flags)) };
+  const fields = await replyFieldsFrom(flags);
+  const request = { ...requestFrom(flags), ...replyOptionsOf(fields) };
   const { openEngine } = await import('../engine/engine.js');
   const engine = await openEngine({ ...(await engineOptionsFrom(flags)), ...speculationFrom(flags), ...ONE_ANSWER });
   const interrupt = new AbortController();
@@ -115,6 +123,7 @@ async function generate(flags: Flags): Promise<void> {
     const { placement, prefillPlacement = placement } = engine.status();
     if (flags.json) printJson({ ...toJson(completion, placement), prefill_placement: prefillPlacement });
     else printSummary(completion, placement);
+    if (!flags.json) requireWhole(fields, completion.finishReason);
     if (interrupt.signal.aborted) process.exitCode = INTERRUPTED;
   } finally {
     process.off('SIGINT', cancel);

@@ -2,7 +2,7 @@
 import type { AskOptions, HexlingClient, Prompt } from '../control/client/client.js';
 import type { DoneMessage } from '../control/protocol/messages.js';
 import { printNote, printText } from './output.js';
-import { printToolCalls, thoughtPrinter } from './reply-options.js';
+import { printToolCalls, requireWhole, thoughtPrinter } from './reply-options.js';
 
 export async function printAnswer(client: HexlingClient, prompt: Prompt, options: AskOptions): Promise<DoneMessage> {
   let printed = '';
@@ -21,6 +21,7 @@ export async function printAnswer(client: HexlingClient, prompt: Prompt, options
     printText(`${done.text}\n`);
   }
   printToolCalls(done.tool_calls);
+  if (typeof prompt !== 'string') requireWhole(prompt, done.finish_reason);
   return done;
 }
 

@@ -2,6 +2,7 @@
 import { type Command, Option } from 'commander';
 import type { PromptMessage } from '../control/protocol/prompt.js';
 import type { ToolCallMessage } from '../control/protocol/tools.js';
+import { HexlingError } from '../errors.js';
 import { printText, terminalSafe } from './output.js';
 
 export interface ReplyFlags {
@@ -61,4 +62,14 @@ export function thoughtPrinter(): { onReasoning(text: string): void; end(): void
 /** A line of JSON for each. */
 export function printToolCalls(calls: readonly ToolCallMessage[] = []): void {
   for (const call of calls) printText(`${JSON.stringify(call)}\n`);
+}
+
+/** JSON and calls are for a program to parse, and on stdout nothing shows that they are cut short. */
+export function requireWhole(
+  { response_format, tools, tool_choice }: Pick<PromptMessage, 'response_format' | 'tools' | 'tool_choice'>,
+  finishReason: string,
+): void {
+  if (finishReason !== 'length' || !(response_format || (tools && tool_choice !== 'none'))) return;
+  const remedy = 'Raise --max-tokens or the context, or limit the schema with maxLength and maxItems.';
+  throw new HexlingError('context_exceeded', `The answer was cut short, so it may not parse. ${remedy}`);
 }

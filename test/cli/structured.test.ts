@@ -35,6 +35,12 @@ it('prints JSON that fits a schema file', async () => {
   expect(faultOf(SCHEMAS.person, stdout)).toBeUndefined();
 });
 
+it('fails on JSON that is cut short, unless --json tells so', async () => {
+  const cut = [...generate, '--no-think', '--schema-file', saved(SCHEMAS.person), '--max-tokens', '2'];
+  expect(await runCli(cut)).toMatchObject({ status: 1, stderr: expect.stringContaining('cut short') });
+  expect(await runCliJson(cut)).toMatchObject({ finish_reason: 'length' });
+});
+
 it('gives parsed calls', async () => {
   const tools = saved([{ type: 'function', function: { name: 'greet', parameters: SCHEMAS.person } }]);
   const answer = await runCliJson([...generate, '--no-think', '--tools-file', tools, '--call-tool', 'greet', '--json']);
@@ -89,6 +95,11 @@ describe('ask', () => {
       { text: '{}' },
       { schema: { type: 'object' }, thinking: false },
     ]);
+  });
+
+  it('fails on JSON that is cut short', async () => {
+    const result = await ask('{"a": 1234567}', '--json-object', '--no-think', '--max-tokens', '2');
+    expect(result).toMatchObject({ status: 1, stderr: expect.stringContaining('cut short') });
   });
 
   it('prints each call as a line of JSON', async () => {
