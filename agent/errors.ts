@@ -8,6 +8,7 @@ export type ErrorCode =
   | 'overheated'
   | 'id_conflict'
   | 'interrupted'
+  | 'answer_changed'
   | 'timeout'
   | 'unavailable'
   | 'invalid_model'

@@ -34,7 +34,7 @@ async function readStdin(): Promise<string> {
 }
 
 async function ask(words: string[], flags: AskFlags): Promise<void> {
-  const { HexlingClient } = await import('../control/client/client.js');
+  const { cancelledElsewhere, HexlingClient } = await import('../control/client/client.js');
   const typed = words.join(' ');
   const content = typed === '-' ? await readStdin() : typed;
   const user = { role: 'user', content } as const;
@@ -57,8 +57,10 @@ async function ask(words: string[], flags: AskFlags): Promise<void> {
   const { device, group } = flags;
   const options = { device, group, waitMs: Math.ceil(flags.wait * 1000), signal: interrupt.signal };
   try {
-    if (flags.json) printJson(await client.ask(prompt, options));
-    else printNote(describeSpeed(await printAnswer(client, prompt, options)));
+    const done = await (flags.json ? client.ask(prompt, options) : printAnswer(client, prompt, options));
+    if (flags.json) printJson(done);
+    else printNote(describeSpeed(done));
+    if (done.finish_reason === 'cancelled' && !interrupt.signal.aborted) throw cancelledElsewhere();
   } finally {
     await client.close();
   }

@@ -1,10 +1,17 @@
 /** Asks through a client, and prints the answer as it comes. */
+import { randomUUID } from 'node:crypto';
+import { answerChanged } from '../control/client/answer-text.js';
 import type { AskOptions, HexlingClient, Prompt } from '../control/client/client.js';
 import type { DoneMessage } from '../control/protocol/messages.js';
 import { printNote, printText } from './output.js';
 import { printToolCalls, requireWhole, thoughtPrinter } from './reply-options.js';
 
-export async function printAnswer(client: HexlingClient, prompt: Prompt, options: AskOptions): Promise<DoneMessage> {
+export async function printAnswer(
+  client: HexlingClient,
+  prompt: Exclude<Prompt, string>,
+  options: AskOptions,
+): Promise<DoneMessage> {
+  const id = prompt.id ?? randomUUID();
   let printed = '';
   const { onReasoning, end: endThought } = thoughtPrinter();
   const onText = (text: string): void => {
@@ -12,14 +19,18 @@ export async function printAnswer(client: HexlingClient, prompt: Prompt, options
     printed += text;
     printText(text);
   };
-  const done = await client.ask(prompt, { ...options, onText, onReasoning }).finally(() => {
+  const endLine = (): void => {
     endThought();
     if (printed && !printed.endsWith('\n')) printText('\n');
-  });
-  if (printed !== done.text) {
-    printNote('The first answer broke off. This is the whole one:');
-    printText(`${done.text}\n`);
-  }
+    printed = '';
+  };
+  const onRestart = (part: 'text' | 'reasoning'): void => {
+    // What has gone into a pipe cannot be taken back.
+    if (part === 'text' && !process.stdout.isTTY) throw answerChanged(id);
+    if (part === 'text') endLine();
+    printNote(`\nThe ${part} broke off. This is all of it:`);
+  };
+  const done = await client.ask({ ...prompt, id }, { ...options, onText, onReasoning, onRestart }).finally(endLine);
   printToolCalls(done.tool_calls);
   if (typeof prompt !== 'string') requireWhole(prompt, done.finish_reason);
   return done;

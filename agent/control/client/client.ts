@@ -8,19 +8,15 @@ import { readMessage } from '../protocol/payload.js';
 import { type PromptMessage, promptSchema } from '../protocol/prompt.js';
 import { EVERY_DEVICE, type Target, targetName } from '../protocol/topics.js';
 import { type ClientLink, type ConnectOptions, connectLink } from './connect.js';
-import { Exchange } from './exchange.js';
+import { Exchange, type Listeners } from './exchange.js';
 
 /** Text is one user message. */
 export type Prompt = string | Omit<PromptMessage, 'reply_to' | 'acknowledge'>;
 
-export interface AskOptions {
+export interface AskOptions extends Listeners {
   readonly device?: string;
   /** The default is `all`. */
   readonly group?: string;
-  /** Gets each piece of the answer once, in order. */
-  readonly onText?: (text: string) => void;
-  /** The same, for a reasoning model's thinking. */
-  readonly onReasoning?: (text: string) => void;
   /** Aborting cancels on the device, and the answer ends with `finish_reason: "cancelled"`. */
   readonly signal?: AbortSignal;
   /** Gives up if no device has taken the prompt by then. The default is 60,000. */
@@ -39,6 +35,9 @@ const askSchema = section({
   waitMs: integerField(1, 86_400_000).default(60_000),
   resendMs: integerField(1, 3_600_000).default(3000),
 }).refine(({ device, group }) => !(device && group), 'name both a device and a group; give one');
+
+export const cancelledElsewhere = (): HexlingError =>
+  new HexlingError('interrupted', 'The answer is cut short, because the prompt was cancelled. Ask under a new id.');
 
 export class HexlingClient {
   private readonly exchanges = new Map<string, Exchange>();
@@ -60,7 +59,7 @@ export class HexlingClient {
   /** Resolves with the `done` message, or rejects with a `HexlingError` that has the device's code. */
   async ask(
     prompt: Prompt,
-    { onText = () => {}, onReasoning = () => {}, signal, ...options }: AskOptions = {},
+    { onText, onReasoning, onRestart, signal, ...options }: AskOptions = {},
   ): Promise<DoneMessage> {
     const { device, group = EVERY_DEVICE, ...times } = validate(askSchema, options, 'The options', 'usage');
     const body = validate(
@@ -76,9 +75,11 @@ export class HexlingClient {
     if (this.exchanges.has(id))
       throw new HexlingError('id_conflict', `The id ${id} is in use. Give this prompt another.`);
 
-    const payload = JSON.stringify({ ...body, id, reply_to: replyTopic, acknowledge: true });
+    // First, where a device finds it even in a prompt that is too large to be read.
+    const address = { id, reply_to: replyTopic };
+    const payload = JSON.stringify({ ...address, ...body, ...address, acknowledge: true });
     const target: Target = device ? { device } : { group };
-    const exchange = new Exchange(this.connection, { id, payload, target, onText, onReasoning, ...times });
+    const exchange = new Exchange(this.connection, { id, payload, target, onText, onReasoning, onRestart, ...times });
     const cancel = (): void => exchange.cancel();
     this.exchanges.set(id, exchange);
     signal?.addEventListener('abort', cancel);
@@ -91,11 +92,12 @@ export class HexlingClient {
   }
 
   /** As `ask`, for `for await`. Leaving the loop early cancels the prompt. */
-  stream(prompt: Prompt, options: Omit<AskOptions, 'onText'> = {}): AnswerStream {
+  stream(prompt: Prompt, options: Omit<AskOptions, 'onText' | 'onRestart'> = {}): AnswerStream {
     const pieces = new PassThrough({ objectMode: true });
     const left = new AbortController();
     const signal = options.signal ? AbortSignal.any([options.signal, left.signal]) : left.signal;
-    const done = this.ask(prompt, { ...options, signal, onText: (text) => pieces.destroyed || pieces.write(text) });
+    const onText = (text: string): unknown => pieces.destroyed || pieces.write(text);
+    const done = this.ask(prompt, { ...options, signal, onText, onRestart: undefined });
     const end = (): void => void pieces.end();
     done.then(end, end);
     return {
@@ -103,7 +105,7 @@ export class HexlingClient {
       async *[Symbol.asyncIterator]() {
         try {
           yield* pieces;
-          await done;
+          if ((await done).finish_reason === 'cancelled' && !signal.aborted) throw cancelledElsewhere();
         } finally {
           left.abort();
         }
@@ -126,7 +128,7 @@ export class HexlingClient {
     try {
       if (message) exchange?.receive(message);
     } catch (error) {
-      // The application's `onText` threw.
+      // The application's listener threw, or the answer changed.
       exchange?.cancel();
       exchange?.fail(error);
     }

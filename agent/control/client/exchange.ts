@@ -4,23 +4,34 @@ import { backoffMs } from '../../util/backoff.js';
 import type { DoneMessage, ErrorMessage, PartMessage, ResponseMessage } from '../protocol/messages.js';
 import { joinParts } from '../protocol/parts.js';
 import { describeTarget, type Target, targetTopic } from '../protocol/topics.js';
-import { AnswerText } from './answer-text.js';
+import { AnswerText, answerChanged } from './answer-text.js';
 import type { ClientLink } from './connect.js';
 
-export interface ExchangeOptions {
+export interface Listeners {
+  /** Gets each piece of the answer once, in order. */
+  readonly onText?: (text: string) => void;
+  /** The same, for a reasoning model's thinking. */
+  readonly onReasoning?: (text: string) => void;
+  /**
+   * A second run said something else: what `onText` or `onReasoning` has had is void, and it gets the whole next.
+   * Without this, the prompt then fails with `answer_changed`.
+   */
+  readonly onRestart?: (part: 'text' | 'reasoning') => void;
+}
+
+export interface ExchangeOptions extends Listeners {
   readonly id: string;
   readonly payload: string;
   readonly target: Target;
   readonly resendMs: number;
   readonly waitMs: number;
-  readonly onText: (text: string) => void;
-  readonly onReasoning: (text: string) => void;
 }
 
 // Once a device has the prompt, it is worth waiting out a restart or a dead link.
 const LEAST_PATIENCE_MS = 120_000;
 const LONGEST_RESEND_FACTOR = 8;
 const FIRST_RETRY_MS = 250;
+const MOST_PARTS = 1_000_000;
 
 export class Exchange {
   readonly result: Promise<DoneMessage>;
@@ -87,7 +98,7 @@ export class Exchange {
       this.noteHolder(message.device);
       if (message.type === 'delta') this.text.add(message);
       if (message.type === 'reasoning') this.reasoning.add(message);
-      if (message.type === 'part') {
+      if (message.type === 'part' && message.index < MOST_PARTS) {
         const parts = this.parts.get(message.device) ?? [];
         this.parts.set(message.device, parts);
         parts[message.index] = message;
@@ -114,8 +125,18 @@ export class Exchange {
       if (parts.length !== count) return void this.noteHolder(done.device);
       Object.assign(done, joinParts(parts));
     }
-    this.reasoning.extendTo(done.reasoning_content ?? '');
-    this.text.extendTo(done.text);
+    const { id, onRestart } = this.options;
+    const restart = (part: 'text' | 'reasoning') => (): void => {
+      if (!onRestart) throw answerChanged(id);
+      onRestart(part);
+    };
+    if (this.cancelling && done.finish_reason === 'cancelled' && !done.text.startsWith(this.text.passedOn)) {
+      // The text so far is what the reader has, although a second run had not come as far.
+      done.text = this.text.passedOn;
+    } else {
+      this.reasoning.finish(done.reasoning_content ?? '', restart('reasoning'));
+      this.text.finish(done.text, restart('text'));
+    }
     this.end();
     this.holders.delete(done.device);
     if (this.holders.size > 0) this.publishCancel();

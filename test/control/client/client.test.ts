@@ -1,7 +1,9 @@
+import { text as readAll } from 'node:stream/consumers';
 import { describe, expect, it } from 'vitest';
 import { AnswerText } from '../../../agent/control/client/answer-text.js';
 import { HexlingError } from '../../../agent/index.js';
 import { testClient, testProxy, useFleet } from '../../support/agent.js';
+import { runCli } from '../../support/cli.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';
 import { until } from '../../support/observer.js';
 
@@ -71,6 +73,37 @@ describe.skipIf(!MOSQUITTO)('the client', () => {
     expect(slow.engine.requests).toHaveLength(1);
   });
 
+  /** A device that streams one text and ends with another, as when a rerun differs. */
+  async function fickleFleet(ending: object = { text: 'other words' }) {
+    const parts = await fleet();
+    const { engine } = await parts.start();
+    const generate = engine.generate.bind(engine);
+    engine.generate = async (request) => ({ ...(await generate(request)), ...ending });
+    return parts;
+  }
+
+  it('gives a reader exactly the answer, or an error, when a rerun differs', async () => {
+    const { client } = await fickleFleet();
+    const code = 'answer_changed';
+    await expect(readAll(client.stream({ id: 'r', prompt: 'one two' }))).rejects.toMatchObject({ code });
+    expect(await readAll(client.stream({ id: 'r', prompt: 'one two' }))).toBe('other words');
+    await expect(client.ask('one two', { onText: () => {} })).rejects.toMatchObject({ code });
+    expect((await client.ask('one two')).text).toBe('other words');
+    let shown = '';
+    await client.ask('one two', { onText: (piece) => (shown += piece), onRestart: () => (shown = '') });
+    expect(shown).toBe('other words');
+  });
+
+  it.each([
+    [{ text: 'other words' }, /a second run said something else/],
+    [{ finishReason: 'cancelled' }, /cut short/],
+  ])('fails a stream and a pipe whose answer ends with %j', async (ending, message) => {
+    const { client, broker, root } = await fickleFleet(ending);
+    await expect(readAll(client.stream('one two'))).rejects.toThrow(message);
+    const piped = await runCli(['ask', 'one two', '--broker', broker.url, '--topic-root', root, '--wait', '100']);
+    expect(piped).toEqual({ status: 1, stdout: 'one two\n', stderr: expect.stringMatching(message) });
+  });
+
   it('gets an answer that was published while it was away', async () => {
     const { start, observer, broker, root } = await fleet();
     const { engine } = await start();
@@ -99,6 +132,6 @@ it('makes one text of repeated and reordered deltas, and of two runs', () => {
   add(1, 0, 'a');
   add(2, 0, 'abc');
   add(3, 0, 'another answer');
-  answer.extendTo('abcd');
+  answer.finish('abcd', () => expect.unreachable());
   expect(pieces).toEqual(['ab', 'c', 'd']);
 });
