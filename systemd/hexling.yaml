@@ -2,7 +2,7 @@
 # Check this file with: hexling serve --config /etc/hexling/hexling.yaml --check
 # Paths start from this folder, and the user hexling must be able to read them.
 
-# Without a broker, the agent starts one on 127.0.0.1:1883.
+# Without a broker, MQTT is off. In its place, mqtt.embedded_port starts one on 127.0.0.1, open to every local user.
 #broker: mqtts://broker.example.com:8883
 #mqtt:
 #  username: board-1

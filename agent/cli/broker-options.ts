@@ -50,7 +50,7 @@ export async function connectOptionsFrom(flags: BrokerFlags): Promise<ConnectOpt
   const { loadConfig } = await import('../control/config/load.js');
   const { broker, topic_root, mqtt } = await loadConfig({ file: flags.config, flags: brokerLayer(flags) });
   return {
-    broker: broker ?? `mqtt://127.0.0.1:${mqtt.embedded_port}`,
+    broker: broker ?? (mqtt.embedded_port === undefined ? undefined : `mqtt://127.0.0.1:${mqtt.embedded_port}`),
     topicRoot: topic_root,
     protocol: mqtt.protocol,
     username: mqtt.username,

@@ -173,9 +173,10 @@ export class Agent {
     const report = (): void => this.report('paused', [...pauses][0]?.message);
     pauses.add(reason);
     report();
-    void this.link.takeShares(false);
+    const rejoin = this.link.leaveShares();
     return () => {
-      if (pauses.delete(reason) && pauses.size === 0) void this.link.takeShares(true);
+      pauses.delete(reason);
+      rejoin();
       report();
     };
   }

@@ -1,7 +1,7 @@
 /** Assembles an agent from its configuration, connects it, and loads its first model. */
 import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
 import type { Engine, EngineOptions } from '../engine/types.js';
-import { messageOf } from '../errors.js';
+import { HexlingError, messageOf } from '../errors.js';
 import { describeProgress, type ProgressListener } from '../model/progress.js';
 import { lockFolder } from '../store/folder-lock.js';
 import { stateFolder as locateStateFolder, statePath } from '../store/state-folder.js';
@@ -11,10 +11,11 @@ import { defaultDeviceId } from './config/device-id.js';
 import type { Config } from './config/schema.js';
 import { FEATURES } from './features.js';
 import { Link } from './mqtt/link.js';
-import { credentialsOf, displayUrl } from './mqtt/settings.js';
+import { credentialsOf, DEFAULT_BROKER, displayUrl } from './mqtt/settings.js';
 import { brokerShares } from './mqtt/sharing.js';
 import { type Identity, identityOf, willOf } from './presence.js';
 import { openPromptJournal } from './prompts/journal.js';
+import { MOST_MESSAGE_BYTES } from './protocol/payload.js';
 import { targetTopic } from './protocol/topics.js';
 
 export interface StartOptions {
@@ -34,13 +35,24 @@ function createLogger(level: string): Logger {
   return pino({ level, base: undefined, timestamp: stdTimeFunctions.isoTime, formatters }, { write });
 }
 
+const clientIdOf = (config: Config, device: string): string => `${config.topic_root.replaceAll('/', '-')}-${device}`;
+const mostPayloadBytesOf = (config: Config): number => Math.max(MOST_MESSAGE_BYTES, config.prompts.max_bytes);
+
+/** A failure of the system that no part has explained. */
+function explained(error: unknown): unknown {
+  if (!(error instanceof Error && 'syscall' in error)) return error;
+  const remedy = 'Check that what it names exists, that this user may use it, and that the disk is writable.';
+  return new HexlingError('io_failed', `Cannot start (${error.message}). ${remedy}`, { cause: error });
+}
+
 function createLink(config: Config, url: string, identity: Identity, log: Logger): Link {
   // The embedded broker is known to have no shared subscriptions.
   const sharing = config.broker ? config.mqtt.shared_subscriptions : 'false';
   const link = new Link(
     { ...config.mqtt, url },
     {
-      clientId: `${config.topic_root.replaceAll('/', '-')}-${identity.device}`,
+      clientId: clientIdOf(config, identity.device),
+      mostPayloadBytes: () => mostPayloadBytesOf(config),
       expirySeconds: config.mqtt.session_expiry_seconds,
       will: willOf(identity),
       canShare: async (self, connection) =>
@@ -73,25 +85,31 @@ export async function startAgent(config: Config, options: StartOptions = {}): Pr
     undo.push(() => journal.close());
 
     let url = config.broker;
-    if (url === undefined) {
+    if (url === undefined && config.mqtt.embedded_port !== undefined) {
       const { startEmbeddedBroker } = await import('./mqtt/embedded-broker.js');
-      const broker = await startEmbeddedBroker(config.mqtt.embedded_port);
+      const broker = await startEmbeddedBroker(config.mqtt.embedded_port, {
+        agentId: clientIdOf(config, device),
+        mostPayloadBytes: () => mostPayloadBytesOf(config),
+        warn: (problem) => log.warn(problem),
+      });
       undo.push(broker.close);
       url = broker.url;
       log.info({ broker: url }, 'Started a broker');
     }
-    const link = createLink(config, url, identity, log);
+    const link = createLink(config, url ?? DEFAULT_BROKER, identity, log);
     // A missing secret is a mistake to report now. A missing broker is not: boards boot before their network.
     await credentialsOf(link.settings);
 
     const openEngine = options.openEngine ?? (await import('../engine/engine.js')).openEngine;
     agent = new Agent({ config, log, identity, link, journal, stateFolder, folder, openEngine, release });
     for (const feature of features) agent.hooks.push((await feature(agent)) ?? {});
-    link.start();
+    // Not even a broker that already runs on this board is tried: any user could have started it.
+    if (url === undefined) log.warn('No broker is configured, so MQTT is off. Set broker, or mqtt.embedded_port.');
+    else link.start();
     return agent;
   } catch (error) {
     await (agent ? agent.stop() : release());
-    throw error;
+    throw explained(error);
   }
 }
 
@@ -135,7 +153,7 @@ export async function loadFirstModel(
     if (agent.signal.aborted) return;
     agent.presence.emit({ type: 'model_failed', message: messageOf(error) });
     await agent.stop({ exitStatus: 1 });
-    throw error;
+    throw explained(error);
   }
   if (agent.signal.aborted) return;
   const { model, placement } = agent.engine.status() ?? {};

@@ -4,8 +4,9 @@ import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { loadConfig } from '../../agent/control/config/load.js';
 import { packagePath } from '../../agent/util/package-path.js';
-import { CLI, scratchFolder } from '../support/cli.js';
+import { CLI, scratchFolder, startCli } from '../support/cli.js';
 import { generateModel } from '../support/generated-model.js';
+import { until } from '../support/observer.js';
 import { tool } from '../support/requirements.js';
 
 const ANALYZE = tool('systemd-analyze', 'apt install systemd');
@@ -53,4 +54,28 @@ it('the example configuration is valid as shipped, and with every setting switch
   const file = join(scratchFolder(), 'hexling.yaml');
   writeFileSync(file, readFileSync(example, 'utf8').replace(/^#(?! \S)/gm, ''));
   expect(await loadConfig({ file, env: {} })).toMatchObject({ groups: ['lab'], mqtt: { username: 'board-1' } });
+});
+
+it('the service opens a broker only if its configuration asks, and a terminal as ever', async () => {
+  const env = Object.fromEntries([...unit.matchAll(/^Environment=(\w+)=(.*)/gm)].map((match) => match.slice(1)));
+  // As on a board that was upgraded, and has kept the example of its first release.
+  const file = join(scratchFolder(), 'hexling.yaml');
+  writeFileSync(file, '# Without a broker, the agent starts one on 127.0.0.1:1883.\n');
+  expect((await loadConfig({ file, env: {} })).mqtt.embedded_port).toBe(1883);
+
+  const model = await generateModel({ family: 'llama', type: 'Q8_0' });
+  const logOf = async () => {
+    const serve = startCli(['serve', '--config', file, '--model', model, '--placement', 'cpu', '--threads', '1'], {
+      env,
+    });
+    await until(() => serve.output.stderr.includes('"Ready"') || serve.child.exitCode !== null);
+    serve.child.kill();
+    expect(await serve.exited).toMatchObject({ status: 0 });
+    return serve.output.stderr;
+  };
+  const unasked = await logOf();
+  expect(unasked).toContain('MQTT is off');
+  expect(unasked).not.toMatch(/Started a broker|onnect/);
+  writeFileSync(file, 'mqtt: {embedded_port: 0}');
+  expect(await logOf()).toContain('Started a broker');
 });

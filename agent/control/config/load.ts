@@ -4,6 +4,7 @@ import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
 import { expandHome } from '../../store/state-folder.js';
 import { isRecord } from '../../util/values.js';
+import { DEFAULT_PORT } from '../mqtt/settings.js';
 import { knownSpelling, validate } from '../protocol/fields.js';
 import { readDocument } from './document.js';
 import { type Config, configSchema } from './schema.js';
@@ -79,5 +80,8 @@ export async function loadConfig({ file, flags, env = process.env }: ConfigSourc
     layer = tidied as Layer;
   }
   layer = merge(merge(layer, fromVariables(fields, 'HEXLING', env)), flags);
-  return validate(configSchema, layer, 'The options', 'usage');
+  const config = validate(configSchema, layer, 'The options', 'usage');
+  // The embedded broker lets every local user read prompts, so the packaged service must be asked for it.
+  if (!env.HEXLING_SERVICE) config.mqtt.embedded_port ??= DEFAULT_PORT;
+  return config;
 }

@@ -42,7 +42,7 @@ export const configSchema = section({
     session_expiry_seconds: integerField(0, 2 ** 32 - 1).default(600),
     shared_subscriptions: choiceField(['auto', 'true', 'false']).default('auto'),
     reply_prefixes: listField(topicPrefix).default([]),
-    embedded_port: integerField(0, 65_535).default(1883),
+    embedded_port: integerField(0, 65_535).optional(),
   }).prefault({}),
   prompts: section({
     queue_limit: integerField(0, 1000).default(16),

@@ -1,7 +1,7 @@
 /** Which HTTP requests are heard at all, and reading their bodies within the limit. */
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
-import { promptTooLarge } from '../prompts/request.js';
+import { checkPromptSize } from '../prompts/request.js';
 import { HttpRefusal } from './errors.js';
 
 const LOOPBACK = /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/i;
@@ -27,21 +27,17 @@ export function admit({ headers }: IncomingMessage, key: string | undefined): vo
   }
 }
 
-export function readBody(request: IncomingMessage, mostBytes: number): Promise<Buffer> {
-  return new Promise((resolve, reject) => {
-    if (!/^application\/json\s*(;|$)/i.test(request.headers['content-type'] ?? '')) {
-      throw new HttpRefusal(415, 'invalid_request', 'The body must be JSON. Send Content-Type: application/json.');
-    }
-    const declared = Number(request.headers['content-length']);
-    if (declared > mostBytes) throw promptTooLarge(`${declared}`, mostBytes);
-    const chunks: Buffer[] = [];
-    let bytes = 0;
-    request.on('data', (chunk: Buffer) => {
-      bytes += chunk.length;
-      if (bytes <= mostBytes) chunks.push(chunk);
-      else reject(promptTooLarge(`at least ${bytes}`, mostBytes));
-    });
-    request.on('end', () => resolve(Buffer.concat(chunks)));
-    request.on('error', reject);
-  });
+export async function readBody(request: IncomingMessage, mostBytes: number): Promise<Buffer> {
+  if (!/^application\/json\s*(;|$)/i.test(request.headers['content-type'] ?? '')) {
+    throw new HttpRefusal(415, 'invalid_request', 'The body must be JSON. Send Content-Type: application/json.');
+  }
+  checkPromptSize(Number(request.headers['content-length'] ?? 0), mostBytes);
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of request.iterator({ destroyOnReturn: false })) {
+    bytes += chunk.length;
+    checkPromptSize(bytes, mostBytes);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
 }

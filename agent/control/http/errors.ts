@@ -1,5 +1,6 @@
 /** Failures as HTTP statuses and OpenAI's error objects. */
 import type { ServerResponse } from 'node:http';
+import { finished } from 'node:stream';
 import { type ErrorCode, HexlingError, messageOf } from '../../errors.js';
 
 export class HttpRefusal extends Error {
@@ -34,7 +35,10 @@ function refusalOf(error: unknown): HttpRefusal {
 }
 
 export function sendJson(response: ServerResponse, status: number, body: object): void {
-  response.writeHead(status, { 'content-type': 'application/json' }).end(JSON.stringify(body));
+  const bytes = Buffer.from(JSON.stringify(body));
+  response.writeHead(status, { 'content-type': 'application/json', 'content-length': bytes.length }).write(bytes);
+  // Closing on a client that is still sending would reset the connection, and it might never see the response.
+  finished(response.req.resume(), () => response.end());
 }
 
 /** As the response, or as the last event of a stream that has begun. */

@@ -9,10 +9,14 @@ import { decodeText } from '../../util/text.js';
 import type { Agent } from '../agent.js';
 import { admit } from './admission.js';
 import { completeChat } from './completions.js';
+import { limitConnections } from './connections.js';
 import { HttpRefusal, sendError, sendJson } from './errors.js';
 
 const HOST = '127.0.0.1';
-const SPARE_CONNECTIONS = 64;
+const SPARE_CONNECTIONS = 512;
+const BACKLOG = 4096;
+// Longer than clients keep an idle connection, so that none is closed just as a request is sent on it.
+const IDLE_MS = 120_000;
 /** For a request to arrive. Its answer may take as long as it needs. */
 const ARRIVAL_MS = 30_000;
 
@@ -50,7 +54,8 @@ async function readKey(path: string): Promise<string> {
 export async function listen(agent: Agent, port: number): Promise<() => Promise<void>> {
   const { http, prompts } = agent.config;
   const key = http.key_file === undefined ? undefined : await readKey(http.key_file);
-  const server = createServer({ requestTimeout: ARRIVAL_MS }, async (request, response) => {
+  const server = createServer({ requestTimeout: ARRIVAL_MS, keepAliveTimeout: IDLE_MS }, async (request, response) => {
+    if (!request.socket.writable) return void request.resume();
     try {
       admit(request, key);
       await handlerFor(request, response)(agent, request, response);
@@ -58,8 +63,8 @@ export async function listen(agent: Agent, port: number): Promise<() => Promise<
       sendError(response, error);
     }
   });
-  server.maxConnections = prompts.queue_limit + SPARE_CONNECTIONS;
-  await once(server.listen(port, HOST), 'listening').catch((error: unknown) => {
+  limitConnections(server, prompts.queue_limit + SPARE_CONNECTIONS);
+  await once(server.listen(port, HOST, BACKLOG), 'listening').catch((error: unknown) => {
     const cause = `Cannot serve the chat API on ${HOST}:${port} (${messageOf(error)})`;
     throw new HexlingError('io_failed', `${cause}. Choose another http.port.`);
   });

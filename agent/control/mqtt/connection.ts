@@ -3,9 +3,11 @@
  * fixed retry are never in play, and a late acknowledgement cannot land on the next connection.
  */
 import type { Socket } from 'node:net';
+import { type Duplex, Transform } from 'node:stream';
 import mqtt, { type IClientOptions, type IPublishPacket, type MqttClient } from 'mqtt';
 import { HexlingError, messageOf } from '../../errors.js';
 import { type BrokerSettings, credentialsOf, displayUrl } from './settings.js';
+import { packetTrimmer } from './trimmer.js';
 
 export interface Session {
   readonly clientId: string;
@@ -27,11 +29,15 @@ export interface Dialling {
   /** The message is acknowledged when this resolves. */
   readonly receive: (packet: IPublishPacket) => Promise<void>;
   readonly signal: AbortSignal;
+  /** A larger payload may arrive shortened, but never to this size. */
+  readonly mostPayloadBytes: () => number;
 }
 
 const CONNECT_TIMEOUT_MS = 20_000;
-// Far above any prompt limit: a broker drops a larger packet in silence, and its sender would get no error.
-const LARGEST_INCOMING_PACKET = 16_000_000;
+// A WebSocket frame is collected whole before it can be trimmed. A broker drops a larger packet in silence.
+const LARGEST_WEBSOCKET_PACKET = 16_000_000;
+// On 3.1.1, refusing a frame would end the connection, and the broker would send it again on the next.
+const LARGEST_FRAME = 2 ** 28 + 4;
 // CONNACK codes, of 3.1.1 and of 5.
 const WRONG_PROTOCOL = [1, 132];
 const NOT_ALLOWED = [4, 5, 134, 135];
@@ -41,11 +47,37 @@ function codeOf(error: unknown): string | number | undefined {
   return (error as { code?: string | number }).code;
 }
 
+/** Connects with `filter` between the socket and MQTT.js's parser. The library has no hook there. */
+function connectThrough(client: MqttClient, filter: (chunk: Buffer) => Buffer): void {
+  const internals = client as unknown as { streamBuilder(client: MqttClient): Duplex };
+  const build = internals.streamBuilder;
+  internals.streamBuilder = () => {
+    const socket = build(client);
+    const filtered = new Transform({
+      transform(chunk: Buffer, _, done) {
+        try {
+          this.push(filter(chunk));
+        } catch (error) {
+          socket.destroy(error as Error);
+        }
+        done();
+      },
+    });
+    socket.pipe(filtered);
+    socket.pipe = (parser) => filtered.pipe(parser);
+    return socket;
+  };
+  client.connect();
+}
+
 async function dial(protocol: Connection['protocol'], dialling: Dialling): Promise<Connection> {
-  const { settings, session, receive, signal } = dialling;
+  const { settings, session, receive, signal, mostPayloadBytes } = dialling;
   const credentials = await credentialsOf(settings);
   signal.throwIfAborted();
-  const properties = { sessionExpiryInterval: session.expirySeconds ?? 0, maximumPacketSize: LARGEST_INCOMING_PACKET };
+  const properties = {
+    sessionExpiryInterval: session.expirySeconds ?? 0,
+    ...(/^ws/i.test(settings.url) && { maximumPacketSize: LARGEST_WEBSOCKET_PACKET }),
+  };
   const client = mqtt.connect(settings.url, {
     ...credentials,
     ...(protocol === '5' ? { protocolVersion: 5, properties } : { protocolVersion: 4 }),
@@ -58,7 +90,10 @@ async function dial(protocol: Connection['protocol'], dialling: Dialling): Promi
     resubscribe: false,
     // Spares a table of 65,536 buffers.
     writeCache: false,
+    wsOptions: { maxPayload: LARGEST_FRAME },
+    manualConnect: true,
   });
+  connectThrough(client, packetTrimmer(protocol, mostPayloadBytes));
   // A delta must not wait for the previous packet's TCP acknowledgement.
   (client.stream as Partial<Socket>).setNoDelay?.(true);
   client.handleMessage = (packet, acknowledge) => void receive(packet).then(() => acknowledge());

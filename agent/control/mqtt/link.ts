@@ -5,6 +5,7 @@ import type { IPublishPacket } from 'mqtt';
 import { messageOf } from '../../errors.js';
 import { atMost } from '../../util/at-most.js';
 import { backoffMs } from '../../util/backoff.js';
+import { MOST_MESSAGE_BYTES } from '../protocol/payload.js';
 import { type Connection, openConnection, type Session } from './connection.js';
 import { Outbox, type Outcome, type Outgoing } from './outbox.js';
 import { PORTABLE_PAYLOAD_BYTES, packetOverhead, senderFor } from './sender.js';
@@ -21,6 +22,8 @@ interface LinkEvents {
 export interface LinkOptions extends Session {
   /** Whether this broker spreads shared subscriptions. If not, they are made as plain ones. */
   readonly canShare?: (link: Link, connection: Connection) => Promise<boolean>;
+  /** Handlers must refuse a larger payload, since it may have been shortened. */
+  readonly mostPayloadBytes?: () => number;
 }
 
 const FIRST_RETRY_MS = 1000;
@@ -73,8 +76,9 @@ export class Link extends EventEmitter<LinkEvents> {
     return this.subscriptions.add({ filter, handler, shared, qos });
   }
 
-  takeShares(taking: boolean): Promise<void> {
-    return this.subscriptions.takeShares(taking);
+  /** The broker gives our part of shared subscriptions to the other members, until the result is called. */
+  leaveShares(): () => void {
+    return this.subscriptions.leaveShares();
   }
 
   /** At QoS 1. It waits in the outbox while the broker is away, and never rejects. */
@@ -109,7 +113,8 @@ export class Link extends EventEmitter<LinkEvents> {
       return this.handling;
     };
     const { settings, options, signal } = this;
-    return openConnection({ settings, session: options, receive, signal }, this.knownToSpeak5);
+    const { mostPayloadBytes = () => MOST_MESSAGE_BYTES } = options;
+    return openConnection({ settings, session: options, receive, signal, mostPayloadBytes }, this.knownToSpeak5);
   }
 
   private async keepConnected(first?: Connection): Promise<void> {

@@ -10,7 +10,8 @@ import { readNamedFile } from '../config/named-file.js';
 import { choiceField, integerField, numberField, textField } from '../protocol/fields.js';
 import { DEFAULT_ROOT, isPlainTopic } from '../protocol/topics.js';
 
-export const DEFAULT_BROKER = 'mqtt://127.0.0.1:1883';
+export const DEFAULT_PORT = 1883;
+export const DEFAULT_BROKER = `mqtt://127.0.0.1:${DEFAULT_PORT}`;
 
 const PLAIN_SCHEMES = ['mqtt:', 'tcp:', 'ws:'];
 const TLS_SCHEMES = ['mqtts:', 'ssl:', 'tls:', 'wss:'];

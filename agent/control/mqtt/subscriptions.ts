@@ -38,7 +38,7 @@ export const sharedFilter = (filter: string): string => `$share/hexling/${filter
 export class Subscriptions {
   private readonly routes = new Set<Route>();
   private current?: { readonly connection: Connection; readonly canShare: Promise<boolean> };
-  private takingShares = true;
+  private readonly absences = new Set<symbol>();
 
   constructor(private readonly onProblem: (problem: string) => void) {}
 
@@ -51,10 +51,15 @@ export class Subscriptions {
     return { made: this.update(route), end };
   }
 
-  /** While off, the broker gives our share of shared subscriptions to the other members. */
-  async takeShares(taking: boolean): Promise<void> {
-    this.takingShares = taking;
-    await Promise.all([...this.routes].filter((route) => route.shared).map((route) => this.update(route)));
+  leaveShares(): () => void {
+    const absence = Symbol();
+    const updateShared = (): void => {
+      for (const route of this.routes) if (route.shared) void this.update(route);
+    };
+    if (this.absences.add(absence).size === 1) updateShared();
+    return () => {
+      if (this.absences.delete(absence) && this.absences.size === 0) updateShared();
+    };
   }
 
   async attach(connection: Connection, canShare: () => Promise<boolean>): Promise<void> {
@@ -92,9 +97,11 @@ export class Subscriptions {
     if (!this.current) return;
     const { connection, canShare } = this.current;
     const { client } = connection;
-    const filter = route.shared && (await canShare) ? sharedFilter(route.filter) : route.filter;
+    const shares = route.shared && (await canShare);
+    const filter = shares ? sharedFilter(route.filter) : route.filter;
     if (!client.connected) return;
-    const wanted = this.routes.has(route) && (this.takingShares || !route.shared);
+    // Leaving a plain subscription would give nobody more, and its senders would get silence in place of a refusal.
+    const wanted = this.routes.has(route) && !(shares && this.absences.size > 0);
     try {
       // MQTT.js fails these calls when the connection closes.
       await (wanted ? client.subscribeAsync(filter, { qos: route.qos }) : client.unsubscribeAsync(filter));

@@ -3,11 +3,11 @@ import { createHash, randomUUID } from 'node:crypto';
 import type { GenerationRequest } from '../../engine/types.js';
 import { HexlingError } from '../../errors.js';
 import { decodeText, skimText } from '../../util/text.js';
-import { isRecord } from '../../util/values.js';
+import { parseOrNothing } from '../../util/values.js';
 import type { Config } from '../config/schema.js';
 import type { Incoming } from '../mqtt/subscriptions.js';
 import { knownSpelling, validate } from '../protocol/fields.js';
-import { parseJson } from '../protocol/payload.js';
+import { checkSize, parseJson } from '../protocol/payload.js';
 import { type PromptMessage, promptSchema, requestId } from '../protocol/prompt.js';
 import { checkReplyTopic } from '../protocol/topics.js';
 import { chatMessagesOf, replyOptionsOf } from './reply-options.js';
@@ -35,39 +35,57 @@ export type Reading = { readonly id: string; readonly route: Route } & (
 const SUBJECT = 'The prompt';
 const MOST_CORRELATION_BYTES = 1024;
 const JSON_START = /^\s*\{/;
+const ADDRESS_MEMBER = /"(id|reply[-_]?to)"\s*:\s*(?:"([^"\\]{1,256})"|(\d{1,15})\b)/gi;
+const EDGE_CHARACTERS = 1024;
 
-/** The id and reply topic of a payload that may be malformed, so that even then its sender hears of it. */
-function addressOf(payload: Buffer): { id?: unknown; reply_to?: unknown } {
+interface Address {
+  readonly id?: unknown;
+  readonly reply_to?: unknown;
+}
+
+const addressKey = (key: string): string => knownSpelling(key, ['id', 'reply_to']);
+
+/** Without parsing it. Tool calls have ids too, so a member that is seen to be outermost wins. */
+function skimAddress(text: string): Address {
+  const found: Record<string, string> = {};
+  for (const { index, 0: member, 1: key, 2: quoted, 3: number } of text.matchAll(ADDRESS_MEMBER)) {
+    const leads = index < EDGE_CHARACTERS && parseOrNothing(`${text.slice(0, index)}${member}}`);
+    const trails = text.length - index < EDGE_CHARACTERS && parseOrNothing(`{${text.slice(index)}`);
+    if (leads || trails) found[addressKey(key)] = quoted ?? number;
+    else found[addressKey(key)] ??= quoted ?? number;
+  }
+  return found;
+}
+
+/** The id and reply topic of a payload that may be malformed or too large, so that even then its sender hears of it. */
+function addressOf(payload: Buffer, mostBytes: number): Address {
   const text = skimText(payload);
   if (!JSON_START.test(text)) return {};
+  if (payload.length > mostBytes) return skimAddress(text);
   try {
-    const body: unknown = JSON.parse(text);
-    const entries = isRecord(body) ? Object.entries(body) : [];
-    return Object.fromEntries(entries.map(([key, value]) => [knownSpelling(key, ['id', 'reply_to']), value]));
+    const entries = Object.entries(parseJson(text, SUBJECT) as object);
+    return Object.fromEntries(entries.map(([key, value]) => [addressKey(key), value]));
   } catch {
-    const find = (key: string): string | undefined =>
-      new RegExp(`"${key}"\\s*:\\s*"([^"\\\\]{1,256})"`).exec(text)?.[1];
-    return { id: find('id'), reply_to: find('reply_to') };
+    return skimAddress(text);
   }
 }
 
-export function promptTooLarge(bytes: string, mostBytes: number): HexlingError {
-  const cause = `${SUBJECT} has ${bytes} bytes, and this device takes ${mostBytes}`;
-  return new HexlingError('payload_too_large', `${cause}. Shorten it, or raise prompts.max_bytes.`);
+export function checkPromptSize(bytes: number, mostBytes: number): void {
+  checkSize(bytes, mostBytes, SUBJECT, 'Shorten it, or raise prompts.max_bytes.');
 }
 
 function promptOf(payload: Buffer, mostBytes: number): PromptMessage {
-  if (payload.length > mostBytes) throw promptTooLarge(`${payload.length}`, mostBytes);
+  checkPromptSize(payload.length, mostBytes);
   const text = decodeText(payload, SUBJECT);
   if (text.trim() === '') throw new HexlingError('invalid_request', `${SUBJECT} is empty. Send text or a JSON object.`);
   const body = JSON_START.test(text) ? parseJson(text, SUBJECT) : { prompt: text.replaceAll('\r\n', '\n').trim() };
-  // Fields that change nothing are not worth a write to flash, and may be nested too deeply for one.
+  // Fields that change nothing are not worth a write to flash.
   const checked = validate(promptSchema, body, SUBJECT, 'invalid_request');
   const { metadata, stream_options, user, prompt_cache_key, safety_identifier, service_tier, ...prompt } = checked;
   return prompt;
 }
 
-function fingerprintOf(id: string, prompt: PromptMessage): string {
+export function fingerprintOf(id: string, prompt: PromptMessage): string {
   const { id: _id, stream, timeout_ms, reply_to, acknowledge, ...question } = prompt;
   return createHash('sha256')
     .update(JSON.stringify([id, question]))
@@ -77,7 +95,7 @@ function fingerprintOf(id: string, prompt: PromptMessage): string {
 
 /** Never throws over the message: a refusal, too, needs an id and a route. */
 export function readPrompt(message: Incoming, target: string, config: Config): Reading {
-  const address = addressOf(message.payload);
+  const address = addressOf(message.payload, config.prompts.max_bytes);
   const id = requestId.safeParse(address.id).data ?? randomUUID();
   let route: Route = { topic: `${target}/response/${id}` };
   try {

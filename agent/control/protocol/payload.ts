@@ -3,7 +3,41 @@ import type { z } from 'zod';
 import { HexlingError, messageOf } from '../../errors.js';
 import { decodeText } from '../../util/text.js';
 
+/** Of any message but a prompt, whose limit is configured. */
+export const MOST_MESSAGE_BYTES = 1_000_000;
+const MOST_DEPTH = 128;
+const MOST_VALUES = 50_000;
+
+/** "At least", since a payload far over the limit is cut as it arrives. */
+export function checkSize(bytes: number, mostBytes: number, subject: string, remedy: string): void {
+  if (bytes <= mostBytes) return;
+  throw new HexlingError(
+    'payload_too_large',
+    `${subject} has at least ${bytes} bytes, and this device takes ${mostBytes}. ${remedy}`,
+  );
+}
+
+/** Parsed and validated, a value costs far more memory than its text, and depth overflows recursive readers. */
+function checkShape(text: string, subject: string): void {
+  let [depth, values, inString] = [0, 0, false];
+  for (let index = 0; index < text.length; index++) {
+    const character = text[index];
+    if (character === '"') inString = !inString;
+    else if (inString) index += character === '\\' ? 1 : 0;
+    else if (character === ']' || character === '}') depth--;
+    else if (character === ',' || character === '[' || character === '{') {
+      if (character !== ',' && ++depth > MOST_DEPTH) {
+        throw new HexlingError('invalid_request', `${subject} must nest at most ${MOST_DEPTH} deep. Flatten it.`);
+      }
+      if (++values > MOST_VALUES) {
+        throw new HexlingError('payload_too_large', `${subject} has more than ${MOST_VALUES} values. Shorten it.`);
+      }
+    }
+  }
+}
+
 export function parseJson(text: string, subject: string): unknown {
+  checkShape(text, subject);
   try {
     return JSON.parse(text);
   } catch (error) {
@@ -19,8 +53,9 @@ export function parseJson(text: string, subject: string): unknown {
 
 /** For readers of what devices publish: anything else on the topic is passed over. */
 export function readMessage<T>(schema: z.ZodType<T>, payload: Buffer): T | undefined {
+  if (payload.length > MOST_MESSAGE_BYTES) return undefined;
   try {
-    return schema.parse(JSON.parse(decodeText(payload, 'The message')));
+    return schema.parse(parseJson(decodeText(payload, 'The message'), 'The message'));
   } catch {
     return undefined;
   }

@@ -12,7 +12,9 @@ const LAST_WORDS_MS = 2000;
 
 function statusOf(agent: Agent): string {
   const status = agent.engine.status();
-  const broker = agent.link.online ? 'connected' : 'waiting for the broker';
+  const hasBroker = (agent.config.broker ?? agent.config.mqtt.embedded_port) !== undefined;
+  const offline = hasBroker ? 'waiting for the broker' : 'no broker is configured';
+  const broker = agent.link.online ? 'connected' : offline;
   if (agent.signal.aborted) return `Stopping; unfinished prompts: ${agent.prompts.unfinished}`;
   return status ? `Serving ${status.model} on ${status.placement}; ${broker}` : `No model yet; ${broker}`;
 }

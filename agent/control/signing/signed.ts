@@ -44,8 +44,9 @@ export function looksSigned(payload: Uint8Array): boolean {
 
 /** The body with no check at all: for showing, or for addressing a refusal. Undefined if there is none. */
 export function readUnverified(payload: Uint8Array): unknown {
+  if (payload.length > MOST_BYTES) return undefined;
   try {
-    return JSON.parse(Buffer.from(tokenOf(payload).split('.')[1], 'base64url').toString());
+    return parseJson(Buffer.from(tokenOf(payload).split('.')[1], 'base64url').toString(), 'The message');
   } catch {
     return undefined;
   }

@@ -1,10 +1,12 @@
+import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { request } from 'node:http';
+import { connect } from 'node:net';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import OpenAI from 'openai';
 import { zodResponseFormat } from 'openai/helpers/zod';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, onTestFinished } from 'vitest';
 import { z } from 'zod';
 import { HexlingError } from '../../../agent/errors.js';
 import { type TestAgentOptions, testAgent, testObserver } from '../../support/agent.js';
@@ -112,6 +114,45 @@ describe("the chat API, through OpenAI's client", () => {
     stream.controller.abort();
     await until(() => agent.prompts.unfinished === 0);
     expect(engine.requests.map(({ signal }) => signal.aborted)).toEqual([true]);
+  });
+
+  it('answers each of 170 streams at once, or tells it 429', async () => {
+    const { engine, baseURL } = await serve();
+    engine.holding = true;
+    const body = JSON.stringify({ ...ask, stream: true });
+    const send = () =>
+      fetch(`${baseURL}/chat/completions`, { method: 'POST', headers: { 'content-type': 'application/json' }, body });
+    const statuses = (await Promise.all(Array.from({ length: 170 }, send))).map(({ status }) => status);
+    expect(statuses.sort()).toEqual([...Array(17).fill(200), ...Array(153).fill(429)]);
+  });
+
+  it('lets idle connections make way, and not one that is being answered', async () => {
+    const { engine, chat, baseURL } = await serve();
+    engine.holding = true;
+    const stream = chat.stream(ask);
+    await stream.emitted('content');
+    const heard: string[] = [];
+    for (let index = 0; index < 600; index++) {
+      const socket = connect(Number(new URL(baseURL).port), '127.0.0.1').on('data', (bytes) => heard.push(`${bytes}`));
+      onTestFinished(() => void socket.destroy());
+      await once(socket, 'connect');
+      if (index % 2) socket.write('POST /v1/chat');
+    }
+    await until(() => heard.length >= 600 - 527);
+    expect(heard[0]).toMatch(/^HTTP\/1.1 429/);
+    expect(await post(`${baseURL}/models`, {}, '', 'GET')).toEqual([200, undefined]);
+    engine.holding = false;
+    expect(await stream.finalContent()).toBe('one two three');
+  });
+
+  it('tells a client that is still sending why its body is refused', async () => {
+    const { baseURL } = await serve();
+    const send = (headers, body) => post(`${baseURL}/chat/completions`, headers, body);
+    const large = '['.repeat(15e6);
+    expect(await send({}, large)).toEqual([413, 'payload_too_large']);
+    expect(await send({ 'transfer-encoding': 'chunked' }, large)).toEqual([413, 'payload_too_large']);
+    const deep = `{"prompt": "x", "metadata": ${'['.repeat(200)}${']'.repeat(200)}}`;
+    expect(await send({}, deep)).toEqual([400, 'invalid_request']);
   });
 
   it('gives refusals as statuses, and a later failure as an event', async () => {

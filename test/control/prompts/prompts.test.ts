@@ -87,6 +87,7 @@ describe.skipIf(!MOSQUITTO)('prompts on Mosquitto', () => {
       [ask({ temprature: 1 }), /unknown key "temprature"; the nearest known one is "temperature"/],
       [ask({ stream: 'perhaps' }), /stream must be true or false/],
       [ask({ stop: [''] }), /stop\[0\] must not be empty/],
+      [`{"id": "bad", "metadata": ${'['.repeat(20_000)}${']'.repeat(20_000)}}`, /nest at most 128/],
       [ask({ prompt: 5 }), /prompt must be text/],
       [{ id: 'bad' }, /either "messages" or "prompt"/],
       [{ id: 'bad', messages: 'hi' }, /messages must be a list/],
@@ -111,10 +112,9 @@ describe.skipIf(!MOSQUITTO)('prompts on Mosquitto', () => {
       const { topic, body } = await until(() => observer.finals()[index]);
       expect(body).toMatchObject({ type: 'error', code, retryable: false, message: expect.stringMatching(message) });
       expect(topic).toBe(`${device}/response/${body.id}`);
-      expect(body.id).toMatch(index < 19 ? /^bad$/ : /^[0-9a-f-]{36}$/);
+      expect(body.id).toMatch(index < 20 ? /^bad$/ : /^[0-9a-f-]{36}$/);
     }
-    const nested = '['.repeat(20_000) + ']'.repeat(20_000);
-    await observer.publish(`${device}/prompt`, `{"id": "bad", "prompt": "x", "metadata": ${nested}}`);
+    await observer.publish(`${device}/prompt`, ask({ prompt: '\\"['.repeat(200) }));
     await until(() => observer.finals().some(({ body }) => body.type === 'done'));
     expect(observer.finals()).toHaveLength(cases.length + 1);
     expect(engine.requests).toHaveLength(1);
