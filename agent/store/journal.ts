@@ -1,15 +1,13 @@
 /**
- * The requests that a device has accepted, and their results, in one append-only file of JSON lines.
+ * The requests that a device has accepted, and their results, in memory and in one append-only file.
  * A request costs two flushes. The file is rewritten only after it has doubled, and old results make way by count
  * and size, never by age, so the clock plays no part.
  */
-
-import { type FileHandle, open, readFile } from 'node:fs/promises';
 import { HexlingError, messageOf } from '../errors.js';
 import { Mutex } from '../util/mutex.js';
-import { isRecord, parseOrNothing } from '../util/values.js';
-import { writeFailure, writeFileAtomically } from './atomic-file.js';
-import { SetAside, unlessMissing } from './set-aside.js';
+import { writeFailure } from './atomic-file.js';
+import { type Appending, appendToJournal, type JournalRecord, readJournal, writeJournal } from './journal-file.js';
+import { SetAside } from './set-aside.js';
 
 export interface JournalEntry<Request, Result> {
   readonly id: string;
@@ -27,23 +25,23 @@ export interface JournalLimits {
   readonly bytes: number;
 }
 
-const FORMAT = 1;
-const SLACK_BYTES = 256_000;
+type Change<Request, Result> = Partial<JournalEntry<Request, Result>> & { readonly id: string };
 
-// A line break comes first, so that what a power cut tore off cannot spoil the next record.
-const lineOf = (record: object): string => `\n${JSON.stringify(record)}`;
+const SLACK_BYTES = 256_000;
+const WHILE_STUCK = 'Requests are refused';
 
 export class Journal<Request, Result> {
-  /** Lines that could not be read at start. */
-  damagedLines = 0;
-  /** If the whole file could not be read at start: why, and what became of it. */
+  /** If the file was damaged or unreadable at the start: how, and where it is kept. */
   loss?: string;
   private readonly aside: SetAside;
   private readonly byId = new Map<string, { entry: JournalEntry<Request, Result>; bytes: number }>();
   private liveBytes = 0;
-  private fileBytes = 0;
-  /** Undefined after a failed write: the next one then rewrites the file from memory. */
-  private file?: FileHandle;
+  /** Of the file. Undefined while it must be written anew. */
+  private end?: number;
+  /** After a rewrite has failed, the file grows to here before the next try. */
+  private rewriteFrom = 0;
+  /** Ids whose latest change the disk did not take. */
+  private readonly unsaved = new Set<string>();
   private closed = false;
   private readonly writes = new Mutex();
 
@@ -56,26 +54,28 @@ export class Journal<Request, Result> {
 
   /**
    * Never rejects, and needs no room on the disk: a device that does not start cannot be mended from afar.
-   * A line that fails `isSound` is passed over, and a file that cannot be read is set aside.
+   * What is intact in a damaged file is kept. `isSound` judges the records of format 1, which have no checksum.
    */
   static async open<Request, Result>(
     path: string,
     limits: JournalLimits,
-    isSound: (line: object) => boolean = () => true,
+    isSound: (record: JournalRecord) => boolean = () => true,
   ): Promise<Journal<Request, Result>> {
+    const journal = new Journal<Request, Result>(path, limits);
     try {
-      const journal = new Journal<Request, Result>(path, limits);
-      const text = await readFile(path, 'utf8').catch(unlessMissing);
-      if (!text) return journal;
-      for (const line of text.split('\n')) if (line) journal.replay(line, isSound);
-      journal.fileBytes = Buffer.byteLength(text);
-      journal.file = await open(path, 'a').catch(() => undefined);
-      return journal;
+      const { records, end, damage } = await readJournal(path, isSound);
+      for (const record of records) journal.replay(record as Change<Request, Result>);
+      journal.end = end;
+      if (damage) {
+        const outcome = await journal.aside.begin(WHILE_STUCK, { inPlaceToo: true });
+        journal.loss = `${path} is damaged (${damage}), so requests that it held may be lost. ${outcome}`;
+        await journal.rewrite().catch(() => {});
+      }
     } catch (error) {
-      const journal = new Journal<Request, Result>(path, limits);
-      await journal.beginAnew(error);
-      return journal;
+      const outcome = await journal.aside.begin(WHILE_STUCK);
+      journal.loss = `Cannot read ${path} (${messageOf(error)}), so its unfinished requests are lost. ${outcome}`;
     }
+    return journal;
   }
 
   get(id: string): JournalEntry<Request, Result> | undefined {
@@ -96,7 +96,7 @@ export class Journal<Request, Result> {
         if (this.overLimits()) {
           throw new HexlingError('queue_full', 'The journal is full of unfinished requests. Send it again later.');
         }
-        await this.write(entry, true);
+        await this.write([entry], { flush: true });
       } catch (error) {
         this.forget(id);
         throw error;
@@ -108,7 +108,6 @@ export class Journal<Request, Result> {
     return this.change({ id, attempts: (this.get(id)?.attempts ?? 0) + 1 }, true);
   }
 
-  /** If this rejects, the result is kept in memory and goes to disk with the next write that succeeds. */
   finish(id: string, result: Result): Promise<void> {
     return this.change({ id, request: null, result }, true);
   }
@@ -118,45 +117,45 @@ export class Journal<Request, Result> {
     return this.change({ id, delivered: true }, false);
   }
 
-  close(): Promise<void> {
+  /** Writes what the disk did not take earlier. Rejects unless it has room for that, and for `spareBytes` more. */
+  catchUp(spareBytes: number): Promise<void> {
     return this.writes.take(async () => {
-      this.closed = true;
-      await this.closeFile();
+      if (this.end === undefined) await this.write([], { flush: true });
+      await this.write([], { flush: true, spareBytes });
     });
   }
 
-  private change(fields: Partial<JournalEntry<Request, Result>> & { id: string }, flush: boolean): Promise<void> {
+  close(): Promise<void> {
+    return this.writes.take(async () => {
+      if (this.unsaved.size > 0) await this.write([], { flush: true }).catch(() => {});
+      this.closed = true;
+    });
+  }
+
+  /** If this rejects, the change is kept in memory and goes to disk with the next write that succeeds. */
+  private change(fields: Change<Request, Result>, flush: boolean): Promise<void> {
     return this.writes.take(async () => {
       if (!this.byId.has(fields.id)) return;
       this.apply(fields);
-      await this.write(fields, flush);
+      await this.write([fields], { flush }).catch((error: unknown) => {
+        if (this.byId.has(fields.id)) this.unsaved.add(fields.id);
+        throw error;
+      });
     });
   }
 
-  private async beginAnew(cause: unknown): Promise<void> {
-    const outcome = await this.aside.begin('Requests are refused');
-    this.loss = `Cannot read ${this.path} (${messageOf(cause)}), so its unfinished requests are lost. ${outcome}`;
-  }
-
-  private replay(line: string, isSound: (line: object) => boolean): void {
-    const parsed = parseOrNothing(line);
-    const record: Partial<JournalEntry<Request, Result>> & { format?: unknown } = isRecord(parsed) ? parsed : {};
-    const { id, format } = record;
-    if (format === FORMAT) return;
-    if (format !== undefined) throw new Error(`it has format ${format}, and this version reads ${FORMAT}`);
-    if (typeof id !== 'string' || (record.request === null && !record.result) || !isSound(record)) {
-      this.damagedLines++;
-      return;
-    }
+  private replay(record: Change<Request, Result>): void {
+    const { id, request, result, delivered } = record;
     // An id that had made way may have been accepted again.
-    if (record.request) this.forget(id);
-    if (this.byId.has(id) || record.request || record.result) this.apply({ ...record, id });
+    if (request) this.forget(id);
+    // A change may have outlived the record that it builds on.
+    if (request || result || (delivered ? this.get(id)?.result : this.get(id))) this.apply(record);
   }
 
-  private apply(fields: Partial<JournalEntry<Request, Result>> & { id: string }): void {
+  private apply(fields: Change<Request, Result>): void {
     const earlier = this.byId.get(fields.id);
     const entry = { request: null, attempts: 1, ...earlier?.entry, ...fields };
-    const bytes = Buffer.byteLength(lineOf(entry));
+    const bytes = Buffer.byteLength(JSON.stringify(entry));
     this.liveBytes += bytes - (earlier?.bytes ?? 0);
     this.byId.set(entry.id, { entry, bytes });
     for (const [id, candidate] of this.byId) {
@@ -172,33 +171,44 @@ export class Journal<Request, Result> {
   private forget(id: string): void {
     this.liveBytes -= this.byId.get(id)?.bytes ?? 0;
     this.byId.delete(id);
+    this.unsaved.delete(id);
   }
 
-  private async write(record: object, flush: boolean): Promise<void> {
+  private async write(records: object[], appending: Appending): Promise<void> {
     if (this.closed) throw new HexlingError('unavailable', 'The journal is closed. Send the request again.');
     try {
-      if (!this.file || this.fileBytes > 2 * this.liveBytes + SLACK_BYTES) return await this.rewrite();
-      const line = lineOf(record);
-      await this.file.appendFile(line);
-      this.fileBytes += Buffer.byteLength(line);
-      if (flush) await this.file.datasync();
+      if (!(await this.compact()) && !(await this.append(records, appending))) await this.rewrite();
+      this.unsaved.clear();
     } catch (error) {
-      await this.closeFile();
       throw error instanceof HexlingError ? error : writeFailure(this.path, error);
     }
   }
 
-  private async rewrite(): Promise<void> {
-    await this.closeFile();
-    await this.aside.finish();
-    const text = JSON.stringify({ format: FORMAT }) + this.entries().map(lineOf).join('');
-    await writeFileAtomically(this.path, text);
-    this.file = await open(this.path, 'a');
-    this.fileBytes = Buffer.byteLength(text);
+  /** Rewrites a file that has doubled. A disk with no room for that may still have some for an append. */
+  private async compact(): Promise<boolean> {
+    const { end = 0 } = this;
+    if (end <= Math.max(2 * this.liveBytes + SLACK_BYTES, this.rewriteFrom)) return false;
+    try {
+      await this.rewrite();
+      return true;
+    } catch (error) {
+      // The new file may be in place although its folder could not be flushed.
+      if ((error as { cause?: NodeJS.ErrnoException }).cause?.syscall === 'fsync') this.end = undefined;
+      this.rewriteFrom = end + SLACK_BYTES;
+      return false;
+    }
   }
 
-  private async closeFile(): Promise<void> {
-    await this.file?.close().catch(() => {});
-    this.file = undefined;
+  private async append(records: object[], appending: Appending): Promise<boolean> {
+    if (this.end === undefined) return false;
+    const late = [...this.unsaved].flatMap((id) => this.get(id) ?? []);
+    this.end = await appendToJournal(this.path, this.end, [...late, ...records], appending);
+    return this.end !== undefined;
+  }
+
+  private async rewrite(): Promise<void> {
+    await this.aside.finish();
+    this.end = await writeJournal(this.path, this.entries());
+    this.rewriteFrom = 0;
   }
 }

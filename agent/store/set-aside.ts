@@ -1,6 +1,6 @@
 /** Keeps a stored file that cannot be read under another name, so that nothing is written over it. */
 import { randomBytes } from 'node:crypto';
-import { readdir, rename } from 'node:fs/promises';
+import { link, readdir, rename } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { messageOf } from '../errors.js';
 
@@ -18,11 +18,16 @@ export async function setAsideIn(folder: string): Promise<string[]> {
 export class SetAside {
   /** Where the file has yet to go. */
   private destination?: string;
+  private inPlaceToo = false;
 
   constructor(private readonly path: string) {}
 
-  /** Never rejects, and needs no room on the disk. Resolves with a sentence on what became of the file. */
-  begin(whileStuck: string): Promise<string> {
+  /**
+   * Never rejects, and needs no room on the disk. Resolves with a sentence on what became of the file.
+   * With `inPlaceToo`, the file also keeps its name until it is replaced, so that a restart still finds it.
+   */
+  begin(whileStuck: string, { inPlaceToo = false } = {}): Promise<string> {
+    this.inPlaceToo = inPlaceToo;
     const destination = `${this.path}${MARK}${randomBytes(4).toString('hex')}`;
     this.destination = destination;
     return this.finish().then(
@@ -33,7 +38,10 @@ export class SetAside {
 
   /** Must succeed before anything is written in the file's place. */
   async finish(): Promise<void> {
-    if (this.destination) await rename(this.path, this.destination).catch(unlessMissing);
+    const { path, destination } = this;
+    if (!destination) return;
+    const move = (): Promise<void> => rename(path, destination).catch(unlessMissing);
+    await (this.inPlaceToo ? link(path, destination).catch(move) : move());
     this.destination = undefined;
   }
 

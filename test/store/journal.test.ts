@@ -38,18 +38,65 @@ describe('the journal', () => {
     expect(statSync(path).mode & 0o077).toBe(0);
   });
 
-  it('survives being cut off at any byte, and can be written to afterwards', async () => {
+  it('passes over a last write that was torn at any byte, and can be written to afterwards', async () => {
     const path = newPath();
     const journal = await open(path);
     await journal.accept('a', 'first');
-    const safe = statSync(path).size;
+    const safe = readFileSync(path);
     await journal.accept('b', 'é');
-    const bytes = readFileSync(path);
-    for (let length = safe; length < bytes.length; length++) {
-      writeFileSync(path, bytes.subarray(0, length));
-      await (await open(path)).accept('c', 'third');
-      expect((await open(path)).entries().map(({ request }) => request)).toEqual(['first', 'third']);
+    const last = readFileSync(path).subarray(safe.length, -1);
+    for (let length = 0; length < last.length; length++) {
+      writeFileSync(path, Buffer.concat([safe, last.subarray(0, length), Buffer.alloc(length % 2)]));
+      const torn = await open(path);
+      await torn.accept('c', 'third');
+      const reopened = await open(path);
+      expect(reopened.entries().map(({ request }) => request)).toEqual(['first', 'third']);
+      expect([torn.loss, reopened.loss]).toEqual([undefined, undefined]);
     }
+  });
+
+  it.each([
+    ['a flipped bit', (bytes, at) => bytes.fill(bytes[at] ^ (1 << (at % 7)), at, at + 1)],
+    ['a cut', (bytes, at) => bytes.subarray(0, at)],
+    ['zeros', (bytes, at) => bytes.fill(0, at)],
+  ])('announces %s at any byte, keeps a copy, and takes no altered record', async (_, spoil) => {
+    const source = newPath();
+    const journal = await open(source);
+    for (const id of 'ab') await journal.accept(id, `ask ${id}`);
+    const whole = readFileSync(source);
+    const endOfA = whole.indexOf('\n', whole.indexOf('ask a'));
+    // The last byte is a line break, whose loss loses nothing.
+    for (let at = 0; at < whole.length - 1; at++) {
+      const path = newPath();
+      const spoiled = spoil(Buffer.from(whole), at);
+      writeFileSync(path, spoiled);
+      const damaged = await open(path);
+      expect(readFileSync(/kept as (.*)\.$/.exec(damaged.loss)[1]), `byte ${at}`).toEqual(spoiled);
+      for (const entry of damaged.entries()) expect(entry).toEqual(journal.get(entry.id));
+      if (at > endOfA) expect(damaged.get('a')).toBeDefined();
+      const reopened = await open(path);
+      expect([reopened.loss, reopened.entries()]).toEqual([undefined, damaged.entries()]);
+    }
+  });
+
+  it('still has what is intact after a restart, if the disk had no room to mend the file', async () => {
+    const path = newPath();
+    const journal = await open(path);
+    for (const id of 'ab') await journal.accept(id, `ask ${id}`);
+    writeFileSync(path, readFileSync(path, 'utf8').replace('ask a', 'ask x'));
+    vi.mocked(rename).mockRejectedValueOnce(new Error('no space'));
+    await open(path);
+    expect((await open(path)).entries()).toEqual([journal.get('b')]);
+  });
+
+  it('appends when there is no room for a rewrite', async () => {
+    const path = newPath();
+    const journal = await open(path, { entries: 1 });
+    await complete(journal, 'a', 'x'.repeat(300_000));
+    vi.mocked(rename).mockRejectedValueOnce(new Error('no space'));
+    await journal.accept('b', 'question');
+    expect(statSync(path).size).toBeGreaterThan(300_000);
+    expect((await open(path)).get('b').request).toBe('question');
   });
 
   it('stays within its limits, keeps what is unfinished, and is seldom rewritten', async () => {
@@ -100,29 +147,29 @@ describe('the journal', () => {
 
   it('sets a file of another format aside whole, each time under a new name', async () => {
     const path = newPath();
-    const texts = ['{"id":"a","request":"question"}\n{"format":2}', '{"format":3}'];
+    const texts = ['{"format":3}\n{"id":"a","request":"question"}', '{"format":4}'];
     for (const text of texts) {
       writeFileSync(path, text);
       const journal = await open(path);
       expect(journal.entries()).toEqual([]);
       await journal.accept('b', 'question');
-      const [, aside] = /has format \d, and this version reads 1.* kept as (.*)\.$/.exec(journal.loss);
+      const [, aside] = /has format \d, and this version reads 1 and 2.* kept as (.*)\.$/.exec(journal.loss);
       expect(readFileSync(aside, 'utf8')).toBe(text);
     }
     expect(readdirSync(dirname(path))).toHaveLength(3);
     const reopened = await open(path);
-    expect([reopened.loss, reopened.damagedLines, reopened.get('b').request]).toEqual([undefined, 0, 'question']);
+    expect([reopened.loss, reopened.get('b').request]).toEqual([undefined, 'question']);
   });
 
   it('writes nothing over a file that it could not set aside', async () => {
     const path = newPath();
-    writeFileSync(path, '{"format":2}');
+    writeFileSync(path, '{"format":3}');
     vi.mocked(rename).mockRejectedValueOnce(new Error('busy')).mockRejectedValueOnce(new Error('busy'));
     const journal = await open(path);
     expect(journal.loss).toContain('refused until it can be set aside (busy)');
     await expect(journal.accept('a', 'question')).rejects.toMatchObject({ code: 'io_failed' });
     await journal.accept('a', 'question');
     const aside = readdirSync(dirname(path)).find((name) => name.includes('unreadable'));
-    expect(readFileSync(join(dirname(path), aside), 'utf8')).toBe('{"format":2}');
+    expect(readFileSync(join(dirname(path), aside), 'utf8')).toBe('{"format":3}');
   });
 });

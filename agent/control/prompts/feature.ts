@@ -3,10 +3,28 @@
 import { decodeText } from '../../util/text.js';
 import type { Agent } from '../agent.js';
 import { validate } from '../protocol/fields.js';
-import { parseJson } from '../protocol/payload.js';
+import { checkSize, parseJson } from '../protocol/payload.js';
 import { cancelSchema } from '../protocol/prompt.js';
 
+const MOST_CANCEL_BYTES = 4096;
+
+/** Prompts that name this device are still tried, and HTTP needs no journal. */
+function leaveGroupsWhileDiskFails(agent: Agent): void {
+  let rejoin = (): void => {};
+  agent.prompts.disk.on('failed', (message) => {
+    rejoin = agent.link.leaveShares();
+    agent.report('journal_error', message);
+    agent.emit({ type: 'journal_failed', message }, 'error');
+  });
+  agent.prompts.disk.on('recovered', () => {
+    rejoin();
+    agent.report('journal_error', undefined);
+    agent.emit({ type: 'journal_recovered', message: 'The journal can be written again.' });
+  });
+}
+
 export function answerPrompts(agent: Agent): void {
+  leaveGroupsWhileDiskFails(agent);
   const warnedTopics = new Set<string>();
   agent.subscribe(
     'prompt',
@@ -25,6 +43,7 @@ export function answerPrompts(agent: Agent): void {
   agent.subscribe('cancel', ({ payload, retained }) => {
     if (retained) return;
     const subject = 'The cancel message';
+    checkSize(payload.length, MOST_CANCEL_BYTES, subject, 'Send only the id.');
     const body = parseJson(decodeText(payload, subject), subject);
     agent.prompts.cancel(validate(cancelSchema, body, subject, 'invalid_request').id);
   });

@@ -3,13 +3,15 @@
  * before it is published, and an id that the journal knows is never run again.
  */
 import { EventEmitter } from 'node:events';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { EngineEvent, GenerationRequest } from '../../engine/types.js';
-import { HexlingError, messageOf } from '../../errors.js';
+import { HexlingError } from '../../errors.js';
 import type { Incoming } from '../mqtt/subscriptions.js';
 import type { FinalMessage } from '../protocol/messages.js';
 import type { PromptMessage } from '../protocol/prompt.js';
 import { type Answerer, runAttempt } from './attempt.js';
+import { DiskWatch } from './disk-watch.js';
 import type { PromptJournal, Result } from './journal.js';
 import { logAccepted, logFinal } from './log.js';
 import { type Job, PromptQueue } from './queue.js';
@@ -27,10 +29,15 @@ interface Parts extends Answerer {
 const MOST_ATTEMPTS = 4;
 const MOST_OTHER_ROUTES = 8;
 
+const cannotStore = (): HexlingError =>
+  new HexlingError('unavailable', 'The device cannot store the prompt. Send it again, or to another device.');
+
 export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
+  readonly disk = new DiskWatch((spareBytes) => this.parts.journal.catchUp(spareBytes));
   private readonly queue: PromptQueue;
   private stopped = false;
-  private diskFailing = false;
+  /** What an earlier process left is waiting for the disk. */
+  private stalled = false;
 
   constructor(private readonly parts: Parts) {
     super();
@@ -60,7 +67,9 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     logAccepted(log, id, request.prompt, config.log.prompts);
     this.acknowledge(id, request);
     const job = this.queue.add(id);
-    job.ended = this.run(id, request, job, 0);
+    // The broker's acknowledgement leaves first. Else a prompt that kills the process, and has no id, would come back
+    // as a new one at every start.
+    job.ended = nextTurn().then(() => this.run(id, request, job, 0));
   }
 
   /** For a caller who waits on this board: the same pauses and queue, and no journal, since a restart loses the caller. */
@@ -87,9 +96,8 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
 
   /** Takes up what an earlier process left. One at a time, so that a crash is laid at the right prompt's door. */
   recover(): void {
-    const { emit, engine, journal, log } = this.parts;
+    const { emit, engine, journal } = this.parts;
     if (journal.loss) emit({ type: 'journal_lost', message: journal.loss });
-    if (journal.damagedLines > 0) log.warn({ lines: journal.damagedLines }, 'Passed over damaged lines in the journal');
     let turn = engine.whenLoaded();
     for (const { id, request, result, delivered } of journal.entries()) {
       if (result && !delivered) void this.deliver(id, result);
@@ -107,26 +115,19 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   /** Call before closing the engine. What is cut short stays in the journal for the next start. */
   stop(): void {
     this.stopped = true;
+    this.disk.stop();
   }
 
   private async store(id: string, request: Request): Promise<HexlingError | undefined> {
     try {
       await this.parts.journal.accept(id, request);
-      this.diskFailing = false;
+      this.disk.noteSuccess();
       return undefined;
     } catch (error) {
       if (error instanceof HexlingError && error.code !== 'io_failed') return error;
-      this.noteDiskFailure(error);
-      return new HexlingError(
-        'unavailable',
-        'The device cannot store the prompt. Send it again, or to another device.',
-      );
+      this.disk.noteFailure(error, Buffer.byteLength(JSON.stringify(request)));
+      return cannotStore();
     }
-  }
-
-  private noteDiskFailure(error: unknown): void {
-    if (!this.diskFailing && !this.stopped) this.parts.emit({ type: 'journal_failed', message: messageOf(error) });
-    this.diskFailing = true;
   }
 
   private refuse(id: string, route: Route, error: HexlingError, retryable: boolean): void {
@@ -153,6 +154,8 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
       this.refuse(id, route, conflict, false);
     } else if (entry?.result && !this.queue.get(id)) {
       void this.parts.responder.deliver(route, entry.result.final);
+    } else if (this.stalled) {
+      this.refuse(id, route, cannotStore(), true);
     } else {
       this.acknowledge(id, request);
       const others = this.queue.get(id)?.otherRoutes;
@@ -169,7 +172,13 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
       const error = new HexlingError('interrupted', `${cause}. See its log, and send the prompt under a new id.`);
       return this.finish(id, request, job, responder.error(id, error));
     }
-    await journal.countAttempt(id).catch((error: unknown) => this.noteDiskFailure(error));
+    // A run that is not counted on disk could take the process down at every start.
+    await journal.countAttempt(id).catch(async (error: unknown) => {
+      this.disk.noteFailure(error);
+      this.stalled = true;
+      await this.disk.whenWorking();
+      this.stalled = false;
+    });
     // A clock that was set back counts as no time having passed.
     await this.run(id, request, job, Math.max(0, Date.now() - request.acceptedAt));
   }
@@ -189,7 +198,7 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
 
   private async finish(id: string, { fingerprint, route }: Request, job: Job, final: FinalMessage): Promise<void> {
     const result = { fingerprint, route, final };
-    await this.parts.journal.finish(id, result).catch((error: unknown) => this.noteDiskFailure(error));
+    await this.parts.journal.finish(id, result).catch((error: unknown) => this.disk.noteFailure(error));
     this.queue.remove(id);
     void this.deliver(id, result);
     for (const other of job.otherRoutes.values()) void this.parts.responder.deliver(other, final);
@@ -207,6 +216,6 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
         message: `The broker does not take the answer on ${route.topic}.`,
       });
     }
-    await this.parts.journal.markDelivered(id).catch((error: unknown) => this.noteDiskFailure(error));
+    await this.parts.journal.markDelivered(id).catch((error: unknown) => this.disk.noteFailure(error));
   }
 }

@@ -37,6 +37,8 @@ export const reportedSchema = z
     telemetry_seconds: z.number(),
     /** Stored files that were set aside, as found at the start. */
     unreadable_files: z.array(z.string()),
+    /** Why the journal cannot be written, while that lasts. */
+    journal_error: z.string(),
     /** The outcome of the last reload. */
     configuration: z.looseObject({ error: z.string(), needs_restart: z.array(z.string()) }).partial(),
   })

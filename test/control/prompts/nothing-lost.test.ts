@@ -1,13 +1,17 @@
-import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, describe, expect, it, vi } from 'vitest';
+import { openPromptJournal } from '../../../agent/control/prompts/journal.js';
 import { Journal } from '../../../agent/store/journal.js';
-import { testProxy, useFleet } from '../../support/agent.js';
+import { packagePath } from '../../../agent/util/package-path.js';
+import { testAgent, testBroker, testObserver, testProxy, useFleet } from '../../support/agent.js';
 import { scratchFolder } from '../../support/cli.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';
 import { until } from '../../support/observer.js';
 import { ScriptedEngine } from '../../support/scripted-engine.js';
 
+// Written by version 0.1.0.
+const FORMAT_1 = packagePath('test/fixtures/journal-format-1.jsonl');
 const holdingEngine = () => Object.assign(new ScriptedEngine(), { holding: true });
 
 afterEach(() => {
@@ -173,6 +177,39 @@ describe.skipIf(!MOSQUITTO)('nothing is lost', () => {
     const { engine } = await start({ config });
     await until(() => observer.finals('r').length === 2, 20_000);
     expect([observer.finals('r')[1].body.text, engine.requests.length]).toEqual(['one two', 1]);
+  });
+
+  it('opens a journal of format 1 whole, and carries on in format 2', async () => {
+    const broker = await testBroker();
+    const observer = await testObserver(broker.url);
+    const state_dir = scratchFolder();
+    const path = join(state_dir, 'devices/d1/journal.jsonl');
+    cpSync(FORMAT_1, path);
+    const { agent, engine } = await testAgent({ config: { broker: broker.url, state_dir } });
+    expect(await observer.final('waiting')).toMatchObject({ text: 'still to do' });
+    await observer.publish(`${agent.topic}/prompt`, { id: 'answered', prompt: 'café one' });
+    expect(await observer.final('answered')).toEqual(
+      JSON.parse(readFileSync(FORMAT_1, 'utf8').split('\n')[2]).result.final,
+    );
+    expect(engine.requests).toMatchObject([{ temperature: 0.5, stop: ['END'] }]);
+    await agent.stop();
+    expect(readFileSync(path, 'utf8')).toContain('"format":2');
+    const journal = await openPromptJournal(agent.folder, agent.config.journal);
+    expect(journal.entries().map(({ id }) => id)).toEqual(['answered', 'tools', 'waiting']);
+    expect(readdirSync(agent.folder).join()).not.toContain('unreadable');
+  });
+
+  it.each(['messages', 'still'])('runs no prompt of format 1 whose "%s" is damaged, and says so', async (word) => {
+    const { start, observer, device } = await fleet();
+    const state_dir = scratchFolder();
+    const path = join(state_dir, 'devices/d1/journal.jsonl');
+    cpSync(FORMAT_1, path);
+    writeFileSync(path, readFileSync(path, 'utf8').replace(word, word.toUpperCase()));
+    const { agent, engine } = await start({ config: { state_dir } });
+    const { message } = await observer.next(`${device}/events`, ({ type }) => type === 'journal_lost');
+    expect(message).toContain('1 of its 8 lines');
+    await observer.next(`${device}/reported`, ({ unreadable_files }) => unreadable_files?.length === 1);
+    expect([agent.prompts.unfinished, engine.requests]).toEqual([0, []]);
   });
 
   it('drains: finishes what it has, refuses the rest, and then says stopped', async () => {
