@@ -39,10 +39,13 @@ describe('an 18 MB payload is refused on every topic, and never held whole', () 
 
   it.skipIf(!MOSQUITTO)('and so is a smaller one on a WebSocket', async () => {
     const port = await freePort();
-    const { url } = await testBroker([`listener ${port} 127.0.0.1`, 'protocol websockets']);
+    const { url } = await testBroker([`listener ${port} 127.0.0.1`, 'socket_domain ipv4', 'protocol websockets']);
     await testAgent({ config: { broker: `ws://127.0.0.1:${port}` } });
-    const client = await testClient({ broker: url });
-    await expect(client.ask('x'.repeat(2e6))).rejects.toMatchObject({ code: 'payload_too_large' });
+    const observer = await testObserver(url, {}, `${DEVICE}/response/+`);
+    await observer.publish(`${DEVICE}/prompt`, { id: 'r', prompt: 'x'.repeat(1.5e6) });
+    // Mosquitto 2.0 writes a few kilobytes to a WebSocket each time that something wakes it.
+    while (observer.finals().length === 0) await observer.publish('wake', '');
+    expect(await observer.final('r')).toMatchObject({ code: 'payload_too_large' });
   });
 });
 
