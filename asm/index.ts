@@ -3,7 +3,8 @@
  * allocates, schedules or keeps static data. The build inlines every call, so helpers cost nothing.
  */
 
-export { attention, cacheKeyAndValue } from './attention';
+export { attention } from './attention/attend';
+export { restoreCache, saveCache, writeCache } from './attention/cache';
 export { quantizeBlocks } from './blocks/activations';
 export { conv } from './conv';
 export { delta } from './delta';

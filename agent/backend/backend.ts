@@ -1,5 +1,5 @@
 /** The one interface of every back end. Calls are made one at a time; a failure rejects with a `HexlingError`. */
-import { weightsOf } from '../model/layer.js';
+import { weightsOf, withKvType } from '../model/layer.js';
 import { formsOf, type OpForm } from '../model/op-forms.js';
 import type { Layer } from '../model/ops.js';
 import type { WeightType } from '../model/weight-types.js';
@@ -156,9 +156,16 @@ export interface Backend {
   close(): Promise<void>;
 }
 
+/** The layer as a back end holds it. One without an int8 cache keeps 16 bits, which is the more exact. */
+export function asHeldBy(able: Pick<Capabilities, 'ops'>, layer: Layer): Layer {
+  return able.ops.includes('int8 attention') ? layer : withKvType(layer, 'f16');
+}
+
 /** Why a back end cannot run the whole of a layer, or undefined when it can. */
 export function obstacleTo(layer: Layer, able: Pick<Capabilities, 'ops' | 'weightTypes'>): string | undefined {
-  const form = layer.ops.flatMap(formsOf).find((each) => !able.ops.includes(each));
+  const form = asHeldBy(able, layer)
+    .ops.flatMap(formsOf)
+    .find((each) => !able.ops.includes(each));
   if (form) return `it has no ${form} op`;
   const weight = weightsOf(layer).find((each) => !able.weightTypes.includes(each.type));
   return weight && `${weight.name} is ${weight.type}, which it does not run`;

@@ -7,6 +7,7 @@ import {
   type ConvOp,
   type CrossAttentionOp,
   type DeltaOp,
+  type KvType,
   type Layer,
   LOGITS,
   type Op,
@@ -137,8 +138,24 @@ export function opStateBytes(op: Op, positions: number): number {
   return 0;
 }
 
+/** Bytes that an op holds for such a sequence, and reads in a step. An int8 head has a 32-bit scale. */
+export function heldBytes(op: Op, positions: number): number {
+  if (op.op !== 'attention' || op.kvType === 'f16') return opStateBytes(op, positions);
+  return 2 * savedPositions(op, positions) * op.kvHeads * (op.headSize + 4);
+}
+
 export function stateBytes(layer: Layer, positions: number): number {
+  return layer.ops.reduce((sum, op) => sum + heldBytes(op, positions), 0);
+}
+
+export function savedBytes(layer: Layer, positions: number): number {
   return layer.ops.reduce((sum, op) => sum + opStateBytes(op, positions), 0);
+}
+
+/** The layer with caches of this type; the same object if that changes nothing. */
+export function withKvType(layer: Layer, kvType: KvType): Layer {
+  if (!layer.ops.some((op) => op.op === 'attention' && op.kvType !== kvType)) return layer;
+  return { ...layer, ops: layer.ops.map((op) => (op.op === 'attention' ? { ...op, kvType } : op)) };
 }
 
 /** Its state has one size for any number of rows, so it cannot be cut back to an earlier one. */

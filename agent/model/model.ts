@@ -9,7 +9,7 @@ import { Settings, unsupported } from './families/settings.js';
 import { Tensors } from './families/tensors.js';
 import { type GgufFile, readGguf } from './gguf/reader.js';
 import { defineLayer } from './layer.js';
-import type { Layer } from './ops.js';
+import type { KvType, Layer } from './ops.js';
 
 export const DEFAULT_CONTEXT = 4096;
 
@@ -28,6 +28,7 @@ export interface Model {
   /** The largest `context` that can be asked for. */
   readonly trainedContext: number;
   readonly context: number;
+  readonly kvType: KvType;
   /** Indexed by id: the embedding, the blocks, the head. */
   readonly layers: readonly Layer[];
   readonly mtp?: Mtp;
@@ -38,6 +39,8 @@ export interface Model {
 export interface ModelOptions {
   /** Positions per sequence. By default 4,096, or the model's own limit if that is smaller. */
   readonly context?: number;
+  /** The elements of the KV caches; `f16` by default. */
+  readonly kvType?: KvType;
 }
 
 function readDimensions(settings: Settings): Dimensions {
@@ -107,7 +110,8 @@ export async function openModel(path: string, options: ModelOptions = {}): Promi
   const dimensions = readDimensions(settings);
   const contexts = chooseContext(settings, options.context);
   const rotation = await readRotation(settings, tensors, dimensions.headSize, contexts.context);
-  const source = { ...dimensions, settings, tensors, rotation };
+  const { kvType = 'f16' } = options;
+  const source = { ...dimensions, settings, tensors, rotation, kvType };
   const built = buildLayers(FAMILIES[family], source);
   settings.refuseUnread();
   tensors.refuseUntaken();
@@ -120,6 +124,7 @@ export async function openModel(path: string, options: ModelOptions = {}): Promi
     width: dimensions.width,
     vocabSize: embeddingTable(source).rows,
     ...contexts,
+    kvType,
     ...built,
     warnings: [...settings.warnings, ...built.warnings],
   };

@@ -3,6 +3,7 @@ import type { MatmulOp, NormOp } from '../../agent/model/ops.js';
 import { isQuantized, WEIGHT_TYPES } from '../../agent/model/weight-types.js';
 import { norm, part } from '../reference/ops.js';
 import { type LoadedOp, ReferenceBackend, type Row } from '../reference/reference-backend.js';
+import { int8AttentionBounds } from './op-bounds-int8.js';
 
 /** The relative error of rounding once to a half float, as a repacked scale or a softmax weight may be. */
 const HALF = 2 ** -11;
@@ -62,8 +63,9 @@ export class BoundedReference extends ReferenceBackend {
       case 'rope':
         return 2 * rounding * Math.max(op.magnitude * largest(first), largest(result) / Math.SQRT2);
       case 'attention': {
-        // An error of e in the scores moves the softmax's weights by up to 2e.
         const { keys, values } = this.visible(op, memories, row);
+        if (op.kvType === 'int8') return int8AttentionBounds(op, { keys, values }, first, result);
+        // An error of e in the scores moves the softmax's weights by up to 2e.
         const score = op.scale * op.headSize * largest(first) * largest(keys[keys.length - 1]);
         return (rounding * score + 2 * HALF) * largest(values[values.length - 1]);
       }

@@ -52,7 +52,7 @@ const delta =
     ];
   };
 
-function stateCase(name: string, ops: MakeOps, check: OpCase['check']): OpCase {
+export function stateCase(name: string, ops: MakeOps, check: OpCase['check']): OpCase {
   return {
     name,
     async check(rig, data) {
@@ -62,14 +62,14 @@ function stateCase(name: string, ops: MakeOps, check: OpCase['check']): OpCase {
   };
 }
 
-async function prefillAndDecode(rig: Rig): Promise<void> {
+export async function prefillAndDecode(rig: Rig): Promise<void> {
   await rig.compare({ spans: [[0, 0, 13]] });
   await rig.compare({ spans: [[0, 13, 1]] });
   await rig.compare({ spans: [[0, 14, 3]] });
 }
 
 /** What every stateful op must do. */
-const BEHAVIOURS: Record<string, OpCase['check']> = {
+export const BEHAVIOURS: Record<string, OpCase['check']> = {
   async 'chunks of any size'(rig) {
     let position = 0;
     for (const count of [1, 2, 33, 1, 70, 5, 23]) {
@@ -270,7 +270,7 @@ const RECURRENT = { conv: conv(1056, 4), delta: delta(1, 2, 32) };
 const SMALL = { attention: attention(4, 2, 32), conv: conv(96, 4), delta: delta(2, 4, 32) };
 
 /** Heads, KV heads and head size: groups of 1 to 7. */
-const ATTENTION_SHAPES = [
+export const ATTENTION_SHAPES = [
   [3, 3, 96],
   [4, 2, 128],
   [9, 3, 64],

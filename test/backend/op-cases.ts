@@ -1,6 +1,7 @@
 // Every case of the op suite, and a way to run them without vitest, as a bundled script on another machine does.
 import type { Backend } from '../../agent/backend/backend.js';
 import { messageOf } from '../../agent/errors.js';
+import { ATTENTION_FORM_CASES } from './op-cases-attention.js';
 import { CAPABILITY_CASES } from './op-cases-capabilities.js';
 import { LAYER_CASES } from './op-cases-layers.js';
 import { WEIGHT_CASES } from './op-cases-matmul.js';
@@ -11,9 +12,14 @@ import { type OpCase, Rig, type SuiteOptions } from './op-rig.js';
 export type { SuiteOptions };
 
 export function opCases({ only }: SuiteOptions = {}): OpCase[] {
-  return [...WEIGHT_CASES, ...VECTOR_CASES, ...STATE_CASES, ...LAYER_CASES, ...CAPABILITY_CASES].filter(
-    ({ name }) => only?.test(name) ?? true,
-  );
+  return [
+    ...WEIGHT_CASES,
+    ...VECTOR_CASES,
+    ...STATE_CASES,
+    ...ATTENTION_FORM_CASES,
+    ...LAYER_CASES,
+    ...CAPABILITY_CASES,
+  ].filter(({ name }) => only?.test(name) ?? true);
 }
 
 /** Shares one open back end between cases, since opening can be slow, and opens another after a failure. */

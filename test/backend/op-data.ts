@@ -41,12 +41,26 @@ export class CaseData extends SeededRandom {
 
   /** A layer has one input. This gives an op a further operand, exactly: each value is ± one of the input's. */
   select(output: string, width: number): MatmulOp {
+    return this.picking(output, width, () => [this.index(SELECT_WIDTH / 32), this.index(2) ? 1 : -1, this.index(32)]);
+  }
+
+  /** The layer's input, exactly. */
+  passOn(output: string): MatmulOp {
+    return this.picking(output, SELECT_WIDTH, (row) => [Math.floor(row / 32), 1, row % 32]);
+  }
+
+  private picking(
+    output: string,
+    width: number,
+    pick: (row: number) => [block: number, sign: number, at: number],
+  ): MatmulOp {
     const blocks = Buffer.alloc(storedBytes('Q8_0', width * SELECT_WIDTH));
     const blockBytes = storedBytes('Q8_0', 32);
     for (let row = 0; row < width; row++) {
-      const at = (row * (SELECT_WIDTH / 32) + this.index(SELECT_WIDTH / 32)) * blockBytes;
+      const [block, sign, within] = pick(row);
+      const at = (row * (SELECT_WIDTH / 32) + block) * blockBytes;
       blocks.writeUInt16LE(floatToHalf(1), at);
-      blocks.writeInt8(this.index(2) ? 1 : -1, at + 2 + this.index(32));
+      blocks.writeInt8(sign, at + 2 + within);
     }
     return { op: 'matmul', input: RESIDUAL, output, weight: this.weight('Q8_0', SELECT_WIDTH, blocks) };
   }

@@ -3,13 +3,20 @@ import { deepStrictEqual } from 'node:assert';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { type Backend, type Capabilities, obstacleTo, type SessionOptions } from '../../agent/backend/backend.js';
+import {
+  asHeldBy,
+  type Backend,
+  type Capabilities,
+  obstacleTo,
+  type SessionOptions,
+} from '../../agent/backend/backend.js';
 import { messageOf } from '../../agent/errors.js';
-import { defineLayer, outputWidth } from '../../agent/model/layer.js';
+import { defineLayer, isStatefulOp, outputWidth } from '../../agent/model/layer.js';
 import type { Layer, Op } from '../../agent/model/ops.js';
 import { stateValues } from '../reference/state.js';
 import { assertWithin } from '../support/agreement.js';
 import { BoundedReference, largest } from './op-bounds.js';
+import { savedInt8Bounds } from './op-bounds-int8.js';
 import { CaseData } from './op-data.js';
 
 export interface OpCase {
@@ -108,6 +115,8 @@ export class Rig {
     for (const { id } of this.layers.splice(0)) await this.both((each) => each.drop(id));
     const obstacle = layers.map((layer) => obstacleTo(layer, this.capabilities)).find(Boolean);
     if (obstacle) throw new Unsupported(obstacle);
+    if (layers.some((layer) => asHeldBy(this.capabilities, layer) !== layer))
+      throw new Unsupported('it has no int8 cache');
     for (const layer of layers) await this.both((each) => each.load(layer));
     this.layers = layers;
   }
@@ -176,11 +185,10 @@ export class Rig {
       for (const [index, state] of expected.ops.entries()) {
         const values = stateValues(state);
         const bound = this.reference.rounding * growth * largest(values);
-        assertWithin(
-          stateValues(actual.ops[index]),
-          values,
-          values.map(() => bound),
-        );
+        const op = ops.filter(isStatefulOp)[index];
+        const isInt8 = op.op === 'attention' && op.kvType === 'int8';
+        const bounds = isInt8 ? savedInt8Bounds(values, op.headSize) : values.map(() => bound);
+        assertWithin(stateValues(actual.ops[index]), values, bounds);
       }
     }
   }

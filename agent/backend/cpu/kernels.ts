@@ -15,8 +15,10 @@ export type Kernels = {
   rmsnorm(input: number, output: number, count: number, gain: number, width: number, epsilon: number): void;
   gate(gates: number, input: number, output: number, count: number, silu: number): void;
   rope(values: number, count: number, headSize: number, frequencies: number, pairs: number, adjacent: number, magnitude: number, position: number, table: number): void;
-  cacheKeyAndValue(key: number, value: number, keys: number, capacity: number, width: number, position: number): void;
-  attention(queries: number, output: number, rowStride: number, group: number, first: number, count: number, position: number, keys: number, capacity: number, headSize: number, scale: number, scratch: number): void;
+  writeCache(int8: number, cache: number, capacity: number, headSize: number, position: number, key: number, value: number, scratch: number): void;
+  saveCache(int8: number, cache: number, capacity: number, headSize: number, position: number, halves: number): void;
+  restoreCache(int8: number, cache: number, capacity: number, headSize: number, position: number, halves: number): void;
+  attention(int8: number, cache: number, capacity: number, headSize: number, queries: number, output: number, rowStride: number, group: number, first: number, count: number, end: number, causal: number, window: number, scale: number, scratch: number): void;
   topK(row: number, width: number, count: number, values: number, ids: number): void;
   conv(input: number, output: number, channels: number, kernel: number, history: number, taps: number, stride: number): void;
   delta(query: number, key: number, value: number, output: number, state: number, size: number, decay: number, beta: number, epsilon: number, scratch: number): void;

@@ -1,16 +1,15 @@
 /** Where everything of one layer lies in its arena. A pure function, so every thread works out the same plan. */
-import { isHead, isRecurrentOp } from '../../model/layer.js';
-import { type AttentionOp, type Layer, type Op, RESIDUAL } from '../../model/ops.js';
+import { isHead, isRecurrentOp, isStatefulOp } from '../../model/layer.js';
+import { type Layer, type Op, RESIDUAL } from '../../model/ops.js';
 import { storedBytes } from '../../model/weight-types.js';
 import type { SessionOptions } from '../backend.js';
 import { CACHE_LINE, GROUP, packedBytes, roundUp, rowStride } from './formats.js';
 import { journalLayout } from './journal.js';
 import { FIRST_ADDRESS } from './kernels.js';
+import { attentionThreadBytes, runCacheBytes, runCacheName, slotLayout } from './kv-layout.js';
 import { planScratch } from './scratch-plan.js';
 import { planStages, type StagePlan, valuesOf } from './stage-plan.js';
 
-/** Queries that share one pass over a KV head. */
-export const QUERY_TILE = 16;
 /** Bytes of a file that a thread reads at once while loading; small enough to stay in its cache. */
 const READ_BYTES = 256 * 1024;
 /** Kernels may read a little past what they use. */
@@ -39,16 +38,6 @@ export interface LayerPlan {
   readonly residentBytes: number;
 }
 
-/** Positions that a KV cache has room for. The spare ones keep the values' panels in different sets of the CPU's cache. */
-export function cacheCapacity(context: number): number {
-  return roundUp(context, GROUP) + GROUP;
-}
-
-/** Bytes of one KV head's keys, and as many for its values. */
-export function headCacheBytes(op: AttentionOp, context: number): number {
-  return 2 * roundUp(op.headSize, GROUP) * cacheCapacity(context);
-}
-
 /** Rows of weights that a thread reads at once. */
 export function rowsPerRead(rowBytes: number): number {
   return GROUP * Math.max(1, Math.floor(READ_BYTES / rowBytes / GROUP));
@@ -62,10 +51,9 @@ function vectorBytes(op: Op): number {
   return 0;
 }
 
-function slotBytes(op: Op, context: number): number {
-  if (op.op === 'attention') return 2 * op.kvHeads * headCacheBytes(op, context);
-  if (isRecurrentOp(op)) return journalLayout(op).slotBytes;
-  return 0;
+function slotBytes(op: Op, session: SessionOptions): number {
+  if (!isStatefulOp(op)) return 0;
+  return op.op === 'attention' ? slotLayout(op, session).bytes : journalLayout(op).slotBytes;
 }
 
 /** What one thread needs for the op, as the kernels state it. */
@@ -74,7 +62,7 @@ function threadBytes(op: Op, session: SessionOptions): number {
     const rowBytes = storedBytes(op.weight.type, op.weight.columns);
     return Math.max(64 * session.maxRows + 768, rowsPerRead(rowBytes) * rowBytes);
   }
-  if (op.op === 'attention') return QUERY_TILE * (rowStride(op.headSize) + rowStride(session.context + GROUP) + 4);
+  if (op.op === 'attention') return attentionThreadBytes(op, session);
   if (op.op === 'rope') return 2 * rowStride(op.frequencies.length);
   if (isRecurrentOp(op)) return journalLayout(op).threadBytes;
   return 0;
@@ -91,6 +79,9 @@ export function planLayer(layer: Layer, session: SessionOptions): LayerPlan {
     if (step.op !== 'prepare') continue;
     sizes.set(step.output, step.form.rowBytes(layer.widths[step.input]) * session.maxRows);
   }
+  for (const op of layer.ops) {
+    if (op.op === 'attention' && op.cache === 'none') sizes.set(runCacheName(op), runCacheBytes(op, session));
+  }
   const uses = [layer.inputWidth > 0 ? [RESIDUAL] : [], ...stages.map(valuesOf), [layer.output]];
   const scratch = planScratch(uses, (value) => sizes.get(value) ?? 0);
   const threadScratch = FIRST_ADDRESS + scratch.bytes;
@@ -104,7 +95,7 @@ export function planLayer(layer: Layer, session: SessionOptions): LayerPlan {
   };
   const residents = new Map<Op, Resident>();
   for (const op of layer.ops) {
-    const perSlot = slotBytes(op, session.context);
+    const perSlot = slotBytes(op, session);
     const weights = reserve(op.op === 'matmul' ? packedBytes(op.weight) : 0);
     const vector = reserve(vectorBytes(op));
     residents.set(op, { weights, vector, state: reserve(perSlot * session.slots), slotBytes: perSlot });

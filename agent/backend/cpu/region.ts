@@ -5,7 +5,7 @@ import { type Batch, pickRows } from './batch.js';
 import { floatsOfRow, type PlacedLayer } from './placed-layer.js';
 import type { Job } from './scheduler.js';
 import type { StagePlan } from './stage-plan.js';
-import { attentionStage } from './stages/attention.js';
+import { attentionStage, type LayerFinder } from './stages/attention.js';
 import { matmulsStage } from './stages/matmuls.js';
 import { recurrentStage } from './stages/recurrent.js';
 import { rowsStage } from './stages/rows.js';
@@ -17,23 +17,23 @@ export interface ReadyLayer {
   readonly rowWise: boolean;
 }
 
-function stageOf(placed: PlacedLayer, plan: StagePlan): Stage {
+function stageOf(placed: PlacedLayer, plan: StagePlan, find: LayerFinder): Stage {
   switch (plan.op) {
     case 'rows':
       return rowsStage(placed, plan.steps);
     case 'matmuls':
       return matmulsStage(placed, plan.matmuls);
     case 'attention':
-      return attentionStage(placed, plan);
+      return attentionStage(placed, plan, find);
     case 'conv':
     case 'delta':
       return recurrentStage(placed, plan);
   }
 }
 
-export function readyLayer(placed: PlacedLayer): ReadyLayer {
+export function readyLayer(placed: PlacedLayer, find: LayerFinder): ReadyLayer {
   const { stages, layer } = placed.plan;
-  return { placed, stages: stages.map((plan) => stageOf(placed, plan)), rowWise: isRowWise(layer) };
+  return { placed, stages: stages.map((plan) => stageOf(placed, plan, find)), rowWise: isRowWise(layer) };
 }
 
 /** Makes `rows` of `value` the input of `to`. All are read before any is written, as the two may overlap. */

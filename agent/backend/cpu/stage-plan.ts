@@ -11,8 +11,10 @@ import type {
   NormOp,
   Op,
   RopeOp,
+  UnmaskedAttentionOp,
 } from '../../model/ops.js';
 import { ACTIVATION_FORMS, type ActivationForm } from './activations.js';
+import { runCacheName } from './kv-layout.js';
 
 /** Work on one row that needs no other row. */
 export type RowStep =
@@ -21,7 +23,7 @@ export type RowStep =
   | RopeOp
   | GluOp
   | { readonly op: 'prepare'; readonly input: string; readonly output: string; readonly form: ActivationForm }
-  | { readonly op: 'cache'; readonly attention: CausalAttentionOp };
+  | { readonly op: 'cache'; readonly attention: CausalAttentionOp | UnmaskedAttentionOp };
 
 export type StagePlan =
   | { readonly op: 'rows'; readonly steps: RowStep[] }
@@ -66,7 +68,8 @@ export function planStages(ops: readonly Op[]): StagePlan[] {
       }
       stages.push({ op: 'matmuls', matmuls });
     } else if (op.op === 'attention' || isRecurrentOp(op)) {
-      if (op.op === 'attention' && op.cache === 'own') addRowStep({ op: 'cache', attention: op });
+      if (op.op === 'attention' && (op.cache === 'own' || op.cache === 'none'))
+        addRowStep({ op: 'cache', attention: op });
       stages.push(op);
     } else {
       addRowStep(op as RowStep);
@@ -75,9 +78,13 @@ export function planStages(ops: readonly Op[]): StagePlan[] {
   return stages;
 }
 
+function runCacheOf(op: Op): string[] {
+  return op.op === 'attention' && op.cache === 'none' ? [runCacheName(op)] : [];
+}
+
 function valuesOfStep(step: RowStep): string[] {
   if (step.op === 'prepare') return [step.input, step.output];
-  if (step.op === 'cache') return [step.attention.key, step.attention.value];
+  if (step.op === 'cache') return [step.attention.key, step.attention.value, ...runCacheOf(step.attention)];
   return [...inputsOf(step), outputOf(step)];
 }
 
@@ -85,5 +92,5 @@ function valuesOfStep(step: RowStep): string[] {
 export function valuesOf(stage: StagePlan): string[] {
   if (stage.op === 'rows') return stage.steps.flatMap(valuesOfStep);
   if (stage.op === 'matmuls') return stage.matmuls.flatMap((op) => [preparedInput(op), op.output]);
-  return [...inputsOf(stage), outputOf(stage)];
+  return [...inputsOf(stage), outputOf(stage), ...runCacheOf(stage)];
 }

@@ -6,7 +6,21 @@ import { ARENA_BYTES } from './arena.js';
 import { planLayer } from './layer-plan.js';
 
 export const CPU_SUPPORT: Pick<Capabilities, 'ops' | 'weightTypes'> = {
-  ops: ['embed', 'norm', 'matmul', 'rope', 'attention', 'glu', 'conv', 'delta'],
+  ops: [
+    'embed',
+    'norm',
+    'matmul',
+    'rope',
+    'attention',
+    'glu',
+    'conv',
+    'delta',
+    'window attention',
+    'shared attention',
+    'cross attention',
+    'unmasked attention',
+    'int8 attention',
+  ],
   weightTypes: WEIGHT_TYPE_NAMES,
 };
 

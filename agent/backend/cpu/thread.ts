@@ -44,7 +44,10 @@ function execute(command: Command): unknown {
     case 'load': {
       const plan = planLayer(command.layer, session);
       const placed = new PlacedLayer(plan, lookUp(arenas, command.arena), command.base, session, thread);
-      layers.set(command.layer.id, readyLayer(placed));
+      layers.set(
+        command.layer.id,
+        readyLayer(placed, (id) => layers.get(id)?.placed),
+      );
       return work(counters, share, loadingJobs(placed));
     }
     case 'drop':

@@ -1,5 +1,5 @@
 /** How long a call may take. Deadlines are there to catch a hang, so they assume a device far slower than any real one. */
-import { bytesPerStep, stateBytes, weightBytes, weightsOf } from '../../model/layer.js';
+import { bytesPerStep, savedBytes, stateBytes, weightBytes, weightsOf } from '../../model/layer.js';
 import type { Layer } from '../../model/ops.js';
 import type { RunRequest } from '../backend.js';
 
@@ -20,7 +20,7 @@ export function loadMs(layer: Layer): number {
 }
 
 export function stateMs(layers: readonly Layer[], positions: number): number {
-  return CALL_MS + layers.reduce((sum, layer) => sum + stateBytes(layer, positions), 0) / MEMORY_BYTES_PER_MS;
+  return CALL_MS + layers.reduce((sum, layer) => sum + savedBytes(layer, positions), 0) / MEMORY_BYTES_PER_MS;
 }
 
 /** What a pass over a layer takes. State and attention grow in proportion to the positions. */

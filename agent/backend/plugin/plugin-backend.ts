@@ -4,10 +4,19 @@ import { join } from 'node:path';
 import { liveness } from '../../device/liveness.js';
 import { HexlingError } from '../../errors.js';
 import { hashFile } from '../../model/hub/digest.js';
-import { isStatefulOp, opStateBytes, outputWidth, stateBytes } from '../../model/layer.js';
+import { isStatefulOp, opStateBytes, outputWidth, savedBytes } from '../../model/layer.js';
 import type { Layer } from '../../model/ops.js';
 import { stateFolderAround } from '../../store/state-folder.js';
-import type { Backend, LayerState, PowerMode, RunRequest, RunResult, SessionOptions } from '../backend.js';
+import {
+  asHeldBy,
+  type Backend,
+  type Capabilities,
+  type LayerState,
+  type PowerMode,
+  type RunRequest,
+  type RunResult,
+  type SessionOptions,
+} from '../backend.js';
 import { BackendFault } from '../fault.js';
 import type { Finding } from '../finding.js';
 import { splitName } from '../names.js';
@@ -52,6 +61,7 @@ export class PluginBackend implements Backend {
   private binaryHash = '';
   private scale: number;
   private closed = false;
+  private able: Pick<Capabilities, 'ops'> = { ops: [] };
   private compilesSplits = false;
   private readonly layers = new Map<number, { layer: Layer; facts: messages.Figures }>();
   /** Kinds of run that have been seen since the last load. A driver may compile at the first of each. */
@@ -96,19 +106,22 @@ export class PluginBackend implements Backend {
     const session = { ...options, index: splitName(this.name).session, cacheFolder: await this.cache(), binaryHash };
     const handshake = await this.call(messages.OPEN, session, COMPILE_MS);
     if (handshake.maxRows === 0) throw this.running().fail('malformed_frame', 'claims to take no rows');
+    this.able = handshake;
     this.compilesSplits = handshake.facts.compiles_splits === 1;
     if (handshake.emulated) this.scale *= EMULATION_FACTOR;
     return { ...handshake, device: plainLine(handshake.device), binaryHash };
   }
 
-  async load(layer: Layer): Promise<void> {
+  async load(given: Layer): Promise<void> {
+    const layer = asHeldBy(this.able, given);
     this.layers.set(layer.id, { layer, facts: await this.call(messages.LOAD, layer, loadMs(layer)) });
     this.warm.clear();
   }
 
   /** Has a plugin that compiles whole splits do so now, and not in a run. The layers need not be loaded. */
-  async prepare(layers: readonly Layer[], bytesPerSecond = 0): Promise<void> {
+  async prepare(given: readonly Layer[], bytesPerSecond = 0): Promise<void> {
     if (!this.compilesSplits) return;
+    const layers = given.map((layer) => asHeldBy(this.able, layer));
     const ms = layers.reduce((sum, layer) => sum + loadMs(layer), 0);
     await this.call(messages.PREPARE, { bytesPerSecond: Math.ceil(bytesPerSecond), layers }, ms);
   }
@@ -141,7 +154,7 @@ export class PluginBackend implements Backend {
   async save(layerId: number, slot: number, length: number): Promise<LayerState> {
     const { layer } = this.loaded(layerId);
     const ms = stateMs([layer], length);
-    const ops = await this.call(messages.SAVE, { layerId, slot, length }, ms, stateBytes(layer, length));
+    const ops = await this.call(messages.SAVE, { layerId, slot, length }, ms, savedBytes(layer, length));
     const due = layer.ops
       .filter(isStatefulOp)
       .map((op) => `${opStateBytes(op, length)} bytes of ${op.op === 'attention' ? 'f16' : 'f32'}`);

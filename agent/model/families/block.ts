@@ -1,5 +1,5 @@
 /** The parts from which families make their op lists. */
-import { type MatmulOp, type NormOp, type Op, RESIDUAL, type RopeOp } from '../ops.js';
+import { type KvType, type MatmulOp, type NormOp, type Op, RESIDUAL, type RopeOp } from '../ops.js';
 import type { Rotation } from './rope.js';
 import type { Settings } from './settings.js';
 import { type Span, selectRows, type Tensors } from './tensors.js';
@@ -18,6 +18,7 @@ export interface Source extends Dimensions {
   readonly settings: Settings;
   readonly tensors: Tensors;
   readonly rotation: Rotation;
+  readonly kvType: KvType;
 }
 
 export interface Family {
@@ -100,8 +101,8 @@ export class Block {
 
   /** Rotates `q` and `k`, and gives `attended`. */
   attend(pairs: RopeOp['pairs']): Op[] {
-    const { heads, kvHeads, headSize, rotation } = this.source;
-    const shape = { heads, kvHeads, headSize, scale: 1 / Math.sqrt(headSize), kvType: 'f16' } as const;
+    const { heads, kvHeads, headSize, rotation, kvType } = this.source;
+    const shape = { heads, kvHeads, headSize, scale: 1 / Math.sqrt(headSize), kvType };
     return [
       { op: 'rope', value: 'q', headSize, pairs, ...rotation },
       { op: 'rope', value: 'k', headSize, pairs, ...rotation },

@@ -2,11 +2,10 @@
 import { dequantize } from '../../../model/quant/dequantize.js';
 import { storedBytes } from '../../../model/weight-types.js';
 import { type Batch, checkRange } from '../batch.js';
-import { GROUP, roundUp } from '../formats.js';
-import { cacheCapacity, headCacheBytes } from '../layer-plan.js';
 import { floatsOfRow, type PlacedLayer, type Rows } from '../placed-layer.js';
 import type { RowStep } from '../stage-plan.js';
 import { readRows } from '../weight-file.js';
+import { cacheStep } from './attention.js';
 import type { Stage } from './stage.js';
 
 type RowAction = (row: number, batch: Batch) => void;
@@ -65,21 +64,8 @@ function actionOf(placed: PlacedLayer, step: RowStep): RowAction {
       const { form } = step;
       return (row, { count }) => form.prepare(kernels, at(input, row), input.width, address, row, count);
     }
-    case 'cache': {
-      const op = step.attention;
-      const [key, value] = [placed.rows(op.key), placed.rows(op.value)];
-      const { state, slotBytes } = placed.resident(op);
-      const headBytes = headCacheBytes(op, placed.session.context);
-      const capacity = cacheCapacity(placed.session.context);
-      const width = roundUp(op.headSize, GROUP);
-      return (row, { slots, positions }) => {
-        for (let head = 0; head < op.kvHeads; head++) {
-          const keys = state + slots[row] * slotBytes + 2 * head * headBytes;
-          const from = 4 * head * op.headSize;
-          kernels.cacheKeyAndValue(at(key, row) + from, at(value, row) + from, keys, capacity, width, positions[row]);
-        }
-      };
-    }
+    case 'cache':
+      return cacheStep(placed, step.attention);
   }
 }
 
