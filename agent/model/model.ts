@@ -126,6 +126,5 @@ export async function openModel(path: string, options: ModelOptions = {}): Promi
     ...contexts,
     kvType,
     ...built,
-    warnings: [...settings.warnings, ...built.warnings],
   };
 }

@@ -38,12 +38,17 @@ describe('openModel', () => {
     );
   });
 
-  it('warns that yarn_attn_factor has no effect, and refuses it outside YaRN', async () => {
-    const metadata = { 'llama.rope.scaling.yarn_attn_factor': f32(0.878) };
-    expect((await open({ ropeScaling: 'yarn', metadata })).warnings).toEqual([
-      expect.stringMatching(/^running without rope.scaling.yarn_attn_factor \(0.878\)/),
-    ]);
-    await expect(open({ metadata })).rejects.toThrow('yarn_attn_factor');
+  it('applies a yarn_attn_factor whose meaning is clear, and refuses any other', async () => {
+    const metadata = (value: number) => ({ 'llama.rope.scaling.yarn_attn_factor': f32(value) });
+    const magnitudeUnder = async (value: number) => {
+      const { layers } = await open({ ropeScaling: 'yarn', metadata: metadata(value) });
+      return layers[1].ops.find((op) => op.op === 'rope')?.magnitude;
+    };
+    // The first is DeepSeek-R1-0528-Qwen3-8B's, at its factor of 4.
+    expect(await magnitudeUnder(0.8782488562869419)).toBe(1);
+    expect(await magnitudeUnder(1.1386)).toBeCloseTo(1 + 0.1 * Math.log(4), 6);
+    await expect(magnitudeUnder(1.3)).rejects.toThrow(/yarn_attn_factor \(1.3\).*hexling convert/);
+    await expect(open({ metadata: metadata(0.878) })).rejects.toThrow('yarn_attn_factor');
   });
 
   it('merges row ranges that touch', async () => {

@@ -1,4 +1,5 @@
 /** Folds every kind of RoPE scaling into one frequency per pair and one magnitude. */
+import { HexlingError } from '../../errors.js';
 import { quoted } from '../gguf/format.js';
 import { damaged } from '../gguf/metadata.js';
 import { type Settings, unsupported } from './settings.js';
@@ -39,19 +40,21 @@ export function trainedContext(settings: Settings): number {
 
 /**
  * Converters write two config keys to this one: a factor of YaRN's usual magnitude, and a replacement of it. The file
- * does not say which, and llama.cpp applies neither in our families.
+ * does not say which, so only two values are clear: the usual magnitude itself, and the factor that cancels it.
  */
-function passOverAttentionFactor(settings: Settings): void {
+function yarnMagnitude(settings: Settings, usual: number): number {
   const key = 'rope.scaling.yarn_attn_factor';
-  if (!settings.has(key)) return;
-  const value = Number(settings.positive(key).toPrecision(6));
-  const remedy = 'to have it applied, make the file from its safetensors with `hexling convert`';
-  settings.warnings.push(`running without ${key} (${value}), as llama.cpp does; ${remedy}`);
+  const value = settings.positive(key, usual);
+  if (Math.abs(value / usual - 1) < 1e-3) return usual;
+  if (Math.abs(value * usual - 1) < 1e-3) return 1;
+  throw new HexlingError(
+    'unsupported_model',
+    `${settings.path}: ${key} (${Number(value.toPrecision(6))}) may multiply YaRN's magnitude or replace it, and a guess would spoil the answers; make the file from its safetensors with \`hexling convert\``,
+  );
 }
 
 /** Pairs that turn often within the original context keep their speed, slow ones are stretched, and the rest blend. */
 function yarn(settings: Settings, dimensions: number, base: number): Scaling {
-  passOverAttentionFactor(settings);
   const factor = stretch(settings);
   const pairTurning = (turns: number) =>
     (dimensions * Math.log(originalContext(settings) / (2 * Math.PI * turns))) / (2 * Math.log(base));
@@ -62,7 +65,7 @@ function yarn(settings: Settings, dimensions: number, base: number): Scaling {
       const stretched = Math.min(1, Math.max(0, (pair - low) / Math.max(0.001, high - low)));
       return 1 - stretched + stretched / factor;
     },
-    magnitude: 1 + 0.1 * Math.log(Math.max(1, factor)),
+    magnitude: yarnMagnitude(settings, 1 + 0.1 * Math.log(Math.max(1, factor))),
   };
 }
 

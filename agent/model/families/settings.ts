@@ -41,8 +41,6 @@ export function unsupported(path: string, feature: string): HexlingError {
 }
 
 export class Settings {
-  /** Lines for the operator about keys that are accepted and have no effect. */
-  readonly warnings: string[] = [];
   private readonly read = new Set<string>();
 
   constructor(

@@ -2,7 +2,6 @@
 import { describe, expect, it } from 'vitest';
 import type { Backend } from '../../../agent/backend/backend.js';
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
-import { ggufValue } from '../../../agent/model/gguf/metadata.js';
 import { readGguf, readTensorBytes } from '../../../agent/model/gguf/reader.js';
 import { openModel } from '../../../agent/model/model.js';
 import { dequantize } from '../../../agent/model/quant/dequantize.js';
@@ -36,14 +35,6 @@ describe.skipIf(!perplexity || !quantize || !split)('against llama.cpp', () => {
     ['Llama 3 frequency factors', { family: 'llama', ropeScaling: 'llama3' }],
     ['linear scaling', { family: 'llama', ropeScaling: 'linear' }],
     ['YaRN', { family: 'qwen3', ropeScaling: 'yarn' }],
-    [
-      'YaRN with a yarn_attn_factor',
-      {
-        family: 'qwen3',
-        ropeScaling: 'yarn',
-        metadata: { 'qwen3.rope.scaling.yarn_attn_factor': ggufValue.f32(0.878) },
-      },
-    ],
   ])('%s in F32', async (_, spec) => {
     const { worstLogprob } = await agreement(await generateModel({ blocks: 2, ...spec }), new ReferenceBackend());
     expect(worstLogprob).toBeLessThan(0.005);
