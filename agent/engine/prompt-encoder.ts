@@ -58,7 +58,8 @@ export class PromptEncoder {
     );
     const fewest = Math.ceil(bytes / tokenizer.longestToken);
     if (fewest >= this.context) throw this.tooLong(`at least ${fewest}`);
-    const ids = tokenizer.encodeParts(parts, limit);
+    const whole = parts.map((part) => (typeof part === 'string' ? tokenizer.withStandIns(part) : part));
+    const ids = tokenizer.encodeParts(whole, limit);
     if (ids.length > limit) throw this.tooLong(`more than ${limit}`);
     return tokenizer.withBos(ids);
   }

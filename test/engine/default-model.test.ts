@@ -1,5 +1,7 @@
 import { afterAll, describe, expect, it } from 'vitest';
 import { openEngine } from '../../agent/engine/engine.js';
+import { PromptEncoder } from '../../agent/engine/prompt-encoder.js';
+import { openModel } from '../../agent/model/model.js';
 import { realModel } from '../support/real-model.js';
 
 const modelPath = await realModel();
@@ -11,6 +13,12 @@ describe.skipIf(!engine)('the default model', () => {
     const messages = [{ role: 'user', content: 'What is the capital of France?' }];
     const answer = await engine.generate({ prompt: { messages }, maxTokens: 200, ...sampling });
     expect(answer).toMatchObject({ text: expect.stringContaining('Paris'), finishReason: 'stop' });
+  });
+
+  it('reads a character that its vocabulary lacks as a visible sign, and not as nothing', async () => {
+    const prompts = new PromptEncoder(await openModel(modelPath as string));
+    const ids = prompts.encode({ text: '12\x1d34\t\u{40000}\n' });
+    expect(prompts.requireTokenizer().decode(ids)).toBe('12␝34\t\ufffd\n');
   });
 
   it('continues raw text up to a stop string', async () => {

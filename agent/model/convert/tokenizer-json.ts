@@ -116,7 +116,6 @@ function asSentencePiece(path: string, json: TokenizerJson): Vocabulary {
 export function readTokenizerJson(path: string, json: TokenizerJson): Vocabulary {
   if (json.model.type !== 'BPE') throw unsupported(path, `a tokenizer of type ${quoted(json.model.type)}`);
   if (json.model.byte_fallback) return asSentencePiece(path, json);
-  // GGUF has no key for NFC. Qwen asks for it, and gets it by the name of its pre-tokenizer.
   const normalizer = stepsOf(json.normalizer).find((step) => step.type !== 'NFC');
   if (normalizer) throw unsupported(path, `the normalizer ${quoted(normalizer.type)}`);
   const chain = stepsOf(json.pre_tokenizer).map(describeStep).join(' ');
@@ -125,6 +124,7 @@ export function readTokenizerJson(path: string, json: TokenizerJson): Vocabulary
   return {
     model: 'gpt2',
     pre,
+    nfc: stepsOf(json.normalizer).length > 0,
     tokens: readTokens(path, json),
     merges: readMerges(path, json).map((pair) => pair.join(' ')),
   };

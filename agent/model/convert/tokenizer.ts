@@ -1,4 +1,5 @@
 /** A folder's tokenizer files as GGUF keys: the vocabulary, the special tokens and the chat template. */
+
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { z } from 'zod';
@@ -7,6 +8,7 @@ import { decodeText } from '../../util/text.js';
 import { quoted } from '../gguf/format.js';
 import { type GgufValue, ggufValue } from '../gguf/metadata.js';
 import { badFile, readJson, readSmallFile } from '../safetensors/json.js';
+import { NFC_KEY, splitRule } from '../tokenizer/split-rules.js';
 import { TOKEN_TYPE } from '../tokenizer/vocabulary.js';
 import { type Config, specialIdsSchema } from './config.js';
 import { readSentencePiece } from './sentencepiece.js';
@@ -139,6 +141,8 @@ export async function convertTokenizer(folder: string, config: Config): Promise<
   await nextTurn();
   if (vocabulary.merges) {
     keys['tokenizer.ggml.merges'] = strings(vocabulary.merges);
+    const { nfc = false } = vocabulary;
+    if (nfc !== (splitRule(vocabulary.pre).nfc ?? false)) keys[NFC_KEY] = bool(nfc);
   } else {
     keys['tokenizer.ggml.scores'] = array(
       'f32',

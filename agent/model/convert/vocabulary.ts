@@ -12,6 +12,8 @@ export interface Vocabulary {
   readonly model: 'gpt2' | 'llama';
   /** `tokenizer.ggml.pre`: the name of the pattern that splits text before merging. */
   readonly pre: string;
+  /** Whether byte-level BPE normalizes text to NFC first. */
+  readonly nfc?: boolean;
   readonly tokens: readonly Token[];
   readonly merges?: readonly string[];
   readonly addSpacePrefix?: boolean;

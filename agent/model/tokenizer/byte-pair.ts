@@ -2,7 +2,7 @@
 import { damaged } from '../gguf/metadata.js';
 import { StringArray } from '../gguf/string-array.js';
 import { mergePieces, type PairRank } from './merge.js';
-import { type SplitRule, splitRule, splitWords } from './split-rules.js';
+import { NFC_KEY, type SplitRule, splitRule, splitWords } from './split-rules.js';
 import { NOT_FOUND, type TokenTable } from './token-table.js';
 import { buildTable, type PlainEncoder, type Unescape, type Vocabulary } from './vocabulary.js';
 
@@ -73,7 +73,8 @@ export class BytePairEncoder implements PlainEncoder {
   private readonly rankOf: PairRank;
 
   constructor(vocabulary: Vocabulary) {
-    this.rule = splitRule(vocabulary.metadata.string('tokenizer.ggml.pre', ''));
+    const rule = splitRule(vocabulary.metadata.string('tokenizer.ggml.pre', ''));
+    this.rule = { ...rule, nfc: vocabulary.metadata.boolean(NFC_KEY, rule.nfc ?? false) };
     this.addsBosByDefault = this.rule.addBos ?? false;
     this.table = buildTable(vocabulary, unescapeBytes);
     this.rankOf = readMerges(vocabulary, this.table);
@@ -84,6 +85,11 @@ export class BytePairEncoder implements PlainEncoder {
       if (out.length > limit) return;
       this.encodeWord(Buffer.from(word), out);
     }
+  }
+
+  lacks(character: string): boolean {
+    const bytes = Buffer.from(character);
+    return bytes.some((_, at) => this.table.find(bytes, at, at + 1) === NOT_FOUND);
   }
 
   bytesOf(id: number): Uint8Array {

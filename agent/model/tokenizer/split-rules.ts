@@ -1,6 +1,9 @@
 /** How byte-level BPE cuts text into words before merging, by the value of `tokenizer.ggml.pre`. */
 import { HexlingError } from '../../errors.js';
 
+/** Our own key, which `convert` writes where the rule's `nfc` is wrong for the model. */
+export const NFC_KEY = 'tokenizer.hexling.nfc';
+
 export interface SplitRule {
   /** Applied in turn, each to the pieces that the one before left. */
   readonly patterns: readonly RegExp[];

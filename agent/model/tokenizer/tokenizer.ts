@@ -7,6 +7,9 @@ import { type Part, readSpecialTokens, type SpecialTokens } from './special-toke
 import { type PlainEncoder, readVocabulary, TOKEN_TYPE, type Vocabulary } from './vocabulary.js';
 
 const NO_BYTES = new Uint8Array(0);
+/** Controls, and code points that are private or unassigned: what a vocabulary's training may never have met. */
+const RARE = /[\p{Cc}\p{Co}\p{Cn}]/gu;
+const CONTROL_PICTURES = 0x2400;
 const LEADING_SPACE = /^[ \t-\r]+/;
 
 export class Tokenizer {
@@ -57,6 +60,14 @@ export class Tokenizer {
       if (text !== '') this.plain.encode(text, ids, limit);
     }
     return ids;
+  }
+
+  /** Puts a visible sign for each character that `encode` would drop, so that the text around it does not join up. */
+  withStandIns(text: string): string {
+    return text.replace(RARE, (character) => {
+      if (!this.plain.lacks?.(character)) return character;
+      return character < ' ' ? String.fromCharCode(CONTROL_PICTURES + character.charCodeAt(0)) : '\ufffd';
+    });
   }
 
   /** The ids with exactly one BOS in front if the model wants one, and otherwise with no more than one. */

@@ -16,6 +16,8 @@ export interface PlainEncoder {
   readonly addsBosByDefault: boolean;
   /** Appends to `out`, and may stop once that is longer than `limit`. */
   encode(text: string, out: number[], limit: number): void;
+  /** Whether `encode` would drop some of the character. */
+  lacks?(character: string): boolean;
   /** The text of a normal or byte token. */
   bytesOf(id: number): Uint8Array;
 }
