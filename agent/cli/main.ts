@@ -5,7 +5,10 @@ import '../backend/cpu/unchecked-kernels.js';
 import { Command, CommanderError } from 'commander';
 import { HexlingError, messageOf } from '../errors.js';
 import { packageVersion } from '../util/package-version.js';
+import { hideSecretArguments } from './hide-secrets.js';
 import { printError } from './output.js';
+
+hideSecretArguments(process.argv.slice(2));
 
 // In the order of --help.
 const commands: Promise<{ register(program: Command): void }>[] = [

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { decimal, wholeNumber } from '../../agent/cli/options.js';
 import { formatTable, terminalSafe } from '../../agent/cli/output.js';
@@ -19,6 +20,14 @@ describe('the command line', () => {
     const { status, stdout, stderr } = await runCli(args);
     expect([status, stdout, stderr]).toEqual([2, '', expect.stringMatching(/^hexling: .*\n$/)]);
     expect(stderr).toMatch(message);
+  });
+
+  it.runIf(process.platform === 'linux')("takes an address's secrets out of the process list", async () => {
+    // It waits for its prompt on stdin, so it connects to nothing.
+    const { child } = startCli(['ask', '-', '--broker=wss://ops:hunter2@broker.invalid:8884/mqtt?token=abc']);
+    const listed = () => readFileSync(`/proc/${child.pid}/cmdline`, 'utf8').replace(/\0+$/, '');
+    await expect.poll(listed, { timeout: 30_000 }).toBe('hexling ask - --broker=wss://broker.invalid:8884');
+    child.kill('SIGKILL');
   });
 
   it('ends quietly when its reader has left', async () => {
