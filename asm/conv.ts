@@ -13,6 +13,7 @@ export function conv(
   history: usize,
   taps: usize,
   stride: usize,
+  silu: bool,
 ): void {
   const newest = (taps - 1) * stride;
   for (let at: usize = 0; at < channels * 4; at += 16) {
@@ -24,6 +25,6 @@ export function conv(
       v128.store(past, tap + stride < newest ? v128.load(past + stride) : value);
     }
     sum = madd(v128.load(kernel + newest + at), value, sum);
-    v128.store(output + at, overOnePlusExp(sum, sum));
+    v128.store(output + at, silu ? overOnePlusExp(sum, sum) : sum);
   }
 }

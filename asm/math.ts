@@ -25,6 +25,18 @@ export function overOnePlusExp(numerator: v128, x: v128): v128 {
   return f32x4.div(numerator, f32x4.add(f32x4.splat(1), exp(f32x4.neg(x))));
 }
 
+/** The normal distribution's Φ(x), by formula 7.1.26 of Abramowitz and Stegun. */
+export function normalBelow(x: v128): v128 {
+  const one = f32x4.splat(1);
+  // Farther out the tail would be a subnormal number, which is slow.
+  const distance = f32x4.pmin(f32x4.abs(x), f32x4.splat(10));
+  const t = f32x4.div(one, madd(distance, f32x4.splat(0.23164189), one));
+  let series = term(term(f32x4.splat(0.5307027145), t, -0.7265760135), t, 0.7107068705);
+  series = term(term(series, t, -0.142248368), t, 0.127414796);
+  const tail = f32x4.mul(f32x4.mul(series, t), exp(f32x4.mul(f32x4.mul(distance, distance), f32x4.splat(-0.5))));
+  return v128.bitselect(tail, f32x4.sub(one, tail), i32x4.shr_s(x, 31));
+}
+
 /** The lower two lanes, less `halfTurns` × π. In 64 bits, because RoPE's angles reach the context length. */
 function reduce(angles: v128, halfTurns: v128): v128 {
   const whole = f64x2.mul(f64x2.promote_low_f32x4(halfTurns), f64x2.splat(Math.PI));

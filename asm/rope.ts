@@ -1,12 +1,10 @@
 /** Rotary position embedding of one row, in place. */
 import { storeCosinesAndSines } from './math';
 
-/** Fills `table` with a cosine per pair, then as many sines. `pairs` is rounded up to a multiple of 4 in both. */
-function fillTable(table: usize, frequencies: usize, bytes: usize, position: i32, magnitude: f32): void {
-  for (let at: usize = 0; at < bytes; at += 16) {
-    const angles = f32x4.mul(v128.load(frequencies + at), f32x4.splat(f32(position)));
-    storeCosinesAndSines(angles, magnitude, table + at, table + bytes + at);
-  }
+/** For each of four pairs, the coordinate that its axis (0, 1 or 2, as a float) names. */
+function coordinatesFor(axes: v128, first: i32, second: i32, third: i32): v128 {
+  const later = v128.bitselect(f32x4.splat(f32(second)), f32x4.splat(f32(third)), f32x4.eq(axes, f32x4.splat(1)));
+  return v128.bitselect(f32x4.splat(f32(first)), later, f32x4.eq(axes, f32x4.splat(0)));
 }
 
 function turnFour(first: usize, second: usize, adjacent: bool, cosine: v128, sine: v128): void {
@@ -27,21 +25,28 @@ function turnOne(first: usize, second: usize, cosine: f32, sine: f32): void {
   store<f32>(second, x * sine + y * cosine);
 }
 
+/** With three equal coordinates, `axes` may hold anything. `table` takes a cosine per pair, then as many sines. */
 export function rope(
   values: usize,
   count: usize,
   headSize: usize,
   frequencies: usize,
+  axes: usize,
   pairs: usize,
   adjacent: bool,
   magnitude: f32,
-  position: i32,
+  p0: i32,
+  p1: i32,
+  p2: i32,
   table: usize,
 ): void {
   const tableBytes = ((pairs + 3) & ~3) * 4;
   const sines = table + tableBytes;
   const whole = (pairs & ~3) * 4;
-  fillTable(table, frequencies, tableBytes, position, magnitude);
+  for (let at: usize = 0; at < tableBytes; at += 16) {
+    const angles = f32x4.mul(v128.load(frequencies + at), coordinatesFor(v128.load(axes + at), p0, p1, p2));
+    storeCosinesAndSines(angles, magnitude, table + at, sines + at);
+  }
   for (let head = values; head < values + count * 4; head += headSize * 4) {
     for (let at: usize = 0; at < whole; at += 16) {
       const first = head + (adjacent ? 2 * at : at);

@@ -13,10 +13,11 @@ static bool joins(const hx_op *first, const hx_op *next) {
   return next->matmul.input == first->matmul.input && next->matmul.weight.type == first->matmul.weight.type;
 }
 
-/* A gate, or a norm over whole rows, quantizes its result for the product that follows. */
+/* A glu, an activation or a norm over whole rows quantizes its result for the product that follows. */
 static bool quantizes_for(const hx_op *op, const hx_op *next) {
   if (next->kind != HX_MATMUL || !type_takes_int8(next->matmul.weight.type)) return false;
   if (op->kind == HX_GLU) return op->glu.output == next->matmul.input;
+  if (op->kind == HX_ACTIVATION) return op->activation.output == next->matmul.input;
   return op->kind == HX_NORM && op->norm.output == next->matmul.input &&
          op->norm.size == next->matmul.weight.columns;
 }
@@ -25,12 +26,14 @@ static bool are_same(hx_floats a, hx_floats b) {
   return a.count == b.count && a.count > 0 && memcmp(a.data, b.data, a.count * sizeof *a.data) == 0;
 }
 
+static bool is_plain(const hx_op *op, hx_op_kind kind) { return hx_op_forms(op) == HX_BIT(kind); }
+
 /* Whether the two ops before `attention` turn its query and then its key, alike. */
 static bool turns_heads(const hx_op *attention) {
   const hx_op *query = attention - 2, *key = attention - 1;
   const hx_value values[] = {attention->attention.query, attention->attention.key, attention->attention.value};
-  if (query->kind != HX_ROPE || key->kind != HX_ROPE || query->rope.value != values[0] || key->rope.value != values[1])
-    return false;
+  if (!is_plain(query, HX_ROPE) || !is_plain(key, HX_ROPE)) return false;
+  if (query->rope.value != values[0] || key->rope.value != values[1]) return false;
   if (values[0] == values[1] || values[2] == values[0] || values[2] == values[1]) return false;
   return query->rope.head_size == attention->attention.head_size && key->rope.head_size == query->rope.head_size &&
          query->rope.halves == key->rope.halves && query->rope.magnitude == key->rope.magnitude &&
@@ -38,7 +41,7 @@ static bool turns_heads(const hx_op *attention) {
 }
 
 static bool normalizes_in_place(const hx_op *op, hx_value value, uint32_t size) {
-  return op->kind == HX_NORM && op->norm.input == value && op->norm.output == value &&
+  return is_plain(op, HX_NORM) && op->norm.input == value && op->norm.output == value &&
          op->norm.size == size;
 }
 

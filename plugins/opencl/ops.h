@@ -9,7 +9,7 @@
 typedef struct {
   bool absorbed;          /* a neighbour does its work */
   uint32_t op_count;      /* of products that this one launches, from itself on */
-  bool quantizes;         /* a norm or gate: its result, for the next op */
+  bool quantizes;         /* a norm, glu or activation: its result, for the next op */
   bool turns, normalizes; /* attention: it does the two ropes before it, and the two norms before those */
   matrix *weights;
   product_kernel products[BATCH_COUNT];

@@ -20,7 +20,7 @@ bool conv_enqueue(const hx_op *op, const loaded_op *self, step *now) {
   const uint32_t channels = now->layer->widths[op->conv.input];
   return LAUNCH(self->kernels[0], lanes_for(channels, now->spans), VALUE(now, op->conv.input),
                 VALUE(now, op->conv.output), MEM(&self->vectors[0]), MEM(&self->states[0]), MEM(&self->journal),
-                MEM(now->table), U32(channels), U32(op->conv.taps));
+                MEM(now->table), U32(channels), U32(op->conv.taps), U32(op->conv.silu));
 }
 
 bool delta_load(const hx_op *op, loaded_op *self) {

@@ -10,6 +10,8 @@
 
 /* Each kernel, with the shared files that it needs besides layout.h and common.cl. */
 #define KERNELS(X)                                             \
+  X(activate, source_int8)                                     \
+  X(add, NULL)                                                 \
   X(attention, NULL)                                           \
   X(attention_merge, NULL)                                     \
   X(attention_prepare, source_rotation)                        \
@@ -21,14 +23,14 @@
   X(delta, NULL)                                               \
   X(embed, source_weights)                                     \
   X(feed_back, NULL)                                           \
-  X(gate, source_int8)                                         \
   X(gather, NULL)                                              \
   X(matmul_float, source_weights, source_product, source_tile) \
   X(matmul_int8, source_weights, source_product, source_tile)  \
   X(matvec, source_weights, source_product)                    \
+  X(norm, source_int8)                                         \
   X(quantize, source_int8)                                     \
-  X(rmsnorm, source_int8)                                      \
-  X(rope, source_rotation)
+  X(rope, source_rotation)                                     \
+  X(side, NULL)
 
 INCLUDE(layout, "layout.h")
 INCLUDE(common, "common.cl")

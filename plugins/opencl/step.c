@@ -37,9 +37,13 @@ bool workspace_reserve(const hx_layer *layer) {
          buffer_reserve(&work.requested_rows, table_bytes, "a table of rows");
 }
 
+bool side_reserve(uint32_t width) {
+  return buffer_reserve(&work.side, float_bytes(session.max_rows, width), "the side input");
+}
+
 void workspace_release(void) {
   buffer *singles[] = {&work.residual,    &work.spare,    &work.staged,   &work.attention_splits, &work.peaks,
-                       &work.top_values, &work.top_ids, &work.all_rows, &work.requested_rows};
+                       &work.top_values, &work.top_ids, &work.all_rows, &work.requested_rows, &work.side};
   for (size_t i = 0; i < COUNT(singles); i++) buffer_release(singles[i]);
   for (size_t i = 0; i < HX_MAX_VALUES; i++) buffer_release(&work.values[i]);
   free(host_tables);
@@ -54,7 +58,9 @@ static bool begin(step *now, const hx_run *run, const int32_t *chosen) {
                 .pacer = now->pacer};
   for (uint32_t i = 0, speculative = 0; i < now->rows; i++) {
     const int32_t source = chosen ? chosen[i] : (int32_t)i;
-    table[i] = (step_row){run->slots[source], run->positions[source], run->tokens[source], source, 0, 0, 0};
+    table[i] = (step_row){run->slots[source], run->positions[source], run->tokens[source], source, 0, 0, 0, {0}};
+    for (int axis = 0; axis < HX_AXES; axis++)
+      table[i].coordinates[axis] = run->coordinates ? run->coordinates[HX_AXES * source + axis] : table[i].position;
     if (i == 0 || table[i].slot != table[i - 1].slot) table[now->spans++].span_first = (int)i;
     if (speculative < run->speculative_count && run->speculative[speculative] == source) {
       table[now->spans - 1].span_speculative++;
@@ -98,7 +104,7 @@ bool step_pace(step *now, uint64_t bytes) {
 static bool enqueue_layer(step *now, const hx_layer *layer, bool is_last) {
   now->layer = layer;
   now->unpaced_bytes = layer->step_bytes;
-  /* This allocates only for a layer that looked like an output head and turns out to have a successor. */
+  /* This allocates only for an output head that has a successor. */
   if (!reserve_values(layer, now->rows) || !ops_enqueue(now)) return false;
   const buffer *result = value_buffer(layer, layer->output);
   if (!is_last && result != &work.residual &&
@@ -134,7 +140,9 @@ static bool enqueue_split(const hx_run *run) {
   const hx_layer *last = run->layers[run->layer_count - 1];
   hx_pacer pacer = hx_pacer_start(run->bytes_per_second);
   step now = {.pacer = &pacer};
-  if (!begin(&now, run, NULL) ||
+  work.side_width = run->side_width;
+  if (!begin(&now, run, NULL) || !side_reserve(run->side_width) ||
+      !buffer_write(&work.side, 0, float_bytes(run->rows, run->side_width), run->side) ||
       !buffer_write(&work.residual, 0, float_bytes(run->rows, run->layers[0]->input_width), run->input) ||
       !enqueue_body(&now, run))
     return false;

@@ -4,11 +4,13 @@
 
 #include "kernel.h"
 
-/* Loading grows these to what the session's largest step needs; running never allocates. */
+/* Loading grows these to what the session's largest step needs; running allocates only for a wider side input. */
 typedef struct {
   buffer residual, spare;       /* a layer's input, and where the requested rows are gathered from it */
   buffer values[HX_MAX_VALUES]; /* a layer's other values */
   buffer staged;                /* a product's input, quantized or padded */
+  buffer side;                  /* the run's side input */
+  uint32_t side_width;
   buffer attention_splits;
   buffer peaks, top_values, top_ids;
   buffer all_rows, requested_rows; /* tables of step_row */
@@ -34,6 +36,7 @@ buffer *value_buffer(const hx_layer *layer, hx_value value);
 
 /* Makes room for a layer's values. */
 bool workspace_reserve(const hx_layer *layer);
+bool side_reserve(uint32_t width);
 void workspace_release(void);
 
 bool step_run(const hx_run *run);

@@ -72,7 +72,7 @@ export class BoundedReference extends ReferenceBackend {
       case 'glu':
         return second.map((value, i) => rounding * (1 + Math.abs(first[i])) * Math.abs(value));
       case 'activation':
-        return first.map((value) => rounding * (op.activation === 'sigmoid' ? 1 : Math.abs(value)));
+        return first.map((value) => rounding * (['sigmoid', 'tanh'].includes(op.activation) ? 1 : Math.abs(value)));
       case 'add':
         return first.map((value, i) => rounding * Math.hypot(op.scale * value, second?.[i] ?? 0, op.bias?.[i] ?? 0));
       case 'conv':

@@ -46,6 +46,44 @@ function layersCase(
   };
 }
 
+function opsCase(name: string, opsOf: (data: CaseData, product: (input: string, output: string) => Op) => Op[]): OpCase {
+  return {
+    name: `layer: ${name}`,
+    async check(rig, data) {
+      const weight = () => data.randomWeight('Q8_0', 128, 128);
+      await rig.loadOps(128, ...opsOf(data, (input, output) => ({ op: 'matmul', input, output, weight: weight() })));
+      await checkLayers(rig, data, rig.layers);
+    },
+  };
+}
+
+/** Each puts an op where a back end may join its plainest form to a neighbour. */
+const NEIGHBOUR_CASES: OpCase[] = [
+  opsCase('a layer norm and GELU before products', (data, product) => {
+    const vectors = { gain: data.floats(128, 0.5, 2), bias: data.floats(128, -1, 1) };
+    return [
+      { op: 'add', input: RESIDUAL, output: 'shifted', scale: 1, bias: new Float32Array(128).fill(3) },
+      { op: 'norm', kind: 'layer', input: 'shifted', output: 'normed', size: 128, ...vectors, epsilon: 1e-12 },
+      product('normed', 'up'),
+      { op: 'activation', input: 'up', output: 'up', activation: 'gelu' },
+      product('up', 'down'),
+      { op: 'add', input: 'down', addend: RESIDUAL, output: RESIDUAL, scale: 0.22 },
+    ];
+  }),
+  opsCase('gainless norms and a rope with a temperature before attention', (_, product) => {
+    const frequencies = Float32Array.from({ length: 16 }, (_, pair) => 0.6 ** pair);
+    const turn = { headSize: 32, frequencies, magnitude: 1 };
+    const heads = { heads: 4, kvHeads: 4, headSize: 32, scale: 0.1, kvType: 'f16' } as const;
+    return [
+      ...['q', 'k', 'v'].map((value) => product(RESIDUAL, value)),
+      ...['q', 'k'].map((v): Op => ({ op: 'norm', kind: 'rms', input: v, output: v, size: 32, epsilon: 1e-6 })),
+      { op: 'rope', value: 'q', pairs: 'halves', ...turn, temperature: { scale: 1, period: 2 } },
+      { op: 'rope', value: 'k', pairs: 'halves', ...turn },
+      { op: 'attention', cache: 'own', query: 'q', key: 'k', value: 'v', output: 'y', ...heads },
+    ];
+  }),
+];
+
 const CALL_CASES: OpCase[] = [
   {
     name: 'calls: layers with equal sizes and other lifetimes do not share a scratch plan',
@@ -139,5 +177,6 @@ export const LAYER_CASES: OpCase[] = [
   layersCase('layer: a qwen35 delta net block', 'qwen35', ({ layers }) => [layers[1]]),
   layersCase("layer: qwen35's MTP block and head", 'qwen35', ({ mtp }) => (mtp ? [mtp.block, mtp.head] : [])),
   layersCase('layer: from the embedding to the head in one run', 'qwen3', ({ layers }) => layers),
+  ...NEIGHBOUR_CASES,
   ...CALL_CASES,
 ];

@@ -29,10 +29,10 @@ const attention =
   ];
 
 const conv =
-  (channels: number, taps: number): MakeOps =>
+  (channels: number, taps: number, activation: 'none' | 'silu' = 'silu'): MakeOps =>
   (data) => [
     data.select('p', channels),
-    { op: 'conv', activation: 'silu', input: 'p', output: 'y', kernel: data.floats(channels * taps, -1, 1), taps },
+    { op: 'conv', activation, input: 'p', output: 'y', kernel: data.floats(channels * taps, -1, 1), taps },
   ];
 
 const delta =
@@ -316,6 +316,7 @@ export const STATE_CASES: OpCase[] = [
   ...ATTENTION_CASES,
   stateCase('conv: 4 taps, 416 channels', conv(416, 4), prefillAndDecode),
   stateCase('conv: 2 taps, 32 channels', conv(32, 2), prefillAndDecode),
+  stateCase('conv: 3 taps, no activation', conv(96, 3, 'none'), prefillAndDecode),
   stateCase('delta: 1 and 2 heads of 128', delta(1, 2, 128), prefillAndDecode),
   stateCase('delta: 2 and 6 heads of 64', delta(2, 6, 64), prefillAndDecode),
   stateCase('delta: 3 and 3 heads of 32', delta(3, 3, 32), prefillAndDecode),

@@ -12,7 +12,7 @@ import {
 } from '../../agent/backend/backend.js';
 import { messageOf } from '../../agent/errors.js';
 import { defineLayer, isStatefulOp, outputWidth } from '../../agent/model/layer.js';
-import type { Layer, Op } from '../../agent/model/ops.js';
+import { AXES, type Layer, type Op } from '../../agent/model/ops.js';
 import { stateValues } from '../reference/state.js';
 import { assertWithin } from '../support/agreement.js';
 import { BoundedReference, largest } from './op-bounds.js';
@@ -32,6 +32,8 @@ export interface SuiteOptions extends Partial<Pick<SessionOptions, 'threads' | '
   readonly floor?: number;
   /** Runs only the cases whose names match. */
   readonly only?: RegExp;
+  /** The cases that are outside the back end's capabilities. One fails if it is listed and runs, or the reverse. */
+  readonly skips?: readonly RegExp[];
 }
 
 /** Neither the context nor the rows are a multiple of any tile. */
@@ -45,6 +47,8 @@ export interface Step {
   /** By default, rows on the int8 grid. */
   readonly input?: Float32Array;
   readonly tokens?: readonly number[];
+  readonly coordinates?: Int32Array;
+  readonly side?: Float32Array;
   /** All rows by default. */
   readonly outputs?: readonly number[];
   /** By default, all that is loaded. */
@@ -135,6 +139,7 @@ export class Rig {
     const outputs = Int32Array.from(step.outputs ?? slots.keys());
     const { id: first, inputWidth } = layers[0];
     const input = step.input ?? this.data.grid(slots.length, inputWidth);
+    const sideWidth = (step.side?.length ?? 0) / slots.length;
     const chunk = Math.min(SESSION.maxRows, this.capabilities.maxRows);
     const [actual, expected]: Float32Array[][] = [[], []];
     this.reference.rowBounds.clear();
@@ -146,6 +151,8 @@ export class Rig {
         positions: positions.slice(start, end),
         tokens: tokens.slice(start, end),
         input: input.slice(start * inputWidth, end * inputWidth),
+        coordinates: step.coordinates?.slice(start * AXES, end * AXES),
+        side: step.side?.slice(start * sideWidth, end * sideWidth),
         outputs: outputs.filter((row) => row >= start && row < end).map((row) => row - start),
         bytesPerSecond,
         speculative: step.speculative && Int32Array.from(step.speculative),

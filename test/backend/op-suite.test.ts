@@ -79,6 +79,12 @@ const FAULTS: [string, RegExp, () => Backend][] = [
     /attention: 4 heads of 256/,
     withOp('attention', ({ scale }) => ({ scale: 1.05 * scale })),
   ],
+  ['a layer norm keeps the mean', /norm: layer/, withOp('norm', () => ({ kind: 'rms' }))],
+  ['RoPE ignores its axes', /rope: three/, withOp('rope', () => ({ axes: undefined }))],
+  ['RoPE ignores its temperature', /rope: a temp/, withOp('rope', () => ({ temperature: undefined }))],
+  ['GELU is its tanh form', /activation: gelu(,|$)/, withOp('activation', () => ({ activation: 'gelu_tanh' }))],
+  ['a sum has no bias', /add/, withOp('add', () => ({ bias: undefined }))],
+  ['every conv has SiLU', /conv: .*no activation/, withOp('conv', () => ({ activation: 'silu' }))],
   ['sigmoid is silu', /glu/, withOp('glu', () => ({ activation: 'silu' }))],
   [
     'the decay is 5% off',

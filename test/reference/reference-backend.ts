@@ -151,6 +151,7 @@ export class ReferenceBackend implements Backend {
       case 'embed':
         return part(matrix, op.byPosition ? row.position : row.token, op.weight.columns);
       case 'side':
+        if (op.offset + op.width > row.side.length) throw new Error('the side input is too narrow');
         return row.side.slice(op.offset, op.offset + op.width);
       case 'norm':
         return norm(op, operands[0]);

@@ -115,11 +115,13 @@ export class CpuBackend implements Backend {
 
   async run(request: RunRequest): Promise<RunResult> {
     const { session, pool } = this.require();
-    const { input, bytesPerSecond, first, last, slots, positions, tokens, outputs, speculative, topK = 0 } = request;
+    const { first, last, slots, positions, tokens, coordinates, side, outputs, speculative } = request;
+    const { input, bytesPerSecond, topK = 0 } = request;
     const count = slots.length;
-    checkRows(request, session);
     const region = Array.from({ length: last - first + 1 }, (_, at) => this.loaded(first + at));
     insist(region.length > 0, `no layers lie from ${first} to ${last}`);
+    const layers = region.map(({ plan }) => plan.layer);
+    checkRows(request, layers, session);
     const [entry, exit] = [region[0], region[region.length - 1]];
     const narrow = narrowsLast(isRowWise(exit.plan.layer), count, outputs);
     for (const each of region) {
@@ -137,9 +139,9 @@ export class CpuBackend implements Backend {
       );
     }
     const pace = bytesPerSecond ? { bytesPerSecond, start: clock() } : undefined;
-    const layers = region.map(({ plan }) => plan.layer);
     const allowedMs = (): number => runMs(layers, request) + pacedMs(layers, request);
-    await pool.onAll({ call: 'run', first, last, slots, positions, tokens, outputs, speculative, pace }, allowedMs);
+    const perRow = { slots, positions, tokens, coordinates, side };
+    await pool.onAll({ call: 'run', first, last, ...perRow, outputs, speculative, pace }, allowedMs);
 
     const rows = [...(narrow ? outputs.keys() : outputs)];
     const result = topK ? topKOfRows(exit.arena, value, rows, topK) : wholeRows(exit.arena, value, rows);

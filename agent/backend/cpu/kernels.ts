@@ -12,15 +12,16 @@ export type Kernels = {
   quantizeBlocks(input: number, columns: number, output: number, stride: number, sumFactor: number): void;
   scale(input: number, output: number, count: number, factor: number): void;
   matmul(type: number, weights: number, rows: number, columns: number, input: number, tokens: number, output: number, stride: number, bias: number, accumulate: number, scratch: number): void;
-  rmsnorm(input: number, output: number, count: number, gain: number, width: number, epsilon: number): void;
-  gate(gates: number, input: number, output: number, count: number, silu: number): void;
-  rope(values: number, count: number, headSize: number, frequencies: number, pairs: number, adjacent: number, magnitude: number, position: number, table: number): void;
+  norm(input: number, output: number, count: number, size: number, centres: number, gain: number, bias: number, epsilon: number): void;
+  activate(activation: number, gates: number, input: number, output: number, count: number): void;
+  add(input: number, addend: number, bias: number, output: number, count: number, scale: number): void;
+  rope(values: number, count: number, headSize: number, frequencies: number, axes: number, pairs: number, adjacent: number, magnitude: number, p0: number, p1: number, p2: number, table: number): void;
   writeCache(int8: number, cache: number, capacity: number, headSize: number, position: number, key: number, value: number, scratch: number): void;
   saveCache(int8: number, cache: number, capacity: number, headSize: number, position: number, halves: number): void;
   restoreCache(int8: number, cache: number, capacity: number, headSize: number, position: number, halves: number): void;
   attention(int8: number, cache: number, capacity: number, headSize: number, queries: number, output: number, rowStride: number, group: number, first: number, count: number, end: number, causal: number, window: number, scale: number, scratch: number): void;
   topK(row: number, width: number, count: number, values: number, ids: number): void;
-  conv(input: number, output: number, channels: number, kernel: number, history: number, taps: number, stride: number): void;
+  conv(input: number, output: number, channels: number, kernel: number, history: number, taps: number, stride: number, silu: number): void;
   delta(query: number, key: number, value: number, output: number, state: number, size: number, decay: number, beta: number, epsilon: number, scratch: number): void;
 };
 

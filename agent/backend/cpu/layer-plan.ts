@@ -18,7 +18,7 @@ const OVERREAD_BYTES = CACHE_LINE;
 /** What an op keeps for as long as its layer is loaded, as offsets from the layer's base. */
 export interface Resident {
   readonly weights: number;
-  /** Its gain, bias, frequencies or convolution kernel. */
+  /** Its gain and bias, its frequencies and axes, or its convolution kernel, each part a row's stride after the last. */
   readonly vector: number;
   readonly state: number;
   readonly slotBytes: number;
@@ -44,9 +44,9 @@ export function rowsPerRead(rowBytes: number): number {
 }
 
 function vectorBytes(op: Op): number {
-  if (op.op === 'norm') return rowStride(op.size);
-  if (op.op === 'matmul') return rowStride(op.bias?.length ?? 0);
-  if (op.op === 'rope') return rowStride(op.frequencies.length);
+  if (op.op === 'norm') return 2 * rowStride(op.size);
+  if (op.op === 'matmul' || op.op === 'add') return rowStride(op.bias?.length ?? 0);
+  if (op.op === 'rope') return 2 * rowStride(op.frequencies.length);
   if (op.op === 'conv') return op.taps * rowStride(op.kernel.length / op.taps);
   return 0;
 }

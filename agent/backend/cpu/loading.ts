@@ -30,9 +30,13 @@ function repackJob(placed: PlacedLayer, op: MatmulOp): Job {
 
 function storeVector(placed: PlacedLayer, op: Op): void {
   const target = placed.arena.floats.subarray(placed.resident(op).vector / 4);
-  if (op.op === 'norm' && op.gain) target.set(op.gain);
-  if (op.op === 'rope') target.set(op.frequencies);
-  if (op.op === 'matmul' && op.bias) target.set(op.bias);
+  const storePair = (first: Float32Array, second: ArrayLike<number> = []): void => {
+    target.set(first);
+    target.set(second, rowStride(first.length) / 4);
+  };
+  if (op.op === 'norm') storePair(op.gain ?? new Float32Array(op.size).fill(1), op.bias);
+  if (op.op === 'rope') storePair(op.frequencies, op.axes);
+  if ((op.op === 'matmul' || op.op === 'add') && op.bias) target.set(op.bias);
   if (op.op === 'conv') {
     const tapStride = rowStride(op.kernel.length / op.taps) / 4;
     op.kernel.forEach((value, index) => {

@@ -5,12 +5,8 @@ import type {
   CausalAttentionOp,
   ConvOp,
   DeltaOp,
-  EmbedOp,
-  GluOp,
   MatmulOp,
-  NormOp,
   Op,
-  RopeOp,
   UnmaskedAttentionOp,
 } from '../../model/ops.js';
 import { ACTIVATION_FORMS, type ActivationForm } from './activations.js';
@@ -18,10 +14,7 @@ import { runCacheName } from './kv-layout.js';
 
 /** Work on one row that needs no other row. */
 export type RowStep =
-  | EmbedOp
-  | NormOp
-  | RopeOp
-  | GluOp
+  | Exclude<Op, MatmulOp | AttentionOp | ConvOp | DeltaOp>
   | { readonly op: 'prepare'; readonly input: string; readonly output: string; readonly form: ActivationForm }
   | { readonly op: 'cache'; readonly attention: CausalAttentionOp | UnmaskedAttentionOp };
 
@@ -72,7 +65,7 @@ export function planStages(ops: readonly Op[]): StagePlan[] {
         addRowStep({ op: 'cache', attention: op });
       stages.push(op);
     } else {
-      addRowStep(op as RowStep);
+      addRowStep(op);
     }
   }
   return stages;

@@ -1,4 +1,5 @@
 /** What the CPU back end runs and needs, known without starting it. */
+import { OP_FORMS } from '../../model/op-forms.js';
 import type { Layer } from '../../model/ops.js';
 import { WEIGHT_TYPE_NAMES } from '../../model/weight-types.js';
 import type { Capabilities, SessionOptions } from '../backend.js';
@@ -6,21 +7,7 @@ import { ARENA_BYTES } from './arena.js';
 import { planLayer } from './layer-plan.js';
 
 export const CPU_SUPPORT: Pick<Capabilities, 'ops' | 'weightTypes'> = {
-  ops: [
-    'embed',
-    'norm',
-    'matmul',
-    'rope',
-    'attention',
-    'glu',
-    'conv',
-    'delta',
-    'window attention',
-    'shared attention',
-    'cross attention',
-    'unmasked attention',
-    'int8 attention',
-  ],
+  ops: OP_FORMS,
   weightTypes: WEIGHT_TYPE_NAMES,
 };
 

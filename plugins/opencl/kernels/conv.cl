@@ -5,7 +5,7 @@
 
 KERNEL void conv(__global const float *restrict input, __global float *restrict output,
                  __global const float *restrict weights, __global float *restrict states, __global float *journals,
-                 __global const step_row *table, uint channels, int taps) {
+                 __global const step_row *table, uint channels, int taps, uint silu) {
   const uint channel = get_global_id(0);
   if (channel >= channels) return;
   const int first = table[get_group_id(1)].span_first, rows = table[get_group_id(1)].span_rows, kept = taps - 1;
@@ -21,7 +21,7 @@ KERNEL void conv(__global const float *restrict input, __global float *restrict 
   for (int row = 0; row < rows; row++) {
     float sum = 0.0f;
     for (int tap = 0; tap < taps; tap++) sum += weights[channel * taps + tap] * INPUT(row - kept + tap);
-    output[(first + row) * channels + channel] = sum * sigmoid(sum);
+    output[(first + row) * channels + channel] = silu ? sum * sigmoid(sum) : sum;
   }
   for (int i = 0; i < kept; i++) state[i * channels] = INPUT(sure - kept + i);
   for (int row = sure; row < rows; row++) journal[(row - sure) * channels] = INPUT(row);

@@ -1,8 +1,9 @@
 /* Expands each token's row, if this part of the table has it. `type` is an argument, so one program serves all. */
 
 KERNEL void embed(__global const uint4 *matrix, __global const step_row *table, __global float *output, int type,
-                  uint cells, uint units, uint rows, uint first_row, uint width) {
-  const uint unit = get_global_id(0), token = get_group_id(1), row = (uint)table[token].token - first_row;
+                  uint cells, uint units, uint rows, uint first_row, uint width, uint by_position) {
+  const uint unit = get_global_id(0), token = get_group_id(1);
+  const uint row = (uint)(by_position ? table[token].position : table[token].token) - first_row;
   if (unit >= units || row >= rows) return;
 
   float4 weights[8];

@@ -6,7 +6,7 @@ KERNEL void feed_back(__global const float *state, __global float *input, __glob
   if (column < width) input[column] = state[column];
   if (column > 0) return;
   table->slot = slot;
-  table->position = position;
+  table->position = table->coordinates[0] = table->coordinates[1] = table->coordinates[2] = position;
   table->token = ids[link];
   table->source = table->span_first = table->span_speculative = 0;
   table->span_rows = 1;

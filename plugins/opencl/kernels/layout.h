@@ -44,7 +44,8 @@ typedef struct {
   int slot, position, token;
   int source;                /* in the table of requested rows: the row's place in the whole step */
   int span_first, span_rows; /* entry i also describes span i */
-  int span_speculative;        /* of its rows, at the end */
+  int span_speculative;      /* of its rows, at the end */
+  int coordinates[3];
 } step_row;
 
 /*

@@ -21,6 +21,7 @@ function convRecurrence(placed: PlacedLayer, op: ConvOp): RecurrenceOf {
   const [input, output] = [placed.rows(op.input), placed.rows(op.output)];
   const { stride, width } = input;
   const { vector } = placed.resident(op);
+  const silu = Number(op.activation === 'silu');
   const historyBytes = (op.taps - 1) * stride;
   return (slot, task) => {
     const offset = 4 * task * CHANNELS_PER_TASK;
@@ -28,7 +29,7 @@ function convRecurrence(placed: PlacedLayer, op: ConvOp): RecurrenceOf {
     let history = slot + offset;
     const copy = (to: number, from: number) => bytes.copyWithin(to, from, from + 4 * channels);
     const convolve = (from: number, to: number) =>
-      kernels.conv(from + offset, to + offset, channels, vector + offset, history, op.taps, stride);
+      kernels.conv(from + offset, to + offset, channels, vector + offset, history, op.taps, stride, silu);
     return {
       clear() {
         for (let at = history; at < history + historyBytes; at += stride) bytes.fill(0, at, at + 4 * channels);
