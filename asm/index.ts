@@ -3,16 +3,16 @@
  * allocates, schedules or keeps static data. The build inlines every call, so helpers cost nothing.
  */
 
+export { activate } from './activation';
+export { add } from './add';
 export { attention } from './attention/attend';
 export { restoreCache, saveCache, writeCache } from './attention/cache';
 export { quantizeBlocks } from './blocks/activations';
 export { conv } from './conv';
 export { delta } from './delta';
-export { activate } from './activation';
-export { add } from './add';
 export { matmul, repack } from './matmul';
-export { quantizePairs } from './pairs/activations';
 export { norm } from './norm';
+export { quantizePairs } from './pairs/activations';
 export { rope } from './rope';
 export { scale } from './simd';
 export { topK } from './top-k';

@@ -46,7 +46,10 @@ function layersCase(
   };
 }
 
-function opsCase(name: string, opsOf: (data: CaseData, product: (input: string, output: string) => Op) => Op[]): OpCase {
+function opsCase(
+  name: string,
+  opsOf: (data: CaseData, product: (input: string, output: string) => Op) => Op[],
+): OpCase {
   return {
     name: `layer: ${name}`,
     async check(rig, data) {
@@ -111,7 +114,7 @@ const CALL_CASES: OpCase[] = [
     },
   },
   {
-    name: 'calls: a region is any run of the loaded layers, which come and go one by one',
+    name: 'calls: a split is any run of the loaded layers, which come and go one by one',
     async check(rig, data) {
       const [, first, second, head] = (await twoBlocks('llama')).layers;
       await rig.load(first, second, head);

@@ -156,7 +156,15 @@ export const VECTOR_CASES: OpCase[] = [
         await rig.compare({ spans: SCATTERED, side, outputs: [2, 3, 8] });
       }
       const one = Int32Array.of(0);
-      const rows = { first: 1, last: 1, slots: one, positions: one, tokens: one, outputs: one, input: data.grid(1, 32) };
+      const rows = {
+        first: 1,
+        last: 1,
+        slots: one,
+        positions: one,
+        tokens: one,
+        outputs: one,
+        input: data.grid(1, 32),
+      };
       await rejects(rig.backend.run({ ...rows, side: new Float32Array(86) }), /side/);
     },
   },

@@ -22,6 +22,20 @@ export function opCases({ only }: SuiteOptions = {}): OpCase[] {
   ].filter(({ name }) => only?.test(name) ?? true);
 }
 
+/** For `skips`: the cases of the optional capabilities. */
+export const OPTIONAL = [/^top-k/, /^hidden/, /^chain/, /^speculative/];
+
+/** For `skips`: the cases that need more than the plainest forms of the ops up to `delta`, save for `gainless norm`. */
+export const FURTHER_FORMS = [
+  /^(activation|add|side|embed: by position)/,
+  /^norm: (layer|rms, .* bias)/,
+  /^rope: (three|a patch|a temperature)/,
+  /^glu: (gelu|none)/,
+  /^conv: .* no activation/,
+  /^layer: (a layer norm|gainless norms)/,
+  /^int8 |(window|shared|cross|unmasked) attention/,
+];
+
 /** Shares one open back end between cases, since opening can be slow, and opens another after a failure. */
 export class CaseRunner {
   private rig?: Rig;
@@ -35,7 +49,11 @@ export class CaseRunner {
   async run(opCase: OpCase): Promise<string | undefined> {
     this.rig ??= await Rig.open(await this.create(), this.options);
     try {
-      return await this.rig.check(opCase);
+      const obstacle = await this.rig.check(opCase);
+      const isListed = this.options.skips?.some((pattern) => pattern.test(opCase.name));
+      if (obstacle && !isListed) throw new Error(`"${opCase.name}" is not among the skips, and ${obstacle}`);
+      if (!obstacle && isListed) throw new Error(`"${opCase.name}" is among the skips, and it ran`);
+      return obstacle;
     } catch (error) {
       await this.close();
       throw error;

@@ -7,7 +7,7 @@ import { isQuantized } from '../../agent/model/weight-types.js';
 import { part } from '../reference/ops.js';
 import { type LoadedOp, ReferenceBackend, type Row } from '../reference/reference-backend.js';
 import { largest } from './op-bounds.js';
-import { runOpCases } from './op-cases.js';
+import { OPTIONAL, runOpCases } from './op-cases.js';
 import { describeBackend } from './op-suite.js';
 
 interface Work extends LoadedOp {
@@ -51,7 +51,7 @@ const withOp =
 
 const withCall = (calls: Partial<Backend>) => () => Object.assign(new ReferenceBackend(), calls);
 
-describeBackend('the reference with int8 activations', withInput(throughInt8));
+describeBackend('the reference with int8 activations', withInput(throughInt8), { skips: OPTIONAL });
 
 const FAULTS: [string, RegExp, () => Backend][] = [
   ['the last column is left out', /Q4_K: any number/, withInput((input) => input.with(-1, 0))],
@@ -109,7 +109,7 @@ describe('the op suite', () => {
     expect(failures[0]?.reason).toMatch(/ ± |median row|Missing expected rejection/);
   });
 
-  it('keeps to the capabilities that a back end declares', async () => {
+  it('keeps to the capabilities that a back end declares, and to its list of skips', async () => {
     class Narrow extends ReferenceBackend {
       override async open(options: SessionOptions) {
         return { ...(await super.open(options)), weightTypes: ['Q8_0'] as const, maxRows: 4 };
@@ -120,7 +120,11 @@ describe('the op suite', () => {
         return super.run(request);
       }
     }
-    const results = await runOpCases(() => new Narrow(), { only: /Q[48]_0: any number|conv: several/ });
-    expect(results.map(({ outcome }) => outcome)).toEqual(['skipped', 'passed', 'passed']);
+    const outcomes = async (skips: RegExp[]) => {
+      const results = await runOpCases(() => new Narrow(), { only: /Q[48]_0: any number|conv: several/, skips });
+      return results.map(({ outcome }) => outcome);
+    };
+    expect(await outcomes([/Q4_0/])).toEqual(['skipped', 'passed', 'passed']);
+    expect(await outcomes([/conv/])).toEqual(['failed', 'passed', 'failed']);
   });
 });

@@ -40,7 +40,13 @@ export function pickRows({ slots, positions, tokens, coordinates, side, count }:
     for (const [at, row] of rows.entries()) picked.set(values.subarray(row * width, (row + 1) * width), at * width);
     return picked;
   };
-  return batchOf({ slots: pick(slots), positions: pick(positions), tokens: pick(tokens), coordinates: pick(coordinates), side: pick(side) });
+  return batchOf({
+    slots: pick(slots),
+    positions: pick(positions),
+    tokens: pick(tokens),
+    coordinates: pick(coordinates),
+    side: pick(side),
+  });
 }
 
 export function insist(condition: boolean, complaint: string): asserts condition {

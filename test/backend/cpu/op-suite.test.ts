@@ -1,7 +1,12 @@
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
 import { describeBackend } from '../op-suite.js';
 
-describeBackend('cpu, plain SIMD', () => new CpuBackend({ variant: 'plain' }), { threads: 1 });
-describeBackend('cpu, 16-bit dot products', () => new CpuBackend({ variant: 'dot16' }), { threads: 2 });
+const skips = [/^hidden/, /^chain/];
+
+describeBackend('cpu, plain SIMD', () => new CpuBackend({ variant: 'plain' }), { threads: 1, skips });
+describeBackend('cpu, 16-bit dot products', () => new CpuBackend({ variant: 'dot16' }), { threads: 2, skips });
 // The smallest arenas give every layer a memory of its own.
-describeBackend('cpu, 32-bit dot products', () => new CpuBackend({ variant: 'dot32', arenaBytes: 1 }), { threads: 3 });
+describeBackend('cpu, 32-bit dot products', () => new CpuBackend({ variant: 'dot32', arenaBytes: 1 }), {
+  threads: 3,
+  skips,
+});

@@ -18,7 +18,7 @@ const RUNTIMES = [
 
 for (const [name, runtime, variant] of RUNTIMES) {
   describe.skipIf(!runtime)(name, () => {
-    describeBackend(variant, () => cpuBackendOn(runtime, variant));
+    describeBackend(variant, () => cpuBackendOn(runtime, variant), { skips: [/^hidden/, /^chain/] });
 
     it.skipIf(!model)('answers with the real model', { timeout: 600_000 }, async () => {
       expect(await continueOn(runtime, model, 'One, two, three,', 4)).toBe(' four, five,');

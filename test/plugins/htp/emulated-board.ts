@@ -6,6 +6,7 @@ import type { RunRequest, SessionOptions } from '../../../agent/backend/backend.
 import { PluginBackend, type PluginOptions } from '../../../agent/backend/plugin/plugin-backend.js';
 import type { Model } from '../../../agent/model/model.js';
 import { packagePath } from '../../../agent/util/package-path.js';
+import { FURTHER_FORMS, OPTIONAL } from '../../backend/op-cases.js';
 import { scratchFolder } from '../../support/cli.js';
 import { tool } from '../../support/requirements.js';
 
@@ -88,3 +89,6 @@ export class EmulatedBoard {
     return { backend, capabilities };
   }
 }
+
+/** The op suite's cases that `htp` declines. */
+export const HTP_SKIPS = [...OPTIONAL, ...FURTHER_FORMS, /^norm: .* no gain/, /^(embed|matmul) (?!Q4_0|Q4_1|Q8_0)/];

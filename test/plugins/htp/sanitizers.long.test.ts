@@ -4,7 +4,7 @@ import { afterAll, beforeAll, describe, expect } from 'vitest';
 import { PluginBackend } from '../../../agent/backend/plugin/plugin-backend.js';
 import { describeBackend } from '../../backend/op-suite.js';
 import { scratchFolder } from '../../support/cli.js';
-import { canEmulate, EMULATOR, SOURCES } from './emulated-board.js';
+import { canEmulate, EMULATOR, HTP_SKIPS, SOURCES } from './emulated-board.js';
 
 describe.skipIf(!canEmulate)('under the sanitizers', () => {
   const out = scratchFolder();
@@ -17,8 +17,12 @@ describe.skipIf(!canEmulate)('under the sanitizers', () => {
 
   afterAll(() => expect(backends.map(({ output }) => output).join('')).toBe(''));
 
-  describeBackend('htp', () => {
-    backends.push(new PluginBackend('htp', { folders: [out], env: EMULATOR }));
-    return backends[backends.length - 1];
-  });
+  describeBackend(
+    'htp',
+    () => {
+      backends.push(new PluginBackend('htp', { folders: [out], env: EMULATOR }));
+      return backends[backends.length - 1];
+    },
+    { skips: HTP_SKIPS },
+  );
 });

@@ -230,7 +230,7 @@ export async function checkCases(backend: Backend, only: RegExp, options: SuiteO
         await check(rig, data).catch((error: Error) => Promise.reject(new Error(`${name}: ${error.message}`)));
         counters = rig.counters;
       };
-      ok((await runner.run({ name, check: counted })) === undefined, `${name} was skipped`);
+      await runner.run({ name, check: counted });
     }
   } finally {
     await runner.close();

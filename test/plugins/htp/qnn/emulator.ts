@@ -7,6 +7,7 @@ import { PluginBackend, type PluginOptions } from '../../../../agent/backend/plu
 import { findRuntime, runtimeFolder } from '../../../../agent/backend/qnn-runtime/location.js';
 import { openModel } from '../../../../agent/model/model.js';
 import type { Layer } from '../../../../agent/model/ops.js';
+import { FURTHER_FORMS, OPTIONAL } from '../../../backend/op-cases.js';
 import { generateModel, type ModelSpec } from '../../../support/generated-model.js';
 import { available, CACHE } from '../../../support/requirements.js';
 
@@ -17,6 +18,15 @@ export const canEmulate = available(
   "QNN's emulator",
   `on x86-64, npx hexling install qnn --state-dir ${CACHE}`,
 );
+
+/** The op suite's cases that `qnn` declines. */
+export const QNN_SKIPS = [
+  ...OPTIONAL,
+  ...FURTHER_FORMS,
+  /^(embed|conv|delta)/,
+  /^matmul (?!Q4_0|Q8_0)/,
+  /^layer: (a qwen35 delta|qwen35's MTP|from the embedding)/,
+];
 
 /** The emulator's time goes with the number of weights. */
 export const SMALLEST = { blocks: 2, width: 64, feedForward: 64, heads: 2, kvHeads: 1, headSize: 32 };

@@ -1,7 +1,7 @@
 import { describe } from 'vitest';
 import { describeBackend } from '../../../backend/op-suite.js';
-import { canEmulate, emulatedQnn, HALF_PRECISION } from './emulator.js';
+import { canEmulate, emulatedQnn, HALF_PRECISION, QNN_SKIPS } from './emulator.js';
 
 describe.skipIf(!canEmulate)('emulated', () => {
-  describeBackend('qnn', emulatedQnn, { ...HALF_PRECISION, only: /^(attention|layer|calls)/ });
+  describeBackend('qnn', emulatedQnn, { ...HALF_PRECISION, skips: QNN_SKIPS, only: /^(attention|layer|calls)/ });
 });

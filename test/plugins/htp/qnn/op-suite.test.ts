@@ -2,11 +2,12 @@
 // The slower cases are in op-suite.long.test.ts.
 import { describe } from 'vitest';
 import { describeBackend } from '../../../backend/op-suite.js';
-import { canEmulate, emulatedQnn, HALF_PRECISION } from './emulator.js';
+import { canEmulate, emulatedQnn, HALF_PRECISION, QNN_SKIPS } from './emulator.js';
 
 describe.skipIf(!canEmulate)('emulated', () => {
   describeBackend('qnn', emulatedQnn, {
     ...HALF_PRECISION,
-    only: /^(?!attention|layer|calls|gate: silu|matmul \w+: narrow)/,
+    skips: QNN_SKIPS,
+    only: /^(?!attention|layer|calls|glu: silu|matmul \w+: narrow)/,
   });
 });
