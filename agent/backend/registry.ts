@@ -12,7 +12,7 @@ const PLAIN: readonly OpForm[] = ['embed', 'norm', 'matmul', 'rope', 'attention'
 /** For `obstacleTo`. A running plugin's handshake has the last word. */
 export const KNOWN_BACKENDS: Readonly<Record<string, Support>> = {
   cpu: CPU_SUPPORT,
-  opencl: { ops: OP_FORMS.filter((form) => !form.endsWith(' attention')), weightTypes: WEIGHT_TYPE_NAMES },
+  opencl: { ops: OP_FORMS.filter((form) => form !== 'int8 attention'), weightTypes: WEIGHT_TYPE_NAMES },
   htp: { ops: PLAIN, weightTypes: ['Q4_0', 'Q4_1', 'Q8_0'] },
   qnn: { ops: ['norm', 'matmul', 'rope', 'attention', 'glu', 'gainless norm'], weightTypes: ['Q4_0', 'Q8_0'] },
 };

@@ -124,8 +124,11 @@ static uint64_t bytes_read(const hx_run *run, const hx_layer *layer) {
   uint64_t bytes = layer->weight_bytes;
   for (uint32_t row = 0; !layer->row_wise && row < run->rows; row++) {
     if (row + 1 < run->rows && run->slots[row + 1] == run->slots[row]) continue;
-    for (uint32_t i = 0; i < layer->op_count; i++)
-      bytes += hx_op_state_bytes(&layer->ops[i], (uint32_t)run->positions[row] + 1);
+    for (const hx_op *op = layer->ops; op < layer->ops + layer->op_count; op++) {
+      const bool is_shared = op->kind == HX_ATTENTION && op->attention.cache == HX_SHARED_CACHE;
+      const hx_op *holder = is_shared ? &op->attention.owner->ops[op->attention.owner_op] : op;
+      bytes += hx_op_state_bytes(holder, (uint32_t)run->positions[row] + 1);
+    }
   }
   return bytes;
 }

@@ -1,4 +1,5 @@
 /* The attention op: store the step's keys and values, attend, and merge if the positions were shared out. */
+#include "choice.h"
 #include "ops.h"
 
 #define GROUPS_PER_COMPUTE_UNIT 8
@@ -11,10 +12,34 @@ static const uint32_t QUERIES[] = {[ATTEND_1] = 1, [ATTEND_4] = 4, [ATTEND_8] = 
 /* Splitting stops at this many work-groups, which also bounds the memory for their results. */
 static uint32_t groups_to_fill_device(void) { return GROUPS_PER_COMPUTE_UNIT * larger(device.compute_units, 8); }
 
+static bool is_causal(const hx_op *op) {
+  return op->attention.cache == HX_OWN_CACHE || op->attention.cache == HX_SHARED_CACHE;
+}
+
+/* A ring outlasts the longest run, since a slot may go on from any row of its latest one. */
+uint32_t attention_capacity(const hx_op *op) {
+  if (!is_causal(op)) return op->attention.length;
+  const uint32_t window = smaller(op->attention.window, session.context);
+  return window > 0 ? smaller(window + session.max_rows + MAX_CHAIN, session.context) : session.context;
+}
+
+/* The keys, and after them the values. */
+static const buffer *caches_of(const hx_op *op, const loaded_op *self) {
+  if (op->attention.cache == HX_NO_CACHE) return work.uncached;
+  if (op->attention.cache != HX_SHARED_CACHE) return self->states;
+  return ((const loaded_op *)op->attention.owner->user)[op->attention.owner_op].states;
+}
+
+static bool reserve_uncached(const hx_op *op) {
+  const uint64_t bytes = sizeof(uint16_t) * session.max_rows * op->attention.kv_heads * op->attention.head_size;
+  return buffer_reserve(&work.uncached[0], bytes, "attention") && buffer_reserve(&work.uncached[1], bytes, "attention");
+}
+
 bool attention_load(const hx_op *op, loaded_op *self) {
   const uint32_t head_size = op->attention.head_size;
   for (int form = ATTEND_1; form <= ATTEND_8; form++)
-    self->kernels[form] = kernel_with("attention", LANES, "-DHEAD_SIZE=%u -DQUERIES=%u", head_size, QUERIES[form]);
+    self->kernels[form] = kernel_with("attention", LANES, "-DHEAD_SIZE=%u -DQUERIES=%u -DCAUSAL=%d -DWINDOW=%u",
+                                      head_size, QUERIES[form], is_causal(op), op->attention.window);
   self->kernels[STORE] = self->turns ? kernel_with("attention_prepare", LANES, "-DHEAD_SIZE=%u -DNORMALIZE=%d",
                                                    head_size, self->normalizes)
                                      : kernel_named("attention_store");
@@ -23,50 +48,59 @@ bool attention_load(const hx_op *op, loaded_op *self) {
   if (self->normalizes && !(buffer_from_floats(&self->vectors[QUERY_GAIN], op[-4].norm.gain) &&
                             buffer_from_floats(&self->vectors[KEY_GAIN], op[-3].norm.gain)))
     return false;
+  if (op->attention.cache == HX_NO_CACHE && !reserve_uncached(op)) return false;
   const uint64_t results = (uint64_t)groups_to_fill_device() * QUERIES[ATTEND_8];
   return buffer_reserve(&work.attention_splits, results * (head_size + 2) * sizeof(float), "attention");
 }
 
 static bool store(const hx_op *op, const loaded_op *self, const step *now) {
   const uint32_t heads = op->attention.heads, kv_heads = op->attention.kv_heads,
-                 width = kv_heads * op->attention.head_size;
+                 width = kv_heads * op->attention.head_size, capacity = attention_capacity(op);
+  const buffer *caches = caches_of(op, self);
+  if (op->attention.key == HX_NO_VALUE) return true;
   if (!self->turns)
     return LAUNCH(self->kernels[STORE], lanes_for(width, now->rows), VALUE(now, op->attention.key),
-                  VALUE(now, op->attention.value), MEM(&self->states[0]), MEM(&self->states[1]), MEM(now->table),
-                  U32(width), U32(session.context));
+                  VALUE(now, op->attention.value), MEM(&caches[0]), MEM(&caches[1]), MEM(now->table), U32(width),
+                  U32(capacity));
   const hx_op *turn = op - 1;
   const grid groups = {heads + kv_heads, now->rows, 1};
   return LAUNCH(self->kernels[STORE], groups, VALUE(now, op->attention.query), VALUE(now, op->attention.key),
-                VALUE(now, op->attention.value), MEM(&self->states[0]), MEM(&self->states[1]),
+                VALUE(now, op->attention.value), MEM(&caches[0]), MEM(&caches[1]),
                 MEM(&self->vectors[FREQUENCIES]), MEM(&self->vectors[QUERY_GAIN]), MEM(&self->vectors[KEY_GAIN]),
-                MEM(now->table), U32(heads), U32(kv_heads), U32(session.context), U32(turn->rope.frequencies.count),
+                MEM(now->table), U32(heads), U32(kv_heads), U32(capacity), U32(turn->rope.frequencies.count),
                 U32(turn->rope.halves), F32(turn->rope.magnitude), F32(self->normalizes ? op[-3].norm.epsilon : 0));
 }
 
 /* Eight queries take twice as long as four, which pays only once every compute unit has a work-group. */
-static int form_for(uint32_t pairs, uint32_t caches, uint32_t longest_sequence) {
-  const uint32_t groups = divide_up(pairs, QUERIES[ATTEND_4]) * caches * divide_up(longest_sequence, LANES);
+static int form_for(uint32_t pairs, uint32_t caches, uint32_t reach) {
+  const uint32_t groups = divide_up(pairs, QUERIES[ATTEND_4]) * caches * divide_up(reach, LANES);
   return pairs == 1 ? ATTEND_1 : pairs <= QUERIES[ATTEND_4] || groups <= device.compute_units ? ATTEND_4 : ATTEND_8;
+}
+
+/* The most positions that one work-group's queries see between them. */
+static uint32_t longest_reach(const hx_op *op, const step *now) {
+  if (op->attention.cache == HX_CROSS_CACHE) return op->attention.length;
+  const uint32_t window = op->attention.window, rows = smaller(now->longest_span, QUERIES[ATTEND_8]);
+  return window > 0 && window < now->longest_sequence ? window + rows - 1 : now->longest_sequence;
 }
 
 bool attention_enqueue(const hx_op *op, const loaded_op *self, step *now) {
   const uint32_t heads = op->attention.heads, kv_heads = op->attention.kv_heads, head_size = op->attention.head_size;
-  const uint32_t sharing = heads / kv_heads, pairs = now->longest_span * sharing;
-  const int form = form_for(pairs, kv_heads * now->spans, now->longest_sequence);
+  const uint32_t sharing = heads / kv_heads, pairs = now->longest_span * sharing, reach = longest_reach(op, now);
+  const int form = form_for(pairs, kv_heads * now->spans, reach);
   const uint32_t across = divide_up(pairs, QUERIES[form]);
 
   const uint32_t room = smaller(MOST_SPLITS, larger(1, groups_to_fill_device() / (across * kv_heads * now->spans)));
-  const uint32_t split_length = LANES * divide_up(divide_up(now->longest_sequence, LANES), room);
-  const uint32_t splits = divide_up(now->longest_sequence, split_length);
-  const buffer *keys = &self->states[0], *values = &self->states[1],
-               *output = value_buffer(now->layer, op->attention.output);
+  const uint32_t split_length = LANES * divide_up(divide_up(reach, LANES), room);
+  const uint32_t splits = divide_up(reach, split_length);
+  const buffer *caches = caches_of(op, self), *output = value_buffer(now->layer, op->attention.output);
   const grid groups = {across, kv_heads * splits, now->spans},
              merging = {divide_up(head_size, LANES), heads, now->rows};
 
   return store(op, self, now) &&
-         LAUNCH(self->kernels[form], groups, VALUE(now, op->attention.query), MEM(keys), MEM(values),
+         LAUNCH(self->kernels[form], groups, VALUE(now, op->attention.query), MEM(&caches[0]), MEM(&caches[1]),
                 MEM(splits > 1 ? &work.attention_splits : output), MEM(now->table), U32(kv_heads), U32(sharing),
-                U32(session.context), U32(splits), U32(split_length), F32(op->attention.scale)) &&
+                U32(attention_capacity(op)), U32(splits), U32(split_length), F32(op->attention.scale)) &&
          (splits == 1 || LAUNCH(self->kernels[MERGE], merging, MEM(&work.attention_splits), MEM(output), U32(heads),
                                 U32(head_size), U32(splits)));
 }

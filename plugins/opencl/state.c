@@ -2,10 +2,29 @@
 
 static uint32_t buffers_of(const hx_op *op) { return op->kind == HX_ATTENTION ? 2 : 1; }
 
-/* What `length` positions take in one of the op's buffers. */
+/* What the saved state of `length` positions takes in one of the op's buffers. */
 static uint64_t bytes_for(const hx_op *op, uint32_t length) { return hx_op_state_bytes(op, length) / buffers_of(op); }
 
-static size_t offset_of(const hx_op *op, uint32_t slot) { return slot * bytes_for(op, session.context); }
+static bool has_own_cache(const hx_op *op) { return op->kind == HX_ATTENTION && op->attention.cache == HX_OWN_CACHE; }
+
+/* How much of a slot is in use once `length` positions have run. */
+static uint64_t used_bytes(const hx_op *op, uint32_t length) {
+  return has_own_cache(op) ? smaller(length, attention_capacity(op)) * bytes_for(op, 1) : bytes_for(op, length);
+}
+
+static size_t offset_of(const hx_op *op, uint32_t slot) { return slot * used_bytes(op, session.context); }
+
+/* A saved state starts at `start` in its slot. A window's may go round the ring: `head` bytes lie before the turn. */
+typedef struct {
+  size_t start, head, tail;
+} extent;
+
+static extent extent_of(const hx_op *op, uint32_t length) {
+  const size_t size = bytes_for(op, length), ring = used_bytes(op, session.context);
+  const size_t start = has_own_cache(op) ? (length * bytes_for(op, 1) - size) % ring : 0;
+  const size_t head = size < ring - start ? size : ring - start;
+  return (extent){start, head, size - head};
+}
 
 static const loaded_op *loaded_of(const hx_layer *layer, uint32_t op_index) {
   return (const loaded_op *)layer->user + op_index;
@@ -18,13 +37,13 @@ static bool allocate_slots(buffer *self, uint64_t slot_bytes) {
 
 bool state_allocate(const hx_op *op, loaded_op *loaded) {
   for (uint32_t i = 0; i < buffers_of(op); i++)
-    if (!allocate_slots(&loaded->states[i], bytes_for(op, session.context))) return false;
+    if (!allocate_slots(&loaded->states[i], used_bytes(op, session.context))) return false;
   return allocate_slots(&loaded->journal, journal_bytes(op));
 }
 
 static bool copy_op(const hx_op *op, const loaded_op *loaded, uint32_t from, uint32_t to, uint32_t length) {
   for (const buffer *state = loaded->states; state < loaded->states + buffers_of(op); state++)
-    if (!buffer_copy(state, offset_of(op, from), state, offset_of(op, to), bytes_for(op, length))) return false;
+    if (!buffer_copy(state, offset_of(op, from), state, offset_of(op, to), used_bytes(op, length))) return false;
   const size_t size = journal_bytes(op);
   return buffer_copy(&loaded->journal, from * size, &loaded->journal, to * size, size);
 }
@@ -40,19 +59,25 @@ bool state_copy(hx_layer *const *layers, uint32_t layer_count, uint32_t from, ui
 bool state_save(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes) {
   const hx_op *op = &layer->ops[op_index];
   const buffer *states = loaded_of(layer, op_index)->states;
-  const size_t size = bytes_for(op, length);
+  const extent at = extent_of(op, length);
   bool enqueued = journal_settle(layer, op_index, slot, length);
-  for (uint32_t i = 0; enqueued && i < buffers_of(op); i++)
-    enqueued = buffer_read(&states[i], offset_of(op, slot), size, (char *)bytes + i * size);
+  for (uint32_t i = 0; enqueued && i < buffers_of(op); i++) {
+    char *into = (char *)bytes + i * bytes_for(op, length);
+    enqueued = buffer_read(&states[i], offset_of(op, slot) + at.start, at.head, into) &&
+               buffer_read(&states[i], offset_of(op, slot), at.tail, into + at.head);
+  }
   return device_wait() && enqueued;
 }
 
 bool state_restore(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, const void *bytes) {
   const hx_op *op = &layer->ops[op_index];
   const loaded_op *loaded = loaded_of(layer, op_index);
-  const size_t size = bytes_for(op, length);
+  const extent at = extent_of(op, length);
   bool enqueued = buffer_clear(&loaded->journal, slot * journal_bytes(op), journal_bytes(op));
-  for (uint32_t i = 0; enqueued && i < buffers_of(op); i++)
-    enqueued = buffer_write(&loaded->states[i], offset_of(op, slot), size, (const char *)bytes + i * size);
+  for (uint32_t i = 0; enqueued && i < buffers_of(op); i++) {
+    const char *from = (const char *)bytes + i * bytes_for(op, length);
+    enqueued = buffer_write(&loaded->states[i], offset_of(op, slot) + at.start, at.head, from) &&
+               buffer_write(&loaded->states[i], offset_of(op, slot), at.tail, from + at.head);
+  }
   return device_wait() && enqueued;
 }

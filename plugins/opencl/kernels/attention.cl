@@ -2,16 +2,20 @@
  * Softmax attention in one pass. A work-group serves QUERIES of a span's (row, head) pairs that share a KV head, so the
  * cache is read once for all of them. It takes GROUP positions at a time: a lane scores one position, then adds up its
  * own dimensions of the values. With `splits` above 1, work-groups share out the positions and attention_merge.cl ends.
+ *
+ * Under CAUSAL a row sees the positions up to its own, or the last WINDOW of them. Otherwise it sees all `capacity`
+ * positions of its slot or, where that is 0, its span's rows.
  */
 #define LANE_DIMENSIONS ((HEAD_SIZE + GROUP - 1) / GROUP)
 #define EACH_QUERY(q) UNROLL for (int q = 0; q < QUERIES; q++)
 #define EACH_DIMENSION(i) UNROLL for (int i = 0; i < LANE_DIMENSIONS; i++)
 #define PARTS 8 /* lanes that search one query's scores for their peak */
 #define AHEAD 8 /* values loaded before any is used */
+#define PLACE(position) (WINDOW ? (position) % capacity : (position))
 
 KERNEL void attention(__global const float *restrict query, __global const half *restrict keys,
                       __global const half *restrict values, __global float *restrict output,
-                      __global const step_row *table, uint kv_heads, uint sharing, uint context, uint splits,
+                      __global const step_row *table, uint kv_heads, uint sharing, uint capacity, uint splits,
                       uint split_length, float scale) {
   __local float queries[QUERIES][HEAD_SIZE] __attribute__((aligned(32)));
   __local float scores[QUERIES][GROUP] __attribute__((aligned(32)));
@@ -19,13 +23,17 @@ KERNEL void attention(__global const float *restrict query, __global const half 
   const uint lane = get_local_id(0), kv_head = get_group_id(1) / splits, split = get_group_id(1) % splits;
   const uint first_row = table[get_group_id(2)].span_first, pairs = table[get_group_id(2)].span_rows * sharing;
   const uint first_pair = get_group_id(0) * QUERIES, first_position = table[first_row].position;
-  const uint stride = kv_heads * HEAD_SIZE, cache = table[first_row].slot * context * stride + kv_head * HEAD_SIZE;
+  const uint stride = kv_heads * HEAD_SIZE;
+  const uint cache = (capacity ? table[first_row].slot * capacity : first_row) * stride + kv_head * HEAD_SIZE;
 
   /* Spare queries repeat the span's last pair. A work-group wholly past it has no positions to visit. */
 #define PAIR(q) min(first_pair + (q), pairs - 1)
 #define HEAD(q) (((first_row + PAIR(q) / sharing) * kv_heads + kv_head) * sharing + PAIR(q) % sharing)
-#define LENGTH(q) (first_position + PAIR(q) / sharing + 1)
-  const uint end = first_pair < pairs ? min(LENGTH(QUERIES - 1), (split + 1) * split_length) : 0;
+#define LENGTH(q) (CAUSAL ? first_position + PAIR(q) / sharing + 1 : capacity ? capacity : pairs / sharing)
+#define OLDEST(q) (WINDOW ? max(LENGTH(q), (uint)WINDOW) - WINDOW : 0)
+#define SEES(q) (position < length[q] && position >= OLDEST(q))
+  const uint begin = OLDEST(0) + split * split_length;
+  const uint end = first_pair < pairs ? min(LENGTH(QUERIES - 1), begin + split_length) : 0;
 
   float peak[QUERIES], total[QUERIES], sums[QUERIES][LANE_DIMENSIONS];
   uint length[QUERIES];
@@ -38,9 +46,9 @@ KERNEL void attention(__global const float *restrict query, __global const half 
   }
   SYNC();
 
-  for (uint start = split * split_length; start < end; start += GROUP) {
+  for (uint start = begin; start < end; start += GROUP) {
     const uint position = start + lane;
-    __global const half *key = keys + cache + min(position, end - 1) * stride;
+    __global const half *key = keys + cache + PLACE(min(position, end - 1)) * stride;
     float score[QUERIES];
     EACH_QUERY(q) score[q] = 0.0f;
 #if HEAD_SIZE % 8 == 0
@@ -54,7 +62,7 @@ KERNEL void attention(__global const float *restrict query, __global const half 
 #else
     for (int d = 0; d < HEAD_SIZE; d++) EACH_QUERY(q) score[q] += vload_half(d, key) * queries[q][d];
 #endif
-    EACH_QUERY(q) scores[q][lane] = position < length[q] ? score[q] : LOWEST;
+    EACH_QUERY(q) scores[q][lane] = SEES(q) ? score[q] : LOWEST;
     SYNC();
 
     if (lane < QUERIES * PARTS) {
@@ -71,7 +79,7 @@ KERNEL void attention(__global const float *restrict query, __global const half 
       peak[q] = highest;
       total[q] *= fade;
       EACH_DIMENSION(i) sums[q][i] *= fade;
-      scores[q][lane] = position < length[q] ? exp(score[q] - highest) : 0.0f;
+      scores[q][lane] = SEES(q) ? exp(score[q] - highest) : 0.0f;
     }
     SYNC();
 
@@ -79,10 +87,10 @@ KERNEL void attention(__global const float *restrict query, __global const half 
       EACH_DIMENSION(i) {
         __global const half *column = values + cache + min(lane + i * GROUP, (uint)HEAD_SIZE - 1);
         float v[AHEAD];
-        UNROLL for (int j = 0; j < AHEAD; j++) v[j] = vload_half(min(start + at + j, end - 1) * stride, column);
+        UNROLL for (int j = 0; j < AHEAD; j++) v[j] = vload_half(PLACE(min(start + at + j, end - 1)) * stride, column);
         EACH_QUERY(q) {
-          __local const float4 *shares = (__local const float4 *)(scores[q] + at);
-          const float4 first = shares[0], second = shares[1], both = first + second;
+          __local const float4 *weights = (__local const float4 *)(scores[q] + at);
+          const float4 first = weights[0], second = weights[1], both = first + second;
           sums[q][i] = add_products(first, (float4)(v[0], v[1], v[2], v[3]), sums[q][i]);
           sums[q][i] = add_products(second, (float4)(v[4], v[5], v[6], v[7]), sums[q][i]);
           if (i == 0) total[q] += both.x + both.y + both.z + both.w;

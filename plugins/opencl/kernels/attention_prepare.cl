@@ -6,7 +6,7 @@
 KERNEL void attention_prepare(__global float *query, __global float *key, __global const float *value,
                               __global half *keys, __global half *values, __global const float *frequencies,
                               __global const float *query_gain, __global const float *key_gain,
-                              __global const step_row *table, uint heads, uint kv_heads, uint context, uint pairs,
+                              __global const step_row *table, uint heads, uint kv_heads, uint capacity, uint pairs,
                               uint halves, float magnitude, float epsilon) {
   __local float head[HEAD_SIZE];
   const uint lane = get_local_id(0), row = get_group_id(1), kv_head = get_group_id(0) - heads;
@@ -36,7 +36,7 @@ KERNEL void attention_prepare(__global float *query, __global float *key, __glob
   }
   SYNC();
 
-  const uint place = ((table[row].slot * context + table[row].position) * kv_heads + kv_head) * HEAD_SIZE;
+  const uint place = (cache_place(table, row, capacity) * kv_heads + kv_head) * HEAD_SIZE;
   for (uint d = lane; d < HEAD_SIZE; d += GROUP) {
     own[d] = head[d];
     if (!is_key) continue;

@@ -18,6 +18,11 @@ INLINE float sigmoid(float x) { return 1.0f / (1.0f + exp(fmin(-x, 88.0f))); }
 /* How many rows of a journal a span at `position` replays. */
 INLINE int rows_to_replay(int mark, int position) { return mark > 0 ? clamp(position - mark, 0, JOURNAL_ROWS) : 0; }
 
+/* Where a row's key and value go. A slot is a ring of `capacity` places; with none, each row has a place of its own. */
+INLINE uint cache_place(__global const step_row *table, uint row, uint capacity) {
+  return capacity ? table[row].slot * capacity + table[row].position % capacity : row;
+}
+
 INLINE float add_products(float4 a, float4 b, float sum) {
   return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
 }
