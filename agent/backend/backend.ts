@@ -66,7 +66,7 @@ export interface Capabilities {
 }
 
 /**
- * One pass over the loaded layers `first` to `last` (ids, inclusive). Row i belongs to `slots[i]` at `positions[i]`.
+ * One batch through the loaded layers `first` to `last` (ids, inclusive). Row i belongs to `slots[i]` at `positions[i]`.
  * A slot's rows are adjacent and their positions consecutive. A row at position 0 starts its slot afresh.
  */
 export interface RunRequest {

@@ -1,4 +1,4 @@
-/** Cheap checks, at every region's boundary, for the ways in which a broken device computes nonsense. */
+/** Cheap checks, at every split's boundary, for the ways in which a broken device computes nonsense. */
 
 const SAMPLES = 32;
 

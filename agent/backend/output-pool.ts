@@ -9,7 +9,7 @@ const POOLED_BYTES = 2 ** 17;
 const pooled = new WeakSet<ArrayBufferLike>();
 let spare: ArrayBuffer | undefined;
 
-/** At least `bytes`, with arbitrary contents. Passes differ in their number of rows, so a larger one serves too. */
+/** At least `bytes`, with arbitrary contents. Batches differ in their number of rows, so a larger one serves too. */
 export function takeBuffer(bytes: number): ArrayBuffer {
   if (bytes < POOLED_BYTES) return new ArrayBuffer(bytes);
   const buffer = spare && spare.byteLength >= bytes ? spare : new ArrayBuffer(bytes);

@@ -19,7 +19,7 @@ const SPECULATIVE_ROWS = 3;
 const TOP_K = 40;
 const IN_MEMORY = '/dev/shm';
 
-/** Shares of what a layer adds to its input. Rounding activations to int8 takes about a third of each. */
+/** Fractions of what a layer adds to its input. Rounding activations to int8 takes about a third of each. */
 const BOUNDS = { block: { median: 0.04, worst: 0.08 }, end: { median: 0.015, worst: 0.02 } };
 
 function requestsFor(layer: Layer, session: SessionOptions, takesSpeculative = false): RunRequest[] {
@@ -106,7 +106,7 @@ async function withTables<T>(work: (tableOf: (type: WeightType) => Promise<Table
 
 export interface SelfTestResult {
   readonly layers: number;
-  /** The largest of the layers' median errors, as a share of what the layer adds. */
+  /** The largest of the layers' median errors, as a fraction of what the layer adds. */
   readonly error: number;
 }
 

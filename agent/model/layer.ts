@@ -114,7 +114,7 @@ export function weightBytes(weight: Weight): number {
   return weight.rows * storedBytes(weight.type, weight.columns);
 }
 
-/** Bytes of weights that one pass over the layer reads. Of an embedding table that is one row. */
+/** Bytes of weights that one run of the layer reads. Of an embedding table that is one row. */
 export function bytesPerStep(layer: Layer): number {
   let bytes = 0;
   for (const op of layer.ops) {

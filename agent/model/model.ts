@@ -92,7 +92,7 @@ function buildLayers(family: Family, source: Source): Pick<Model, 'layers' | 'mt
   }
   layers.push(headLayer(source, layers.length));
   if (blocks === stored) return { layers, warnings: [] };
-  // The main pass never runs these blocks, so nothing in them can change its result.
+  // The model itself never runs these blocks, so nothing in them can change its result.
   tensors.ignoreBlocks(blocks, stored);
   return { layers, ...readMtp(family, new Block(source, blocks), layers.length) };
 }

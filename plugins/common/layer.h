@@ -141,7 +141,7 @@ typedef struct hx_layer {
   hx_op *ops;
   bool row_wise;         /* no row depends on another, so those that nobody asked for may be skipped at a run's end */
   bool is_head;          /* row-wise, and a run returns at most max_outputs rows of it */
-  uint64_t weight_bytes; /* that one pass reads */
+  uint64_t weight_bytes; /* that one run reads */
   uint64_t step_bytes;   /* during a run: those, and the state that its rows read */
   void *user;            /* the plugin's own */
 } hx_layer;

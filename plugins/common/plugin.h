@@ -119,7 +119,7 @@ void hx_finding(hx_severity severity, const char *subject, const char *remedy, c
 /* Before slow work such as compiling: moves the current call's deadline to at least `seconds` from now. */
 void hx_busy(uint32_t seconds, const char *what);
 
-/* Keeps a run's byte rate: call hx_pace after each piece of work, with its share of the layer's step_bytes. */
+/* Keeps a run's byte rate: call hx_pace after each piece of work, with its part of the layer's step_bytes. */
 typedef struct {
   uint64_t bytes_per_second;
   uint64_t due_ns;

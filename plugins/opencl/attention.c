@@ -1,15 +1,15 @@
-/* The attention op: store the step's keys and values, attend, and merge if the positions were shared out. */
+/* The attention op: store the step's keys and values, attend, and merge if the positions were cut into segments. */
 #include "choice.h"
 #include "ops.h"
 
 #define GROUPS_PER_COMPUTE_UNIT 8
-#define MOST_SPLITS 32
+#define MOST_SEGMENTS 32
 
 enum { ATTEND_1, ATTEND_4, ATTEND_8, STORE, MERGE };
 enum { FREQUENCIES, QUERY_GAIN, KEY_GAIN };
 static const uint32_t QUERIES[] = {[ATTEND_1] = 1, [ATTEND_4] = 4, [ATTEND_8] = 8};
 
-/* Splitting stops at this many work-groups, which also bounds the memory for their results. */
+/* Cutting into segments stops at this many work-groups, which also bounds the memory for their results. */
 static uint32_t groups_to_fill_device(void) { return GROUPS_PER_COMPUTE_UNIT * larger(device.compute_units, 8); }
 
 static bool is_causal(const hx_op *op) {
@@ -50,7 +50,7 @@ bool attention_load(const hx_op *op, loaded_op *self) {
     return false;
   if (op->attention.cache == HX_NO_CACHE && !reserve_uncached(op)) return false;
   const uint64_t results = (uint64_t)groups_to_fill_device() * QUERIES[ATTEND_8];
-  return buffer_reserve(&work.attention_splits, results * (head_size + 2) * sizeof(float), "attention");
+  return buffer_reserve(&work.attention_segments, results * (head_size + 2) * sizeof(float), "attention");
 }
 
 static bool store(const hx_op *op, const loaded_op *self, const step *now) {
@@ -90,17 +90,17 @@ bool attention_enqueue(const hx_op *op, const loaded_op *self, step *now) {
   const int form = form_for(pairs, kv_heads * now->spans, reach);
   const uint32_t across = divide_up(pairs, QUERIES[form]);
 
-  const uint32_t room = smaller(MOST_SPLITS, larger(1, groups_to_fill_device() / (across * kv_heads * now->spans)));
-  const uint32_t split_length = LANES * divide_up(divide_up(reach, LANES), room);
-  const uint32_t splits = divide_up(reach, split_length);
+  const uint32_t room = smaller(MOST_SEGMENTS, larger(1, groups_to_fill_device() / (across * kv_heads * now->spans)));
+  const uint32_t segment_length = LANES * divide_up(divide_up(reach, LANES), room);
+  const uint32_t segments = divide_up(reach, segment_length);
   const buffer *caches = caches_of(op, self), *output = value_buffer(now->layer, op->attention.output);
-  const grid groups = {across, kv_heads * splits, now->spans},
+  const grid groups = {across, kv_heads * segments, now->spans},
              merging = {divide_up(head_size, LANES), heads, now->rows};
 
   return store(op, self, now) &&
          LAUNCH(self->kernels[form], groups, VALUE(now, op->attention.query), MEM(&caches[0]), MEM(&caches[1]),
-                MEM(splits > 1 ? &work.attention_splits : output), MEM(now->table), U32(kv_heads), U32(sharing),
-                U32(attention_capacity(op)), U32(splits), U32(split_length), F32(op->attention.scale)) &&
-         (splits == 1 || LAUNCH(self->kernels[MERGE], merging, MEM(&work.attention_splits), MEM(output), U32(heads),
-                                U32(head_size), U32(splits)));
+                MEM(segments > 1 ? &work.attention_segments : output), MEM(now->table), U32(kv_heads), U32(sharing),
+                U32(attention_capacity(op)), U32(segments), U32(segment_length), F32(op->attention.scale)) &&
+         (segments == 1 || LAUNCH(self->kernels[MERGE], merging, MEM(&work.attention_segments), MEM(output), U32(heads),
+                                U32(head_size), U32(segments)));
 }

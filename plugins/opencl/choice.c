@@ -7,9 +7,9 @@
 
 bool choice_reserve(const hx_layer *head, uint32_t rows) {
   const uint64_t chunks = divide_up(head->output_width, CHOICE_CHUNK), column_bytes = rows * WORD_BYTES;
-  return buffer_reserve(&work.peaks, chunks * PEAK_WORDS * column_bytes, "the best logits") &&
-         buffer_reserve(&work.top_values, (MAX_TOP_K + 1) * column_bytes, "the best logits") &&
-         buffer_reserve(&work.top_ids, MAX_TOP_K * column_bytes, "the best logits");
+  return buffer_reserve(&work.peaks, chunks * PEAK_WORDS * column_bytes, "the top-k logits") &&
+         buffer_reserve(&work.top_values, (MAX_TOP_K + 1) * column_bytes, "the top-k logits") &&
+         buffer_reserve(&work.top_ids, MAX_TOP_K * column_bytes, "the top-k logits");
 }
 
 bool choice_enqueue(const hx_run *run, const hx_layer *head, uint32_t link) {

@@ -1,4 +1,4 @@
-/* Picks the best of an output head's values on the device, so that its rows need not leave it. */
+/* Picks the top k of an output head's values on the device, so that its rows need not leave it. */
 #ifndef HEXLING_OPENCL_CHOICE_H
 #define HEXLING_OPENCL_CHOICE_H
 
@@ -7,7 +7,7 @@
 /* Each is one more round of one work-group. */
 #define MAX_TOP_K 128
 
-/* Its results fit where one row's best values would. */
+/* Its results fit where one row's top-k values would. */
 #define MAX_CHAIN (MAX_TOP_K / 2 - 1)
 
 bool choice_reserve(const hx_layer *head, uint32_t rows);

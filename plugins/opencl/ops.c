@@ -137,7 +137,7 @@ void ops_drop(hx_layer *layer) {
     matrix_release(loaded[i].weights);
     for (size_t j = 0; j < COUNT(loaded->vectors); j++) buffer_release(&loaded[i].vectors[j]);
     for (size_t j = 0; j < COUNT(loaded->states); j++) buffer_release(&loaded[i].states[j]);
-    buffer_release(&loaded[i].journal);
+    buffer_release(&loaded[i].replay_log);
   }
   free(loaded);
   layer->user = NULL;

@@ -1,4 +1,4 @@
-/* Each op's share of the device, and its launches. */
+/* Each op's part of the device, and its launches. */
 #ifndef HEXLING_OPENCL_OPS_H
 #define HEXLING_OPENCL_OPS_H
 
@@ -15,8 +15,8 @@ typedef struct {
   product_kernel products[BATCH_COUNT];
   kernel *kernels[5];
   buffer vectors[3];
-  buffer states[2]; /* each holds all slots in turn; attention has keys and values, and the others one state */
-  buffer journal;   /* of a recurrent op, likewise */
+  buffer states[2];  /* each holds all slots in turn; attention has keys and values, and the others one state */
+  buffer replay_log; /* of a recurrent op, likewise */
 } loaded_op;
 
 bool ops_load(hx_layer *layer);
@@ -37,8 +37,8 @@ bool delta_load(const hx_op *op, loaded_op *self);
 bool delta_enqueue(const hx_op *op, const loaded_op *self, step *now);
 
 /* Of one slot; 0 for an op that is not recurrent. */
-uint64_t journal_bytes(const hx_op *op);
-/* Enqueues what brings a recurrent op's state to `length` positions, and empties its journal. */
-bool journal_settle(const hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length);
+uint64_t replay_bytes(const hx_op *op);
+/* Enqueues what brings a recurrent op's state to `length` positions, and empties its replay log. */
+bool replay_settle(const hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length);
 
 #endif

@@ -1,14 +1,14 @@
-/* The conv and delta ops. kernels/layout.h says how their journals take speculative rows back. */
+/* The conv and delta ops. kernels/layout.h says how their replay logs take speculative rows back. */
 #include "kernels/layout.h"
 #include "ops.h"
 
 #define DELTA_LANES_PER_DIMENSION 8
 
-_Static_assert(JOURNAL_ROWS == HX_MAX_SPECULATIVE_ROWS, "a journal holds a slot's speculative rows");
+_Static_assert(REPLAY_ROWS == HX_MAX_SPECULATIVE_ROWS, "a replay log holds a slot's speculative rows");
 
-uint64_t journal_bytes(const hx_op *op) {
-  if (op->kind == HX_CONV) return sizeof(float) * CONV_JOURNAL_WORDS * (op->conv.kernel.count / op->conv.taps);
-  return op->kind == HX_DELTA ? sizeof(float) * op->delta.value_heads * DELTA_JOURNAL_WORDS(op->delta.head_size) : 0;
+uint64_t replay_bytes(const hx_op *op) {
+  if (op->kind == HX_CONV) return sizeof(float) * CONV_LOG_WORDS * (op->conv.kernel.count / op->conv.taps);
+  return op->kind == HX_DELTA ? sizeof(float) * op->delta.value_heads * DELTA_LOG_WORDS(op->delta.head_size) : 0;
 }
 
 bool conv_load(const hx_op *op, loaded_op *self) {
@@ -19,7 +19,7 @@ bool conv_load(const hx_op *op, loaded_op *self) {
 bool conv_enqueue(const hx_op *op, const loaded_op *self, step *now) {
   const uint32_t channels = now->layer->widths[op->conv.input];
   return LAUNCH(self->kernels[0], lanes_for(channels, now->spans), VALUE(now, op->conv.input),
-                VALUE(now, op->conv.output), MEM(&self->vectors[0]), MEM(&self->states[0]), MEM(&self->journal),
+                VALUE(now, op->conv.output), MEM(&self->vectors[0]), MEM(&self->states[0]), MEM(&self->replay_log),
                 MEM(now->table), U32(channels), U32(op->conv.taps), U32(op->conv.silu));
 }
 
@@ -35,16 +35,16 @@ bool delta_enqueue(const hx_op *op, const loaded_op *self, step *now) {
                        now->spans};
   return LAUNCH(self->kernels[0], groups, VALUE(now, op->delta.input), VALUE(now, op->delta.alpha),
                 VALUE(now, op->delta.beta), VALUE(now, op->delta.output), MEM(&self->vectors[0]),
-                MEM(&self->vectors[1]), MEM(&self->states[0]), MEM(&self->journal), MEM(now->table),
+                MEM(&self->vectors[1]), MEM(&self->states[0]), MEM(&self->replay_log), MEM(now->table),
                 U32(op->delta.key_heads), U32(op->delta.value_heads), F32(op->delta.epsilon));
 }
 
-/* A span of no rows replays the journal and stores the state. */
-bool journal_settle(const hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length) {
+/* A span of no rows replays the replay log and stores the state. */
+bool replay_settle(const hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length) {
   static step_row span; /* read after we return */
   const hx_op *op = &layer->ops[op_index];
   const loaded_op *self = (const loaded_op *)layer->user + op_index;
-  if (journal_bytes(op) == 0 || length == 0) return true;
+  if (replay_bytes(op) == 0 || length == 0) return true;
   span = (step_row){.slot = (int)slot, .position = (int)length};
   step now = {.layer = layer, .table = &work.all_rows, .spans = 1};
   return buffer_write(now.table, 0, sizeof span, &span) &&

@@ -38,14 +38,14 @@ static bool allocate_slots(buffer *self, uint64_t slot_bytes) {
 bool state_allocate(const hx_op *op, loaded_op *loaded) {
   for (uint32_t i = 0; i < buffers_of(op); i++)
     if (!allocate_slots(&loaded->states[i], used_bytes(op, session.context))) return false;
-  return allocate_slots(&loaded->journal, journal_bytes(op));
+  return allocate_slots(&loaded->replay_log, replay_bytes(op));
 }
 
 static bool copy_op(const hx_op *op, const loaded_op *loaded, uint32_t from, uint32_t to, uint32_t length) {
   for (const buffer *state = loaded->states; state < loaded->states + buffers_of(op); state++)
     if (!buffer_copy(state, offset_of(op, from), state, offset_of(op, to), used_bytes(op, length))) return false;
-  const size_t size = journal_bytes(op);
-  return buffer_copy(&loaded->journal, from * size, &loaded->journal, to * size, size);
+  const size_t size = replay_bytes(op);
+  return buffer_copy(&loaded->replay_log, from * size, &loaded->replay_log, to * size, size);
 }
 
 bool state_copy(hx_layer *const *layers, uint32_t layer_count, uint32_t from, uint32_t to, uint32_t length) {
@@ -60,7 +60,7 @@ bool state_save(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t leng
   const hx_op *op = &layer->ops[op_index];
   const buffer *states = loaded_of(layer, op_index)->states;
   const extent at = extent_of(op, length);
-  bool enqueued = journal_settle(layer, op_index, slot, length);
+  bool enqueued = replay_settle(layer, op_index, slot, length);
   for (uint32_t i = 0; enqueued && i < buffers_of(op); i++) {
     char *into = (char *)bytes + i * bytes_for(op, length);
     enqueued = buffer_read(&states[i], offset_of(op, slot) + at.start, at.head, into) &&
@@ -73,7 +73,7 @@ bool state_restore(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t l
   const hx_op *op = &layer->ops[op_index];
   const loaded_op *loaded = loaded_of(layer, op_index);
   const extent at = extent_of(op, length);
-  bool enqueued = buffer_clear(&loaded->journal, slot * journal_bytes(op), journal_bytes(op));
+  bool enqueued = buffer_clear(&loaded->replay_log, slot * replay_bytes(op), replay_bytes(op));
   for (uint32_t i = 0; enqueued && i < buffers_of(op); i++) {
     const char *from = (const char *)bytes + i * bytes_for(op, length);
     enqueued = buffer_write(&loaded->states[i], offset_of(op, slot) + at.start, at.head, from) &&

@@ -42,7 +42,7 @@ bool side_reserve(uint32_t width) {
 }
 
 void workspace_release(void) {
-  buffer *singles[] = {&work.residual,    &work.spare,    &work.staged,   &work.attention_splits, &work.peaks,
+  buffer *singles[] = {&work.residual,    &work.spare,    &work.staged,   &work.attention_segments, &work.peaks,
                        &work.top_values, &work.top_ids, &work.all_rows, &work.requested_rows, &work.side};
   for (size_t i = 0; i < COUNT(work.uncached); i++) buffer_release(&work.uncached[i]);
   for (size_t i = 0; i < COUNT(singles); i++) buffer_release(singles[i]);

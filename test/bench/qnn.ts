@@ -52,7 +52,7 @@ async function agree() {
   }
 }
 
-/** From starting the process until the chunk's graph is in memory, with every graph of the region in the cache. */
+/** From starting the process until the chunk's graph is in memory, with every graph of the split in the cache. */
 async function timeStart() {
   const model = await openModel(path, { context: 4096 });
   const layers = model.layers.slice(11, 15);

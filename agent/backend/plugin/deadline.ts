@@ -23,7 +23,7 @@ export function stateMs(layers: readonly Layer[], positions: number): number {
   return CALL_MS + layers.reduce((sum, layer) => sum + savedBytes(layer, positions), 0) / MEMORY_BYTES_PER_MS;
 }
 
-/** What a pass over a layer takes. State and attention grow in proportion to the positions. */
+/** What a run of a layer takes. State and attention grow in proportion to the positions. */
 interface LayerWork {
   readonly weightBytes: number;
   readonly slotBytes: number;

@@ -2,7 +2,7 @@
 #include "firmware.h"
 #include "ops.h"
 #include "power.h"
-#include "region.h"
+#include "split.h"
 
 #define FASTRPC_BAD_PARAMETER ((int)0x8000040e)
 
@@ -30,7 +30,7 @@ static htp_status start(uint32_t workers, uint32_t vtcm_bytes, uint32_t *granted
 static htp_status run(const htp_request *request, uint32_t *granted) {
   power_vote(request->run.vote);
   vtcm_grant vtcm = vtcm_acquire(request->run.vtcm_bytes);
-  htp_status status = run_region(&request->run, request->sequence, vtcm);
+  htp_status status = run_split(&request->run, request->sequence, vtcm);
   vtcm_release(vtcm);
   *granted = vtcm.bytes;
   return status;

@@ -14,7 +14,7 @@ INLINE vec weight_bytes(const vec *quants, uint32_t format, uint32_t j) {
   return (j < 4 ? quants[j] << 4 : quants[j - 4]) & (int32_t)0xf0f0f0f0;
 }
 
-/* One block's share of 32 outputs. `scales` and `offsets` are in the upper halves. */
+/* One block's part of 32 outputs. `scales` and `offsets` are in the upper halves. */
 INLINE vec add_block(vec sum, const vec *weights, vec scales, vec offsets, uint32_t format, const int64_t *quants,
                      const block_scale *scale) {
   vec dot = splat(scale->bias);

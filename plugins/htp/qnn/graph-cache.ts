@@ -119,7 +119,7 @@ export class GraphCache {
     const remedy = limit < this.limitBytes ? 'make room on that disk' : 'raise HEXLING_QNN_CACHE_MB';
     throw new HexlingError(
       'io_failed',
-      `the region's graphs take ${formatBytes(total)} or more, and ${this.folder} may hold ${formatBytes(limit)}; ${remedy}, or give qnn fewer layers or a shorter context`,
+      `the split's graphs take ${formatBytes(total)} or more, and ${this.folder} may hold ${formatBytes(limit)}; ${remedy}, or give qnn fewer layers or a shorter context`,
     );
   }
 }

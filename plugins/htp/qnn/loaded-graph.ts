@@ -1,8 +1,8 @@
-/** A region's graph on the NPU, with its buffers, made once, and a binding per slot, made once. */
+/** A split's graph on the NPU, with its buffers, made once, and a binding per slot, made once. */
 import { HexlingError } from '../../../agent/errors.js';
 import { floatToHalf } from '../../../agent/model/quant/half.js';
-import { PORTS, type RegionGraph } from './graph/region-graph.js';
 import { fillRotation } from './graph/rotation.js';
+import { PORTS, type SplitGraph } from './graph/split-graph.js';
 import type { CachePart } from './kv-cache.js';
 import type { Pointer } from './ort/ffi.js';
 import { type Binding, type Memory, type NativeBuffer, portBytes } from './ort/memory.js';
@@ -32,7 +32,7 @@ export class LoadedGraph {
     private readonly provider: Provider,
     private readonly memory: Memory,
     private readonly session: Pointer,
-    readonly graph: RegionGraph,
+    readonly graph: SplitGraph,
     private readonly cache: readonly CachePart[],
   ) {
     const pasts = new Map(cache.map((part, index) => [PORTS.past(index), part]));

@@ -1,4 +1,4 @@
-/** The back end: loading a layer only records it and makes its KV cache, and a run finds the graph for its region. */
+/** The back end: loading a layer only records it and makes its KV cache, and a run finds the graph for its split. */
 import { access, constants, mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -16,8 +16,8 @@ import type { Layer } from '../../../agent/model/ops.js';
 import { Compiler } from './compiler.js';
 import { describeNpu, type Survey, survey } from './device.js';
 import { COMPILE_COPIES, COMPILER_BYTES, piecesOf } from './graph/pieces.js';
-import { RegionGraph } from './graph/region-graph.js';
 import { CHUNK_ROWS, everyShape } from './graph/shapes.js';
+import { SplitGraph } from './graph/split-graph.js';
 import { GraphCache } from './graph-cache.js';
 import { KvCache } from './kv-cache.js';
 import { type Limits, readLimits } from './limits.js';
@@ -29,7 +29,7 @@ import { openMemory } from './shared-memory.js';
 
 /** What one process can map on the DSP. */
 const ADDRESSABLE_BYTES = 3.3e9;
-/** A region's weights are in its graph for a chunk, and again in its graph for a row. */
+/** A split's weights are in its graph for a chunk, and again in its graph for a row. */
 const WEIGHT_COPIES = 2;
 const MAX_SLOTS = 64;
 
@@ -121,8 +121,7 @@ export class QnnBackend implements ServedBackend {
 
   async prepare(layers: readonly Layer[], bytesPerSecond: number): Promise<void> {
     const { compiler, session, limits } = this.opened;
-    const graphsOf = (piece: readonly Layer[]) =>
-      everyShape(piece, session).map((each) => new RegionGraph(piece, each));
+    const graphsOf = (piece: readonly Layer[]) => everyShape(piece, session).map((each) => new SplitGraph(piece, each));
     await compiler.prepare(piecesOf(layers, limits.compilerBytes, bytesPerSecond).flatMap(graphsOf));
   }
 

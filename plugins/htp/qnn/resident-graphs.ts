@@ -2,8 +2,8 @@
 import type { SessionOptions } from '../../../agent/backend/backend.js';
 import type { Layer } from '../../../agent/model/ops.js';
 import type { Compiler } from './compiler.js';
-import { RegionGraph } from './graph/region-graph.js';
 import { shapeFor } from './graph/shapes.js';
+import { SplitGraph } from './graph/split-graph.js';
 import type { CachePart } from './kv-cache.js';
 import { LoadedGraph } from './loaded-graph.js';
 import type { Memory } from './ort/memory.js';
@@ -50,7 +50,7 @@ export class ResidentGraphs {
       this.release(each);
     }
     const startedAt = performance.now();
-    const graph = new RegionGraph(layers, shape);
+    const graph = new SplitGraph(layers, shape);
     const session = await this.compiler.load(graph, memorySettings(this.memory.shared));
     const loaded = new LoadedGraph(this.provider, this.memory, session, graph, cache);
     this.residents.add({ first, last, rows, past, loaded });

@@ -6,7 +6,8 @@
 /* The normal distribution's cumulative function, within 1e-7: formula 7.1.26 of Abramowitz and Stegun. */
 INLINE float normal_below(float x) {
   const float t = 1.0f / (1.0f + 0.23164189f * fabs(x));
-  const float series = (((0.5307027145f * t - 0.7265760135f) * t + 0.7107068705f) * t - 0.142248368f) * t + 0.127414796f;
+  const float series =
+      (((0.5307027145f * t - 0.7265760135f) * t + 0.7107068705f) * t - 0.142248368f) * t + 0.127414796f;
   const float tail = series * t * exp(fmax(-0.5f * x * x, -80.0f));
   return x > 0.0f ? 1.0f - tail : tail;
 }

@@ -1,7 +1,7 @@
 /*
  * Softmax attention in one pass. A work-group serves QUERIES of a span's (row, head) pairs that share a KV head, so the
  * cache is read once for all of them. It takes GROUP positions at a time: a lane scores one position, then adds up its
- * own dimensions of the values. With `splits` above 1, work-groups share out the positions and attention_merge.cl ends.
+ * own dimensions of the values. With `segments` above 1, each takes part of the positions, and attention_merge.cl ends.
  *
  * Under CAUSAL a row sees the positions up to its own, or the last WINDOW of them. Otherwise it sees all `capacity`
  * positions of its slot or, where that is 0, its span's rows.
@@ -15,12 +15,12 @@
 
 KERNEL void attention(__global const float *restrict query, __global const half *restrict keys,
                       __global const half *restrict values, __global float *restrict output,
-                      __global const step_row *table, uint kv_heads, uint sharing, uint capacity, uint splits,
-                      uint split_length, float scale) {
+                      __global const step_row *table, uint kv_heads, uint sharing, uint capacity, uint segments,
+                      uint segment_length, float scale) {
   __local float queries[QUERIES][HEAD_SIZE] __attribute__((aligned(32)));
   __local float scores[QUERIES][GROUP] __attribute__((aligned(32)));
   __local float part_peaks[QUERIES][PARTS];
-  const uint lane = get_local_id(0), kv_head = get_group_id(1) / splits, split = get_group_id(1) % splits;
+  const uint lane = get_local_id(0), kv_head = get_group_id(1) / segments, segment = get_group_id(1) % segments;
   const uint first_row = table[get_group_id(2)].span_first, pairs = table[get_group_id(2)].span_rows * sharing;
   const uint first_pair = get_group_id(0) * QUERIES, first_position = table[first_row].position;
   const uint stride = kv_heads * HEAD_SIZE;
@@ -32,8 +32,8 @@ KERNEL void attention(__global const float *restrict query, __global const half 
 #define LENGTH(q) (CAUSAL ? first_position + PAIR(q) / sharing + 1 : capacity ? capacity : pairs / sharing)
 #define OLDEST(q) (WINDOW ? max(LENGTH(q), (uint)WINDOW) - WINDOW : 0)
 #define SEES(q) (position < length[q] && position >= OLDEST(q))
-  const uint begin = OLDEST(0) + split * split_length;
-  const uint end = first_pair < pairs ? min(LENGTH(QUERIES - 1), begin + split_length) : 0;
+  const uint begin = OLDEST(0) + segment * segment_length;
+  const uint end = first_pair < pairs ? min(LENGTH(QUERIES - 1), begin + segment_length) : 0;
 
   float peak[QUERIES], total[QUERIES], sums[QUERIES][LANE_DIMENSIONS];
   uint length[QUERIES];
@@ -100,12 +100,12 @@ KERNEL void attention(__global const float *restrict query, __global const half 
     SYNC();
   }
 
-  /* A split's result is its undivided sums, then its peak and its total. */
+  /* A segment's result is its undivided sums, then its peak and its total. */
   EACH_QUERY(q) if (first_pair + q < pairs) {
-    __global float *place = output + (splits > 1 ? (HEAD(q) * splits + split) * (HEAD_SIZE + 2) : HEAD(q) * HEAD_SIZE);
-    const float divisor = splits > 1 ? 1.0f : total[q];
+    __global float *place = output + (HEAD(q) * segments + segment) * (segments > 1 ? HEAD_SIZE + 2 : HEAD_SIZE);
+    const float divisor = segments > 1 ? 1.0f : total[q];
     EACH_DIMENSION(i) if (lane + i * GROUP < HEAD_SIZE) place[lane + i * GROUP] = sums[q][i] / divisor;
-    if (splits > 1 && lane == 0) {
+    if (segments > 1 && lane == 0) {
       place[HEAD_SIZE] = peak[q];
       place[HEAD_SIZE + 1] = total[q];
     }

@@ -1,4 +1,4 @@
-/* What the two kernels share that find a row's best values. The higher value wins, and the lower index among equals. */
+/* Common to the two kernels that find a row's top k. The higher value wins, and the lower index among equals. */
 #define NO_INDEX 0x7fffffff
 #define TEAM 8 /* lanes whose candidates one lane compares */
 

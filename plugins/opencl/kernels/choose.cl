@@ -1,5 +1,5 @@
 /*
- * A work-group takes one row's `count` best values, one in each round: the highest of the chunks' peaks. The next best
+ * A work-group takes one row's `count` top values, one in each round: the highest of the chunks' peaks. The next best
  * of that chunk then becomes its peak. A chunk's peak is read and written by one lane only.
  */
 

@@ -15,8 +15,8 @@
 
 INLINE float sigmoid(float x) { return 1.0f / (1.0f + exp(fmin(-x, 88.0f))); }
 
-/* How many rows of a journal a span at `position` replays. */
-INLINE int rows_to_replay(int mark, int position) { return mark > 0 ? clamp(position - mark, 0, JOURNAL_ROWS) : 0; }
+/* How many rows of a replay log a span at `position` replays. */
+INLINE int rows_to_replay(int mark, int position) { return mark > 0 ? clamp(position - mark, 0, REPLAY_ROWS) : 0; }
 
 /* Where a row's key and value go. A slot is a ring of `capacity` places; with none, each row has a place of its own. */
 INLINE uint cache_place(__global const step_row *table, uint row, uint capacity) {

@@ -2,7 +2,7 @@
  * The gated delta rule. The rows of a head's matrix M evolve independently, so PARTS lanes hold one of them in
  * registers for a whole span. With N = a M + d k^T, the output N q is a (M q) + d (k.q): one reduction a token.
  *
- * A journal's entry is k, d and a, so replaying it needs no reduction. A head's work-groups share the entries and do
+ * A logged entry is k, d and a, so replaying it needs no reduction. A head's work-groups share the entries and do
  * not wait for each other, so they read one page and write the other. A mark's lowest bit says which was written last.
  */
 #define HELD ((HEAD_SIZE + PARTS - 1) / PARTS)
@@ -13,7 +13,7 @@ INLINE float softplus(float x) { return x > 20.0f ? x : log1p(exp(x)); }
 
 KERNEL void delta(__global const float *restrict input, __global const float *restrict alphas,
                   __global const float *restrict betas, __global float *restrict output, __global const float *decay,
-                  __global const float *alpha_bias, __global float *states, __global float *journals,
+                  __global const float *alpha_bias, __global float *states, __global float *logs,
                   __global const step_row *table, uint key_heads, uint value_heads, float epsilon) {
   __local float4 lane_sums[GROUP]; /* M.k, M.q, k.k, q.q */
   __local float lane_overlaps[GROUP]; /* k.q */
@@ -25,10 +25,10 @@ KERNEL void delta(__global const float *restrict input, __global const float *re
   const uint sure_end = end - table[get_group_id(2)].span_speculative;
   const int position = table[first].position;
   __global float *state = states + ((table[first].slot * value_heads + head) * HEAD_SIZE + dimension) * HEAD_SIZE;
-  __global float *journal = journals + (table[first].slot * value_heads + head) * DELTA_JOURNAL_WORDS(HEAD_SIZE);
-  __global int *marks = (__global int *)journal;
+  __global float *entries = logs + (table[first].slot * value_heads + head) * DELTA_LOG_WORDS(HEAD_SIZE);
+  __global int *marks = (__global int *)entries;
   const int mark = marks[get_group_id(0)], read_page = mark & 1, written_page = 1 - read_page;
-#define ENTRY(page, row) (journal + HEAD_SIZE + ((page) * JOURNAL_ROWS + (row)) * DELTA_ENTRY_WORDS(HEAD_SIZE))
+#define ENTRY(page, row) (entries + HEAD_SIZE + ((page) * REPLAY_ROWS + (row)) * DELTA_ENTRY_WORDS(HEAD_SIZE))
 
   float held[HELD];
   EACH_HELD(i, column) held[i] = inside && position != 0 ? state[column] : 0.0f;

@@ -22,7 +22,7 @@
 #define IS_FLOAT(type) ((type) == HX_F32 || (type) == HX_F16 || (type) == HX_BF16)
 #define HAS_SUPERS(type) ((type) == HX_Q4_K || (type) == HX_Q5_K || (type) == HX_Q6_K || (type) == HX_IQ4_XS)
 
-/* A cell's share of each plane. */
+/* A cell's part of each plane. */
 #define CODE_VECTORS(type) ((type) == HX_F32 ? 8 : IS_FLOAT(type) ? 4 : (type) == HX_Q8_0 ? 2 : 1)
 #define HIGH_WORDS(type) ((type) == HX_Q6_K ? 2 : (type) == HX_Q5_0 || (type) == HX_Q5_1 || (type) == HX_Q5_K ? 1 : 0)
 #define SCALE_BYTES(type) \
@@ -49,20 +49,20 @@ typedef struct {
 } step_row;
 
 /*
- * A recurrent state stays where it was before a span's speculative rows, and a journal keeps what they would do to it.
- * The next span first replays those that lie before its own position. A journal's mark is the position of its first
+ * A recurrent state stays where it was before a span's speculative rows, and a replay log keeps what they would do to
+ * it. The next span first replays those that lie before its own position. A log's mark is the position of its first
  * row, or 0 when it is empty.
  */
-#define JOURNAL_ROWS 7
+#define REPLAY_ROWS 7
 
-/* A channel's share of a slot's journal, in words: its mark, then its inputs. */
-#define CONV_JOURNAL_WORDS (1 + JOURNAL_ROWS)
+/* A channel's part of a slot's replay log, in words: its mark, then its inputs. */
+#define CONV_LOG_WORDS (1 + REPLAY_ROWS)
 
-/* A head's share: a mark for each work-group (they are fewer than `size`), then two pages of entries. */
+/* A head's part: a mark for each work-group (they are fewer than `size`), then two pages of entries. */
 #define DELTA_ENTRY_WORDS(size) (2 * (size) + 1)
-#define DELTA_JOURNAL_WORDS(size) ((size) + 2 * JOURNAL_ROWS * DELTA_ENTRY_WORDS(size))
+#define DELTA_LOG_WORDS(size) ((size) + 2 * REPLAY_ROWS * DELTA_ENTRY_WORDS(size))
 
-/* The best values of a row are found through the peaks of chunks of this many. */
+/* The top-k values of a row are found through the peaks of chunks of this many. */
 #define CHOICE_CHUNK 1024
 
 #endif

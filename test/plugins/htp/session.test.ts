@@ -47,7 +47,7 @@ describe.skipIf(!canEmulate)('an htp session', () => {
     expect(board.log('close')).toEqual(['result=0']);
   });
 
-  test('makes one call for each region, and `htp.N` reaches session N', async () => {
+  test('makes one call for each split, and `htp.N` reaches session N', async () => {
     const board = new EmulatedBoard();
     const placement = 'htp:embed-0,htp.3:1-2,htp:3-head';
     const pipeline = await openPipeline(model, { placement, threads: 1, plugins: { env: board.env } });
@@ -174,7 +174,7 @@ describe.skipIf(!canEmulate)('an htp session', () => {
     expect(board.log('call').filter((method) => method === RUN)).toHaveLength(2);
   });
 
-  test('a region of many layers gives what they give one at a time', async () => {
+  test('a split of many layers gives what they give one at a time', async () => {
     const shape = { blocks: 14, width: 32, feedForward: 32, heads: 1, kvHeads: 1 };
     const deep = await openModel(await generateModel({ family: 'llama', type: 'Q4_0', ...shape }));
     const { backend } = await new EmulatedBoard().load(deep);

@@ -120,7 +120,7 @@ export class OnnxGraph {
 
   /** Call it once, last. */
   encode(): Uint8Array {
-    this.graph.writeStringField(2, 'region');
+    this.graph.writeStringField(2, 'split');
     const model = new PbfWriter();
     model.writeVarintField(1, IR_VERSION);
     model.writeBytesField(7, this.graph.finish());

@@ -1,4 +1,4 @@
-/** A region is one graph, unless a byte rate or the compiler's memory asks for several. */
+/** A split is one graph, unless a byte rate or the compiler's memory asks for several. */
 import { weightsOf } from '../../../../agent/model/layer.js';
 import type { Layer, Weight } from '../../../../agent/model/ops.js';
 

@@ -1,4 +1,4 @@
-/** QNN's graphs have static shapes. These are the ones that a region is compiled for. */
+/** QNN's graphs have static shapes. These are the ones that a split is compiled for. */
 import type { SessionOptions } from '../../../../agent/backend/backend.js';
 import { isHead, isStateful } from '../../../../agent/model/layer.js';
 import type { Layer } from '../../../../agent/model/ops.js';

@@ -102,14 +102,14 @@ describe.skipIf(!canEmulate)('the graph cache of the emulated qnn', () => {
     }
   });
 
-  test('the least recently used entry goes at the limit, and a region that cannot fit is refused', async () => {
+  test('the least recently used entry goes at the limit, and a split that cannot fit is refused', async () => {
     const [{ start, runOnce, entries, bytesOf }, layers] = [newCache(), await smallestBlocks({ blocks: 3 })];
     const [a, b, c] = layers.map((layer) => [layer]);
     await runOnce(a);
     const limit = 2.5 * bytesOf(entries()[0]);
     const env = { HEXLING_QNN_CACHE_MB: String(limit / 1e6) };
     const compiles = [];
-    for (const region of [b, a, c, a, b]) compiles.push((await runOnce(region, env)).compiles);
+    for (const split of [b, a, c, a, b]) compiles.push((await runOnce(split, env)).compiles);
     expect(compiles).toEqual([1, 0, 1, 0, 1]);
     await expect((await start([], env)).prepare(layers)).rejects.toThrow(/may hold .*raise HEXLING_QNN_CACHE_MB/);
     expect(entries().reduce((sum, entry) => sum + bytesOf(entry), 0)).toBeLessThanOrEqual(limit);

@@ -1,4 +1,4 @@
-// How the emulated qnn cuts a region, and what it refuses.
+// How the emulated qnn cuts a split, and what it refuses.
 import { describe, expect, test } from 'vitest';
 import { obstacleTo } from '../../../../agent/backend/backend.js';
 import { KNOWN_BACKENDS } from '../../../../agent/backend/registry.js';
@@ -33,7 +33,7 @@ describe.skipIf(!canEmulate)('the emulated qnn', () => {
     expect(counters).toMatchObject({ compiles: 3, graphs: 2 });
   });
 
-  test("cuts a region whose compilation would pass the compiler's memory limit", async () => {
+  test("cuts a split whose compilation would pass the compiler's memory limit", async () => {
     const layers = await smallestBlocks({ blocks: 3 });
     const qnn = await started(emulatedQnn({ env: { HEXLING_QNN_COMPILE_MB: '100.4' } }), layers);
     const request = rowsThrough(layers, 0, noise(layers[0].inputWidth, 1));

@@ -1,4 +1,4 @@
-/** Turns a region's op records into one ONNX graph. Values are [1, rows, width] in 16-bit floats, as the NPU has them. */
+/** Turns a split's op records into one ONNX graph. Values are [1, rows, width] in 16-bit floats, as the NPU has them. */
 import { HexlingError } from '../../../../agent/errors.js';
 import { outputOf, outputWidth } from '../../../../agent/model/layer.js';
 import type { AttentionOp, Layer, MatmulOp, NormOp, Op, RopeOp } from '../../../../agent/model/ops.js';
@@ -19,8 +19,8 @@ export const PORTS = {
   fresh: (part: number) => `fresh_${part}`,
 } as const;
 
-/** Cache parts are numbered through the region: the first attention's keys are 0, its values 1, and so on. */
-export class RegionGraph extends OnnxGraph {
+/** Cache parts are numbered through the split: the first attention's keys are 0, its values 1, and so on. */
+export class SplitGraph extends OnnxGraph {
   /** The distinct rotations, whose cosines and sines are inputs. */
   readonly rotations: RopeOp[] = [];
   private rows: number;
@@ -127,8 +127,8 @@ export class RegionGraph extends OnnxGraph {
     const scores = this.node('MatMul', [queries, transpose(this.withPast(op, key), 1, 2, 0)]);
     const mask = this.input(PORTS.mask, 'f16', [1, rows, seen]);
     const masked = this.node('Add', [this.reshape(scores, [heads, rows, seen]), mask]);
-    const shares = this.reshape(this.node('Softmax', [masked], { axis: 2 }), [kvHeads, stacked, seen]);
-    const mixed = this.node('MatMul', [shares, transpose(this.withPast(op, value), 1, 0, 2)]);
+    const weights = this.reshape(this.node('Softmax', [masked], { axis: 2 }), [kvHeads, stacked, seen]);
+    const mixed = this.node('MatMul', [weights, transpose(this.withPast(op, value), 1, 0, 2)]);
     return this.reshape(transpose(this.reshape(mixed, [heads, rows, headSize]), 1, 0, 2), [1, rows, heads * headSize]);
   }
 }

@@ -1,4 +1,4 @@
-#include "region.h"
+#include "split.h"
 
 #include "firmware.h"
 #include "ops.h"
@@ -53,7 +53,7 @@ static void run_layer(op_job *job, const htp_layer *layer, const htp_stage *stag
   pace_finish(job->pacer);
 }
 
-htp_status run_region(const htp_run *run, uint32_t sequence, vtcm_grant vtcm) {
+htp_status run_split(const htp_run *run, uint32_t sequence, vtcm_grant vtcm) {
   htp_status status = receive(run->inbox, run->inbox_bytes, sequence);
   if (status != HTP_DONE) return status;
   const htp_stage *stages = at(run->inbox + run->layers);
