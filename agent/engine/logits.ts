@@ -1,6 +1,6 @@
 /** Reading one row of logits. A row may have 250,000 entries and this runs on the event loop, so nothing sorts it. */
 import type { RunOutput } from '../backend/backend.js';
-import { recycleOutput } from '../backend/output-pool.js';
+import { recycleOutput } from '../backend/output-buffer.js';
 import { HexlingError } from '../errors.js';
 import type { TokenLogprob } from './types.js';
 

@@ -3,8 +3,8 @@ import { dequantize } from '../../model/quant/dequantize.js';
 import { storedBytes, WEIGHT_TYPES, type WeightType } from '../../model/weight-types.js';
 import { ACTIVATION_FORMS } from './activations.js';
 import { GROUP } from './formats.js';
+import { clock } from './jobs.js';
 import { createMemory, instantiateKernels, type Kernels } from './kernels.js';
-import { clock } from './scheduler.js';
 import type { Variant } from './variants.js';
 
 const COLUMNS = 1024;

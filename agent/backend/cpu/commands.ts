@@ -2,7 +2,7 @@
 import type { ErrorCode } from '../../errors.js';
 import type { Layer } from '../../model/ops.js';
 import type { LayerState, RunRequest, SessionOptions } from '../backend.js';
-import type { Pace } from './scheduler.js';
+import type { Pace } from './jobs.js';
 import type { Variant } from './variants.js';
 
 export interface ThreadSetup {

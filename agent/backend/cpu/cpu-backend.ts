@@ -16,12 +16,12 @@ import { loadMs, pacedMs, runMs } from '../plugin/deadline.js';
 import { ARENA_BYTES, Arena } from './arena.js';
 import { checkRange, checkRows, insist } from './batch.js';
 import { collectGarbage } from './collect-garbage.js';
+import { clock } from './jobs.js';
 import { compileKernels } from './kernels.js';
 import { type LayerPlan, planLayer } from './layer-plan.js';
 import { floatsOfRow, rowsOf } from './placed-layer.js';
-import { narrowsLast } from './region.js';
 import { MAX_TOP_K, topKOfRows, wholeRows } from './results.js';
-import { clock } from './scheduler.js';
+import { narrowsLast } from './split.js';
 import { CPU_SUPPORT } from './support.js';
 import { ThreadPool } from './thread-pool.js';
 import { VARIANTS, type Variant } from './variants.js';
@@ -118,13 +118,13 @@ export class CpuBackend implements Backend {
     const { first, last, slots, positions, tokens, coordinates, side, outputs, speculative } = request;
     const { input, bytesPerSecond, topK = 0 } = request;
     const count = slots.length;
-    const region = Array.from({ length: last - first + 1 }, (_, at) => this.loaded(first + at));
-    insist(region.length > 0, `no layers lie from ${first} to ${last}`);
-    const layers = region.map(({ plan }) => plan.layer);
+    const split = Array.from({ length: last - first + 1 }, (_, at) => this.loaded(first + at));
+    insist(split.length > 0, `no layers lie from ${first} to ${last}`);
+    const layers = split.map(({ plan }) => plan.layer);
     checkRows(request, layers, session);
-    const [entry, exit] = [region[0], region[region.length - 1]];
+    const [entry, exit] = [split[0], split[split.length - 1]];
     const narrow = narrowsLast(isRowWise(exit.plan.layer), count, outputs);
-    for (const each of region) {
+    for (const each of split) {
       checkRange('row count', narrow && each === exit ? outputs.length : count, 0, each.plan.outputRows);
     }
     const value = rowsOf(exit.plan, exit.plan.layer.output);
@@ -146,7 +146,7 @@ export class CpuBackend implements Backend {
     const rows = [...(narrow ? outputs.keys() : outputs)];
     const result = topK ? topKOfRows(exit.arena, value, rows, topK) : wholeRows(exit.arena, value, rows);
     this.runs++;
-    for (const { plan } of region) this.ops += plan.layer.ops.length;
+    for (const { plan } of split) this.ops += plan.layer.ops.length;
     return { ...result, counters: { runs: this.runs, ops: this.ops, memories: this.arenas.size } };
   }
 

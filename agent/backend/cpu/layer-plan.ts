@@ -4,9 +4,9 @@ import { type Layer, type Op, RESIDUAL } from '../../model/ops.js';
 import { storedBytes } from '../../model/weight-types.js';
 import type { SessionOptions } from '../backend.js';
 import { CACHE_LINE, GROUP, packedBytes, roundUp, rowStride } from './formats.js';
-import { journalLayout } from './journal.js';
 import { FIRST_ADDRESS } from './kernels.js';
 import { attentionThreadBytes, runCacheBytes, runCacheName, slotLayout } from './kv-layout.js';
+import { replayLayout } from './replay-log.js';
 import { planScratch } from './scratch-plan.js';
 import { planStages, type StagePlan, valuesOf } from './stage-plan.js';
 
@@ -53,7 +53,7 @@ function vectorBytes(op: Op): number {
 
 function slotBytes(op: Op, session: SessionOptions): number {
   if (!isStatefulOp(op)) return 0;
-  return op.op === 'attention' ? slotLayout(op, session).bytes : journalLayout(op).slotBytes;
+  return op.op === 'attention' ? slotLayout(op, session).bytes : replayLayout(op).slotBytes;
 }
 
 /** What one thread needs for the op, as the kernels state it. */
@@ -64,7 +64,7 @@ function threadBytes(op: Op, session: SessionOptions): number {
   }
   if (op.op === 'attention') return attentionThreadBytes(op, session);
   if (op.op === 'rope') return 2 * rowStride(op.frequencies.length);
-  if (isRecurrentOp(op)) return journalLayout(op).threadBytes;
+  if (isRecurrentOp(op)) return replayLayout(op).threadBytes;
   return 0;
 }
 

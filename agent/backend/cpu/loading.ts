@@ -2,9 +2,9 @@
 import type { MatmulOp, Op } from '../../model/ops.js';
 import { storedBytes, WEIGHT_TYPES } from '../../model/weight-types.js';
 import { GROUP, packedRowBytes, roundUp, rowStride } from './formats.js';
+import type { Job } from './jobs.js';
 import { rowsPerRead } from './layer-plan.js';
 import type { PlacedLayer } from './placed-layer.js';
-import type { Job } from './scheduler.js';
 import { openFilesOf, readRows } from './weight-file.js';
 
 function repackJob(placed: PlacedLayer, op: MatmulOp): Job {

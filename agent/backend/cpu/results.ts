@@ -1,6 +1,6 @@
 /** Takes a finished run's rows out of their arena, while the threads are idle. */
 import type { RunOutput } from '../backend.js';
-import { takeOutput } from '../output-pool.js';
+import { takeOutput } from '../output-buffer.js';
 import type { Arena } from './arena.js';
 import { FIRST_ADDRESS } from './kernels.js';
 import { floatsOfRow, type Rows } from './placed-layer.js';

@@ -4,10 +4,10 @@ import type { ConvOp, DeltaOp } from '../../model/ops.js';
 import type { LayerState, OpState } from '../backend.js';
 import { insist } from './batch.js';
 import { GROUP, roundUp, rowStride } from './formats.js';
-import { journalLayout } from './journal.js';
 import { copyCache, restoreCache, saveCache } from './kv-state.js';
 import type { PlacedLayer } from './placed-layer.js';
-import { settleJournal } from './stages/recurrent.js';
+import { replayLayout } from './replay-log.js';
+import { settleReplayLog } from './stages/recurrent.js';
 
 function elementTypeOf(op: StatefulOp): OpState['elementType'] {
   return op.op === 'attention' ? 'f16' : 'f32';
@@ -43,7 +43,7 @@ function slotOf(placed: PlacedLayer, op: StatefulOp, slot: number): Uint8Array {
 export function saveState(placed: PlacedLayer, slot: number, length: number): LayerState {
   const ops = placed.plan.layer.ops.filter(isStatefulOp).map((op): OpState => {
     if (op.op === 'attention') return { elementType: 'f16', bytes: saveCache(placed, op, slot, length) };
-    if (length > 0) settleJournal(placed, op, slot, length);
+    if (length > 0) settleReplayLog(placed, op, slot, length);
     const bytes = new Uint8Array(opStateBytes(op, length));
     const [saved, held] = [words(bytes), words(slotOf(placed, op, slot))];
     let next = 0;
@@ -65,7 +65,7 @@ export function restoreState(placed: PlacedLayer, slot: number, { length, ops: s
       restoreCache(placed, op, slot, length, states[at].bytes);
       continue;
     }
-    slotOf(placed, op, slot).fill(0, journalLayout(op).stateBytes);
+    slotOf(placed, op, slot).fill(0, replayLayout(op).stateBytes);
     // A copy, since the caller's bytes need not be aligned.
     const [saved, held] = [words(new Uint8Array(states[at].bytes)), words(slotOf(placed, op, slot))];
     let next = 0;

@@ -6,7 +6,7 @@ import { packagePath } from '../../util/package-path.js';
 import type { SessionOptions } from '../backend.js';
 import { COMPILE_MS } from '../plugin/deadline.js';
 import type { Command, Reply, ThreadSetup } from './commands.js';
-import { abort, createCounters } from './scheduler.js';
+import { abort, createCounters } from './jobs.js';
 
 /** A thread makes only short-lived objects, so a small young generation saves memory and costs no time. */
 const RESOURCE_LIMITS = { maxYoungGenerationSizeMb: 3 };

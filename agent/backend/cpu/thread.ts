@@ -3,19 +3,19 @@ import { parentPort, workerData } from 'node:worker_threads';
 import { HexlingError, messageOf } from '../../errors.js';
 import { batchOf } from './batch.js';
 import { chooseVariant } from './choose-variant.js';
+import { Claims } from './claims.js';
 import { collectGarbage } from './collect-garbage.js';
 import type { Command, Reply, ThreadSetup } from './commands.js';
+import { abort, work } from './jobs.js';
 import { instantiateKernels } from './kernels.js';
 import { planLayer } from './layer-plan.js';
 import { loadingJobs } from './loading.js';
 import { type ArenaView, PlacedLayer } from './placed-layer.js';
-import { type ReadyLayer, readyLayer, regionJobs } from './region.js';
-import { abort, work } from './scheduler.js';
-import { Share } from './share.js';
+import { type ReadyLayer, readyLayer, splitJobs } from './split.js';
 import { copyState, restoreState, saveState } from './state.js';
 
 const { thread, counters, session } = workerData as ThreadSetup;
-const share = new Share(session.threads);
+const claims = new Claims(session.threads);
 const arenas = new Map<number, ArenaView>();
 const layers = new Map<number, ReadyLayer>();
 
@@ -48,20 +48,20 @@ function execute(command: Command): unknown {
         command.layer.id,
         readyLayer(placed, (id) => layers.get(id)?.placed),
       );
-      return work(counters, share, loadingJobs(placed));
+      return work(counters, claims, loadingJobs(placed));
     }
     case 'drop':
       return layers.delete(command.layer);
     case 'run': {
-      const region = Array.from({ length: command.last - command.first + 1 }, (_, at) =>
+      const split = Array.from({ length: command.last - command.first + 1 }, (_, at) =>
         lookUp(layers, command.first + at),
       );
-      return work(counters, share, regionJobs(region, batchOf(command), command.outputs), command.pace);
+      return work(counters, claims, splitJobs(split, batchOf(command), command.outputs), command.pace);
     }
     case 'copy': {
       const all = [...layers.values()];
       const run = (task: number): void => copyState(all[task].placed, command.from, command.to, command.length);
-      return work(counters, share, [{ tasks: all.length, bytes: 0, run }]);
+      return work(counters, claims, [{ tasks: all.length, bytes: 0, run }]);
     }
     case 'save':
       return saveState(lookUp(layers, command.layer).placed, command.slot, command.length);

@@ -1,5 +1,5 @@
 /** Frames: a 16-byte header and a payload. The format is in docs/plugins.md. */
-import { takeBuffer } from '../output-pool.js';
+import { takeBuffer } from '../output-buffer.js';
 import { type Codec, MalformedFrame, Writer } from './codec.js';
 
 export const PROTOCOL_VERSION = 2;

@@ -2,7 +2,7 @@
  * One pass over the weights for several requests. A prefill chunk, a decode step and the check of a draft are the same
  * thing: the tokens that the model has not read yet, and logits for the last of them.
  */
-import { recycleOutput } from '../../backend/output-pool.js';
+import { recycleOutput } from '../../backend/output-buffer.js';
 import { type LogitRow, logitRow } from '../logits.js';
 import type { Pipeline } from '../pipeline.js';
 import type { Step } from '../region-runner.js';

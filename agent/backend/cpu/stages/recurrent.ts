@@ -2,16 +2,16 @@
 import type { ConvOp, DeltaOp } from '../../../model/ops.js';
 import type { Batch } from '../batch.js';
 import { roundUp, rowStride } from '../formats.js';
+import type { Job } from '../jobs.js';
+import type { PlacedLayer } from '../placed-layer.js';
 import {
   CHANNELS_PER_TASK,
   deltaEntryBytes,
   deltaVectorsBytes,
   followSequence,
-  journalLayout,
   type Recurrence,
-} from '../journal.js';
-import type { PlacedLayer } from '../placed-layer.js';
-import type { Job } from '../scheduler.js';
+  replayLayout,
+} from '../replay-log.js';
 
 /** Given a slot's address. */
 type RecurrenceOf = (slot: number, task: number) => Recurrence;
@@ -94,7 +94,7 @@ function deltaRecurrence(placed: PlacedLayer, op: DeltaOp): RecurrenceOf {
 
 export function recurrentStage(placed: PlacedLayer, op: ConvOp | DeltaOp): (batch: Pick<Batch, 'sequences'>) => Job {
   const recurrenceOf = op.op === 'conv' ? convRecurrence(placed, op) : deltaRecurrence(placed, op);
-  const layout = journalLayout(op);
+  const layout = replayLayout(op);
   const { state } = placed.resident(op);
   const words = new Int32Array(placed.arena.bytes.buffer);
   return ({ sequences }) => ({
@@ -108,8 +108,8 @@ export function recurrentStage(placed: PlacedLayer, op: ConvOp | DeltaOp): (batc
   });
 }
 
-/** Brings a slot's state to `length` positions, and empties its journal: a sequence of no rows does just that. */
-export function settleJournal(placed: PlacedLayer, op: ConvOp | DeltaOp, slot: number, length: number): void {
+/** Brings a slot's state to `length` positions, and empties its replay log: a sequence of no rows does just that. */
+export function settleReplayLog(placed: PlacedLayer, op: ConvOp | DeltaOp, slot: number, length: number): void {
   const job = recurrentStage(placed, op)({ sequences: [{ slot, row: 0, position: length, count: 0, speculative: 0 }] });
   for (let task = 0; task < job.tasks; task++) job.run(task, 1);
 }

@@ -3,7 +3,7 @@ import { ACTIVATIONS, AXES, type RopeOp } from '../../../model/ops.js';
 import { dequantize } from '../../../model/quant/dequantize.js';
 import { storedBytes } from '../../../model/weight-types.js';
 import { type Batch, checkRange } from '../batch.js';
-import { GROUP, roundUp, rowStride } from '../formats.js';
+import { rowStride } from '../formats.js';
 import { floatsOfRow, type PlacedLayer, type Rows } from '../placed-layer.js';
 import type { RowStep } from '../stage-plan.js';
 import { readRows } from '../weight-file.js';

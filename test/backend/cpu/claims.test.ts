@@ -1,7 +1,7 @@
 // Unequal cores, simulated: each claims as the scheduler does, and takes a time in proportion to what it claimed.
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { Share } from '../../../agent/backend/cpu/share.js';
+import { Claims } from '../../../agent/backend/cpu/claims.js';
 
 /** A decode step through one block of Qwen3-0.6B, in tasks and in the work of each. */
 const ONE_ROW = { tasks: 1, work: 2 };
@@ -19,12 +19,12 @@ const BLOCK = [
   product(32),
 ];
 
-function timeOf(job, speeds, shares) {
-  const cores = speeds.map((speed, at) => ({ speed, share: shares[at], time: 0, done: 0, left: false }));
+function timeOf(job, speeds, claimers) {
+  const cores = speeds.map((speed, at) => ({ speed, claims: claimers[at], time: 0, done: 0, left: false }));
   for (let left = job.tasks; left > 0; ) {
     // The slower one wins a tie, which is the worse case.
     const [next] = cores.filter((core) => !core.left).sort((a, b) => a.time - b.time || a.speed - b.speed);
-    const count = next.share.claim(left, job.joins);
+    const count = next.claims.claim(left, job.joins);
     Object.assign(next, {
       time: next.time + (count * job.work) / next.speed,
       done: next.done + count,
@@ -32,13 +32,15 @@ function timeOf(job, speeds, shares) {
     });
     left -= count;
   }
-  if (job.joins) for (const { share, done } of cores) share.learn(done, job.tasks);
+  if (job.joins) for (const { claims, done } of cores) claims.learn(done, job.tasks);
   return Math.max(...cores.map(({ time }) => time));
 }
 
 /** The time of the last of some blocks. */
-function blockTime(speeds, shares = speeds.map(() => new Share(speeds.length)), blocks = 10) {
-  const times = Array.from({ length: blocks }, () => BLOCK.reduce((sum, job) => sum + timeOf(job, speeds, shares), 0));
+function blockTime(speeds, claimers = speeds.map(() => new Claims(speeds.length)), blocks = 10) {
+  const times = Array.from({ length: blocks }, () =>
+    BLOCK.reduce((sum, job) => sum + timeOf(job, speeds, claimers), 0),
+  );
   return times[blocks - 1];
 }
 
@@ -59,17 +61,17 @@ describe('threads on unequal cores', () => {
   });
 
   it('follow when they change cores', () => {
-    const shares = [new Share(2), new Share(2)];
-    blockTime([1, 0.25], shares);
-    expect(blockTime([0.25, 1], shares) / bound([0.25, 1])).toBeLessThan(1.2);
+    const claimers = [new Claims(2), new Claims(2)];
+    blockTime([1, 0.25], claimers);
+    expect(blockTime([0.25, 1], claimers) / bound([0.25, 1])).toBeLessThan(1.2);
   });
 
   it('never all leave a task to each other', () => {
     const speeds = fc.array(fc.double({ min: 0.001, max: 1, noNaN: true }), { minLength: 1, maxLength: 12 });
     const someoneClaims = (each) => {
-      const shares = each.map(() => new Share(each.length));
-      blockTime(each, shares);
-      return shares.some((share) => share.claim(1, undefined) === 1);
+      const claimers = each.map(() => new Claims(each.length));
+      blockTime(each, claimers);
+      return claimers.some((claims) => claims.claim(1, undefined) === 1);
     };
     fc.assert(fc.property(speeds, someoneClaims), { seed: 1, numRuns: 30 });
   });

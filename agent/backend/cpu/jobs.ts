@@ -1,8 +1,8 @@
 /**
- * Shares a run among threads without a leader. All walk the same list of jobs and draw tasks from one counter, so a
+ * Divides a run among threads without a leader. All walk the same list of jobs and draw tasks from one counter, so a
  * slow core simply does fewer. A task starts once every task of the earlier jobs is done.
  */
-import type { Share } from './share.js';
+import type { Claims } from './claims.js';
 
 export interface Job {
   readonly tasks: number;
@@ -64,8 +64,8 @@ function pause(counters: Int32Array, pace: Pace, bytesRead: number, shortest: nu
   else if (early < -MOST_CREDIT_MS) pace.start -= early + MOST_CREDIT_MS;
 }
 
-/** Does this thread's share. The counters must be zero when the first thread begins. */
-export function work(counters: Int32Array, share: Share, jobs: readonly Job[], pace?: Pace): void {
+/** Does this thread's part. The counters must be zero when the first thread begins. */
+export function work(counters: Int32Array, claims: Claims, jobs: readonly Job[], pace?: Pace): void {
   let first = 0;
   let bytesRead = 0;
   for (const job of jobs) {
@@ -73,7 +73,7 @@ export function work(counters: Int32Array, share: Share, jobs: readonly Job[], p
     let done = 0;
     for (let ticket = Atomics.load(counters, NEXT); ticket < end; ticket = Atomics.load(counters, NEXT)) {
       // A task is left to others only while one of them is at work, and so sure to come by.
-      const count = share.claim(end - ticket, job.joins) || Number(Atomics.load(counters, DONE) >= ticket);
+      const count = claims.claim(end - ticket, job.joins) || Number(Atomics.load(counters, DONE) >= ticket);
       if (count > 0 && Atomics.compareExchange(counters, NEXT, ticket, ticket + count) !== ticket) continue;
       if (done === 0 || count === 0) waitForTasks(counters, count > 0 ? first : end);
       if (count === 0) break;
@@ -85,7 +85,7 @@ export function work(counters: Int32Array, share: Share, jobs: readonly Job[], p
       if (last && Atomics.load(counters, SLEEPERS) > 0) Atomics.notify(counters, DONE);
     }
     if (counters[ABORTED]) return;
-    if (job.joins) share.learn(done, job.tasks);
+    if (job.joins) claims.learn(done, job.tasks);
     first = end;
     bytesRead += job.bytes;
   }

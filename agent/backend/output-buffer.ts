@@ -4,17 +4,17 @@
  */
 
 /** Anything smaller is cheap to allocate, and would only keep the spare from the logits. */
-const POOLED_BYTES = 2 ** 17;
+const REUSED_BYTES = 2 ** 17;
 
-const pooled = new WeakSet<ArrayBufferLike>();
+const lent = new WeakSet<ArrayBufferLike>();
 let spare: ArrayBuffer | undefined;
 
 /** At least `bytes`, with arbitrary contents. Batches differ in their number of rows, so a larger one serves too. */
 export function takeBuffer(bytes: number): ArrayBuffer {
-  if (bytes < POOLED_BYTES) return new ArrayBuffer(bytes);
+  if (bytes < REUSED_BYTES) return new ArrayBuffer(bytes);
   const buffer = spare && spare.byteLength >= bytes ? spare : new ArrayBuffer(bytes);
   spare = undefined;
-  pooled.add(buffer);
+  lent.add(buffer);
   return buffer;
 }
 
@@ -24,5 +24,5 @@ export function takeOutput(length: number): Float32Array {
 
 /** Optional, and only for the owner of a run's output who keeps no view of it. */
 export function recycleOutput({ buffer }: Float32Array): void {
-  if (pooled.delete(buffer)) spare = buffer as ArrayBuffer;
+  if (lent.delete(buffer)) spare = buffer as ArrayBuffer;
 }

@@ -1,9 +1,9 @@
 /**
  * How a recurrent stage takes speculative rows back. Its state stays where it was before them: they run on a copy, and a
- * journal keeps their inputs. The slot's next run first replays those that lie before its own position, through the
+ * replay log keeps their inputs. The slot's next run first replays those that lie before its own position, through the
  * same kernel, so the state has the same bits as if they had been certain.
  *
- * A slot holds the state, then a mark for each task, then the journal's entries. A mark is the position of the first
+ * A slot holds the state, then a mark for each task, then the replay log's entries. A mark is the position of the first
  * entry, or 0 when there is none. Tasks share nothing.
  */
 import type { ConvOp, DeltaOp } from '../../model/ops.js';
@@ -14,7 +14,7 @@ import { rowStride } from './formats.js';
 export const CHANNELS_PER_TASK = 1024;
 
 /** Offsets within a slot, and sizes, in bytes. */
-export interface JournalLayout {
+export interface ReplayLayout {
   readonly tasks: number;
   readonly stateBytes: number;
   readonly entries: number;
@@ -25,7 +25,7 @@ export interface JournalLayout {
   readonly threadBytes: number;
 }
 
-/** A head's share of an entry: its key, its value, and then its decay and strength. */
+/** A head's part of an entry: its key, its value, and then its decay and strength. */
 export function deltaEntryBytes({ headSize }: DeltaOp): number {
   return 2 * rowStride(headSize) + rowStride(2);
 }
@@ -35,7 +35,7 @@ export function deltaVectorsBytes({ headSize }: DeltaOp): number {
   return 4 * rowStride(headSize);
 }
 
-function layoutOf(tasks: number, stateBytes: number, entryBytes: number, threadBytes: number): JournalLayout {
+function layoutOf(tasks: number, stateBytes: number, entryBytes: number, threadBytes: number): ReplayLayout {
   const entries = stateBytes + rowStride(tasks);
   return {
     tasks,
@@ -47,7 +47,7 @@ function layoutOf(tasks: number, stateBytes: number, entryBytes: number, threadB
   };
 }
 
-export function journalLayout(op: ConvOp | DeltaOp): JournalLayout {
+export function replayLayout(op: ConvOp | DeltaOp): ReplayLayout {
   if (op.op === 'conv') {
     const channels = op.kernel.length / op.taps;
     const row = rowStride(channels);
@@ -58,7 +58,7 @@ export function journalLayout(op: ConvOp | DeltaOp): JournalLayout {
   return layoutOf(valueHeads, valueHeads * matrix, valueHeads * deltaEntryBytes(op), deltaVectorsBytes(op) + matrix);
 }
 
-/** One task's share of one slot's state. Entries are given by their address. */
+/** One task's part of one slot's state. Entries are given by their address. */
 export interface Recurrence {
   clear(): void;
   /** From now on, rows change a copy of the state. */
@@ -73,7 +73,7 @@ export function followSequence(
   recurrence: Recurrence,
   { row: first, position, count, speculative }: Sequence,
   words: Int32Array,
-  { stateBytes, entries, entryBytes }: JournalLayout,
+  { stateBytes, entries, entryBytes }: ReplayLayout,
   slot: number,
   task: number,
 ): void {

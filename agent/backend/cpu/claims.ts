@@ -8,7 +8,7 @@ const CAUTION = 0.7;
 /** The weight of the latest job. */
 const LEARNING = 1 / 8;
 
-export class Share {
+export class Claims {
   private part: number;
 
   constructor(private readonly threads: number) {

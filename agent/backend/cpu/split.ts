@@ -2,8 +2,8 @@
 import { isRecurrentOp, isRowWise } from '../../model/layer.js';
 import { RESIDUAL } from '../../model/ops.js';
 import { type Batch, pickRows } from './batch.js';
+import type { Job } from './jobs.js';
 import { floatsOfRow, type PlacedLayer } from './placed-layer.js';
-import type { Job } from './scheduler.js';
 import type { StagePlan } from './stage-plan.js';
 import { attentionStage, type LayerFinder } from './stages/attention.js';
 import { matmulsStage } from './stages/matmuls.js';
@@ -63,7 +63,7 @@ function writesState(plan: StagePlan): boolean {
   return isRecurrentOp(plan) || (plan.op === 'rows' && plan.steps.at(-1)?.op === 'cache');
 }
 
-export function regionJobs(layers: readonly ReadyLayer[], batch: Batch, outputs: Int32Array): Job[] {
+export function splitJobs(layers: readonly ReadyLayer[], batch: Batch, outputs: Int32Array): Job[] {
   const jobs: Job[] = [];
   let needed = 0;
   layers.forEach(({ placed, stages, rowWise }, index) => {
