@@ -22,9 +22,12 @@ function isBrokerUrl(text: string): boolean {
   return hostname !== '' && [...PLAIN_SCHEMES, ...TLS_SCHEMES].includes(protocol);
 }
 
+// 8883 is MQTT's port for TLS. A plain connection would send the password there in the clear before it failed.
+const withScheme = (address: string): string => `${/:8883\/?$/.test(address) ? 'mqtts' : 'mqtt'}://${address}`;
+
 export const brokerUrl = textField()
   .trim()
-  .overwrite((text) => (text.includes('://') ? text : `mqtt://${text}`))
+  .overwrite((text) => (text.includes('://') ? text : withScheme(text)))
   .refine(isBrokerUrl, 'must be a URL such as mqtt://host:1883, mqtts://host:8883, ws://host/mqtt or wss://host/mqtt');
 
 function prefixField(mostLevels: number): z.ZodString {

@@ -69,6 +69,8 @@ describe('the configuration', () => {
       state_dir: '/s',
       mqtt: { password_file: join(dirname(file), 'secrets/p') },
     });
+    expect((await load('broker: box:8883')).broker).toBe('mqtts://box:8883');
+    expect((await load('broker: mqtt://box:8883')).broker).toBe('mqtt://box:8883');
     expect((await load('model: hf:owner/repo:Q4_0')).model).toBe('hf:owner/repo:Q4_0');
   });
 
