@@ -147,6 +147,7 @@ describe.skipIf(!MOSQUITTO)('fleet', () => {
     const { agent } = await start({ config: { device_id: 'busy' } });
     agent.pause(new HexlingError('unavailable', 'The disk is full. Ask another.'));
     await device('drained', 'ready', { drained: true });
+    await device('full', 'ready', { journal_error: 'Cannot write the journal. Free some space.' });
     await device('pinned', 'ready', {
       model: { name: 'm', version: 7, sha256: 'abcdef01'.repeat(8), desired: `${root}/devices/pinned` },
       policy: {
@@ -158,8 +159,9 @@ describe.skipIf(!MOSQUITTO)('fleet', () => {
     expect((await runCli(['fleet', ...flags])).stdout.split('\n').slice(1, -1)).toEqual([
       expect.stringMatching(/^busy +paused .* The disk is full$/),
       expect.stringMatching(/^drained +drained /),
+      expect.stringMatching(/^full +paused .* Cannot write the journal$/),
       expect.stringMatching(/ m +7 +abcdef01 .* device pins model; group lab pins limits.threads; threads at most 2$/),
-      '3 devices: 1 ready, 1 paused, 1 drained',
+      '4 devices: 1 ready, 2 paused, 1 drained',
     ]);
   });
 

@@ -91,7 +91,7 @@ export class FleetView {
       device,
       state: claimsToRun(member) && !isOnline(member) ? 'silent' : state,
       heard_seconds_ago: heardAt === undefined ? null : Math.floor((performance.now() - heardAt) / 1000),
-      paused: reported.paused ?? null,
+      paused: reported.paused ?? reported.journal_error ?? null,
       drained: reported.drained ?? false,
       thermal: reported.thermal?.state ?? null,
       groups,
