@@ -1,10 +1,10 @@
 /** `hexling bench --speculation` and `--parallel`: a real answer, with the feature off and on. */
 
 import type { Command } from 'commander';
-import type { AnswersRecord, Pair } from '../engine/bench/answers.js';
-import type { CoolingOptions } from '../engine/bench/conditions.js';
 import { RANGES } from '../engine/request.js';
 import { HexlingError } from '../errors.js';
+import type { AnswersRecord, Pair } from '../tools/bench/answers.js';
+import type { CoolingOptions } from '../tools/bench/conditions.js';
 import { type EngineFlags, engineOptionsFrom, inRange, wholeNumber } from './options.js';
 import { printJson, printNote, printTable } from './output.js';
 import { addSpeculationOptions, type SpeculationFlags, speculationFrom } from './speculation-options.js';
@@ -49,7 +49,7 @@ function printRecord({ model, placement, emulated, condition, speculation: on }:
 }
 
 export async function runAnswers(flags: Flags, cooling: CoolingOptions): Promise<AnswersRecord> {
-  const { benchAnswers } = await import('../engine/bench/answers.js');
+  const { benchAnswers } = await import('../tools/bench/answers.js');
   const { parallel = 1, prompt: text = DEFAULT_PROMPT, temperature = 0, decode: maxTokens } = flags;
   const mode = flags.speculation ?? (parallel > 1 ? 'off' : 'auto');
   const options = { ...(await engineOptionsFrom(flags)), ...speculationFrom(flags), ...cooling };

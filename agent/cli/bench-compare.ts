@@ -1,7 +1,7 @@
 /** `hexling bench compare`: two records side by side, never without what sets them apart. */
 import type { Command } from 'commander';
-import type { Comparison } from '../engine/bench/compare.js';
 import { HexlingError } from '../errors.js';
+import type { Comparison } from '../tools/bench/compare.js';
 import { jsonOption } from './options.js';
 import { printJson, printLine, printNote, printTable } from './output.js';
 
@@ -31,7 +31,7 @@ function print({ differences, figures, warnings }: Comparison, paths: readonly s
 }
 
 async function compare(paths: readonly string[], flags: Flags): Promise<void> {
-  const { compareRecords, parseRecord } = await import('../engine/bench/compare.js');
+  const { compareRecords, parseRecord } = await import('../tools/bench/compare.js');
   const { readDocument } = await import('../control/config/document.js');
   const [first, second] = await Promise.all(paths.map(async (path) => parseRecord(await readDocument(path), path)));
   const comparison = compareRecords(first, second);

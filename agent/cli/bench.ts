@@ -1,9 +1,9 @@
 /** `hexling bench`: prefill and decode speed on this machine, with a record of how it was measured. */
 import { type Command, Option } from 'commander';
-import type { BenchOptions, BenchRecord } from '../engine/bench/bench.js';
-import { COOL_CELSIUS, COOL_WAIT_SECONDS, type CoolingOptions } from '../engine/bench/conditions.js';
-import type { Trial } from '../engine/bench/trial.js';
 import { HexlingError, messageOf } from '../errors.js';
+import type { BenchOptions, BenchRecord } from '../tools/bench/bench.js';
+import { COOL_CELSIUS, COOL_WAIT_SECONDS, type CoolingOptions } from '../tools/bench/conditions.js';
+import type { Trial } from '../tools/bench/trial.js';
 import { addAnswersOptions, asksForAnswers, runAnswers } from './bench-answers.js';
 import { registerCompare } from './bench-compare.js';
 import {
@@ -48,7 +48,7 @@ function coolingFrom({ sysfsRoot, coolCelsius, coolWaitSeconds }: Flags): Coolin
 }
 
 async function runTrials(flags: Flags): Promise<BenchRecord> {
-  const { bench } = await import('../engine/bench/bench.js');
+  const { bench } = await import('../tools/bench/bench.js');
   const record = await bench({ ...flags, ...(await engineOptionsFrom(flags)), ...coolingFrom(flags) }, printTrial);
   if (flags.json) printJson(record);
   else printRecord(record);

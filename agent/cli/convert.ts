@@ -1,12 +1,12 @@
 /** `hexling convert`: writes a GGUF file in one type, or in the mix that best fits a size. */
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
-import type { Fitted } from '../engine/precision/fit-budget.js';
 import { HexlingError } from '../errors.js';
 import type { Converted } from '../model/convert/convert.js';
 import { DEFAULT_QUANT } from '../model/convert/recipes.js';
 import type { JobOptions } from '../model/progress.js';
 import { WEIGHT_TYPE_NAMES, type WeightType } from '../model/weight-types.js';
+import type { Fitted } from '../tools/precision/fit-budget.js';
 import {
   decimal,
   jsonOption,
@@ -54,7 +54,7 @@ async function convert(spec: string, flags: ConvertFlags, job: JobOptions): Prom
     const { convertModel } = await import('../model/convert/convert.js');
     return convertModel(path, out, flags.quant ?? DEFAULT_QUANT, { ...job, name });
   }
-  const { fitToBudget } = await import('../engine/precision/fit-budget.js');
+  const { fitToBudget } = await import('../tools/precision/fit-budget.js');
   return fitToBudget(path, out, Math.round(budgetMb * 1e6), { ...job, name, weightTypes, calibrationText, threads });
 }
 

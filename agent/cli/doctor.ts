@@ -1,8 +1,8 @@
 /** `hexling doctor`: what this machine can compute on, and what to do about the rest. */
 import type { Command } from 'commander';
 import type { Finding } from '../backend/finding.js';
-import type { DoctorReport } from '../engine/doctor/doctor.js';
 import { pluginCacheFolder, stateFolder } from '../store/state-folder.js';
+import type { DoctorReport } from '../tools/doctor/doctor.js';
 import { jsonOption, optionWithVariable, repeated, stateDirOption } from './options.js';
 import { oneLine, printError, printJson, printLine, printNote } from './output.js';
 
@@ -42,7 +42,7 @@ export function register(program: Command): void {
     .addOption(stateDirOption())
     .addOption(jsonOption())
     .action(async (flags: Flags) => {
-      const { examine } = await import('../engine/doctor/doctor.js');
+      const { examine } = await import('../tools/doctor/doctor.js');
       const backends = flags.backend?.map((name) => name.trim().toLowerCase());
       const report = await examine({
         backends,

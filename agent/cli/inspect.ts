@@ -1,6 +1,6 @@
 /** `hexling inspect`: a model's family, types, sizes and possible back ends. */
 import type { Command } from 'commander';
-import type { Inspection, LayerReport } from '../engine/inspection.js';
+import type { Inspection, LayerReport } from '../tools/inspect.js';
 import {
   jsonOption,
   type ModelFlags,
@@ -56,7 +56,7 @@ export function register(program: Command): void {
     .addOption(jsonOption())
     .action(async (model: string, flags: ModelFlags & { context?: number; json?: boolean }) => {
       const { openModel } = await import('../model/model.js');
-      const { inspectModel } = await import('../engine/inspection.js');
+      const { inspectModel } = await import('../tools/inspect.js');
       const path = await modelPathFrom({ ...flags, model });
       (flags.json ? printJson : print)(inspectModel(await openModel(path, { context: flags.context })));
     });

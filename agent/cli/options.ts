@@ -3,7 +3,7 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { Range } from '../engine/request.js';
 import type { EngineOptions } from '../engine/types.js';
 import { messageOf } from '../errors.js';
-import { parsePlacement } from '../placement/placement.js';
+import { parsePlacement } from '../placement/notation.js';
 import { pluginCacheFolder, stateFolder, statePath } from '../store/state-folder.js';
 import { printNote } from './output.js';
 import { withProgressBar } from './progress-bar.js';

@@ -1,6 +1,6 @@
 /** `hexling perplexity`: a model's quality on a text, and its distance from another file. */
 import type { Command } from 'commander';
-import type { PerplexityResult } from '../engine/perplexity.js';
+import type { PerplexityResult } from '../tools/perplexity.js';
 import {
   addEngineOptions,
   type EngineFlags,
@@ -49,7 +49,7 @@ function toTable({ against, ...result }: PerplexityResult): string[][] {
 
 async function perplexity(flags: Flags): Promise<void> {
   const text = await readTextFile(flags.file);
-  const { measurePerplexity } = await import('../engine/perplexity.js');
+  const { measurePerplexity } = await import('../tools/perplexity.js');
   const result = await measurePerplexity({
     ...(await engineOptionsFrom(flags)),
     text,

@@ -1,9 +1,9 @@
 /** `hexling plan`: the placement that `auto` would choose, and why the others lost. */
 import type { Command } from 'commander';
-import type { PlanReport } from '../engine/steering/plan-report.js';
 import type { Prediction } from '../placement/cost-model.js';
-import type { Layout } from '../placement/layout.js';
-import { type Assignment, formatPlacement } from '../placement/placement.js';
+import { formatPlacement, type PhasePlacement } from '../placement/notation.js';
+import type { Placement } from '../placement/placement.js';
+import type { PlanReport } from '../tools/plan.js';
 import { addSessionOptions, type EngineFlags, engineOptionsFrom, jsonOption, wholeNumber } from './options.js';
 import { printJson, printLine, printTable } from './output.js';
 
@@ -19,21 +19,21 @@ interface Flags extends EngineFlags {
 
 const rounded = (value: number): number => Number(value.toPrecision(4));
 
-function toJson({ model, problem, layout, prediction, alternatives, passedOver }: PlanReport): object {
-  const entry = ({ decode, prefill }: Layout, speeds?: Prediction) => ({
+function toJson({ model, problem, placement, prediction, alternatives, passedOver }: PlanReport): object {
+  const entry = ({ decode, prefill }: Placement, speeds?: Prediction) => ({
     placement: formatPlacement(decode, model.layers),
     prefill_placement: formatPlacement(prefill, model.layers),
     prefill_tps: speeds ? rounded(speeds.prefillTps) : null,
     decode_tps: speeds ? rounded(speeds.decodeTps) : null,
   });
   return {
-    ...entry(layout, prediction),
+    ...entry(placement, prediction),
     prompt_tokens: problem.mix.promptTokens,
     output_tokens: problem.mix.outputTokens,
     backends: Object.entries(problem.profile).map(([name, { device, emulated }]) => ({ name, device, emulated })),
     alternatives: alternatives.map(({ name, reason, ...lost }) => ({
       name,
-      ...entry(lost.layout, lost.prediction),
+      ...entry(lost.placement, lost.prediction),
       reason,
     })),
     passed_over: [...passedOver].map(([name, reason]) => ({ name, reason })),
@@ -41,20 +41,20 @@ function toJson({ model, problem, layout, prediction, alternatives, passedOver }
 }
 
 /** A row for each back end, and a column for each layer. */
-function barRows(phase: string, assignment: Assignment): string[][] {
-  return [...new Set(assignment)].map((backend, row) => {
-    const cells = assignment.map((each) => (each === backend ? '█' : '·'));
+function barRows(phase: string, placement: PhasePlacement): string[][] {
+  return [...new Set(placement)].map((backend, row) => {
+    const cells = placement.map((each) => (each === backend ? '█' : '·'));
     return [row === 0 ? phase : '', backend, `${cells[0]} ${cells.slice(1, -1).join('')} ${cells.at(-1)}`];
   });
 }
 
-function print({ model, problem, layout, prediction, alternatives, passedOver }: PlanReport): void {
-  const [decode, prefill] = [layout.decode, layout.prefill].map((each) => formatPlacement(each, model.layers));
+function print({ model, problem, placement, prediction, alternatives, passedOver }: PlanReport): void {
+  const [decode, prefill] = [placement.decode, placement.prefill].map((each) => formatPlacement(each, model.layers));
   const blocks = model.layers.length - 2;
   const bars =
     decode === prefill
-      ? barRows('Layers', layout.decode)
-      : [...barRows('Prefill', layout.prefill), ...barRows('Decode', layout.decode)];
+      ? barRows('Layers', placement.decode)
+      : [...barRows('Prefill', placement.prefill), ...barRows('Decode', placement.decode)];
   printTable([
     ['', '', `e ${'0'.padEnd(blocks - String(blocks - 1).length)}${blocks > 1 ? blocks - 1 : ''} h`],
     ...bars,
@@ -91,7 +91,7 @@ export function register(program: Command): void {
     .option('--save-profile <file>', 'write the profile there')
     .addOption(jsonOption())
     .action(async ({ profile, saveProfile, measure, promptTokens, outputTokens, memoryMb, ...flags }: Flags) => {
-      const { reportPlan } = await import('../engine/steering/plan-report.js');
+      const { reportPlan } = await import('../tools/plan.js');
       const report = await reportPlan({
         ...(await engineOptionsFrom(flags)),
         ...{ profilePath: profile, saveProfilePath: saveProfile, afresh: measure },

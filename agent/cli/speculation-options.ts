@@ -1,7 +1,7 @@
 /** The options of speculation and batching, for the commands that answer prompts. */
 import type { Command } from 'commander';
-import { SPECULATION_MODES } from '../engine/settings.js';
 import type { EngineOptions } from '../engine/types.js';
+import { SPECULATION_MODES } from '../runtime/settings.js';
 import { oneOf, optionWithVariable, wholeNumber } from './options.js';
 
 export type SpeculationFlags = Pick<EngineOptions, 'speculation' | 'draftTokens' | 'draftWindow' | 'cacheMb'>;

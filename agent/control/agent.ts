@@ -154,8 +154,6 @@ export class Agent {
       parallel: config.parallel,
       cacheMb: config.cache_mb,
       prefixReuse: config.prefix_reuse,
-      // The prompt service keeps the queue's limit. The spare room is for features' own requests, such as a trial.
-      queueLimit: config.prompts.queue_limit + 8,
       prepareInBackground: true,
       cacheFolder: pluginCacheFolder(this.stateFolder),
       onEvent: (event) => this.emit(event),

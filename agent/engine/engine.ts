@@ -1,92 +1,110 @@
 /** A loaded model that answers requests: checks and encodes each one, and hands it to the scheduler. */
+import { BackendFault } from '../backend/fault.js';
 import { HexlingError } from '../errors.js';
+import { isRecurrent } from '../model/layer.js';
 import { type Model, openModel } from '../model/model.js';
-import { openScheduler } from './batching/open-scheduler.js';
+import { Device } from '../runtime/device.js';
+import { LoadedModel, sessionFor } from '../runtime/loaded-model.js';
+import type { EngineSettings } from '../runtime/settings.js';
+import { leanestPlan, planSlots, type SlotPlan } from '../runtime/slot-plan.js';
 import { planReply } from './chat/reply.js';
-import { Generation, type GenerationSetup } from './generation.js';
-import type { Pipeline } from './pipeline.js';
+import { KvCache } from './kv-cache.js';
 import { PromptEncoder } from './prompt-encoder.js';
 import { checkOptions, checkPrompt } from './request.js';
-import type { Scheduler } from './scheduler.js';
-import type { EngineSettings, Steering } from './settings.js';
+import { Scheduler } from './scheduler.js';
+import { Sequence, type SequenceSetup } from './sequence.js';
+import { layersToDraft, MtpRunner } from './speculation/mtp-runner.js';
+import { MtpSource } from './speculation/mtp-source.js';
+import { Speculator } from './speculation/speculator.js';
 import type { Completion, Engine, EngineOptions, EngineStatus, GenerationRequest } from './types.js';
 
+const DEFAULT_DRAFT_WINDOW = 1024;
+
 /** A model without a vocabulary takes and gives ids only. */
-const NO_TEXT: GenerationSetup['tokenizer'] = {
+const NO_TEXT: SequenceSetup['tokenizer'] = {
   bytesOf: () => new Uint8Array(0),
   endsTurn: () => false,
   addsSpacePrefix: false,
 };
 
 class ModelEngine implements Engine {
-  private closing?: Promise<void>;
+  private readonly speculator: Speculator;
+  private readonly scheduler: Scheduler;
 
   constructor(
-    private readonly model: Model,
+    private readonly loaded: LoadedModel,
     private readonly prompts: PromptEncoder,
-    private readonly pipeline: Pipeline,
-    private readonly scheduler: Scheduler,
+    private readonly cache: KvCache,
+    plan: SlotPlan,
+    { draftWindow = DEFAULT_DRAFT_WINDOW, draftTokens, onEvent }: EngineOptions,
   ) {
-    this.followSettings();
+    const { model, runner } = loaded;
+    const block = plan.drafts && model.mtp ? new MtpRunner(model.mtp, runner) : undefined;
+    const mtp = block && new MtpSource(block, draftWindow, onEvent);
+    this.speculator = new Speculator({ cache, runner, maxOutputs: plan.maxOutputs, mtp, draftTokens, onEvent });
+    this.scheduler = new Scheduler(runner, cache, this.speculator, plan.parallel);
+  }
+
+  get device(): Device {
+    return this.loaded.device;
   }
 
   async generate(request: GenerationRequest): Promise<Completion> {
+    const { model, backends, controller } = this.loaded;
     const submittedAt = performance.now();
+    backends.closed.throwIfAborted();
     checkOptions(request);
-    checkPrompt(request.prompt, this.model.vocabSize);
-    this.scheduler.checkRoom();
+    checkPrompt(request.prompt, model.vocabSize);
     const reply = planReply(request, this.prompts);
-    const generation = new Generation(reply.request, {
-      promptTokens: this.prompts.encode(request.prompt, request),
+    const promptTokens = this.prompts.encode(request.prompt, request);
+    const sequence = new Sequence(reply.request, {
+      promptTokens,
+      messageEnds: this.prompts.messageEnds(promptTokens),
       tokenizer: this.prompts.tokenizer ?? NO_TEXT,
-      context: this.model.context,
+      context: model.context,
       submittedAt,
     });
-    this.scheduler.add(generation);
-    return reply.finish(await generation.result);
+    this.scheduler.add(sequence);
+    controller.reviewIfDue();
+    return reply.finish(await sequence.result);
   }
 
   status(): EngineStatus {
+    const { loaded, cache, speculator } = this;
+    const { parallel, unfinished, totals } = this.scheduler;
+    const running = Math.min(parallel, unfinished.length);
     return {
-      model: this.model.name,
-      modelPath: this.model.gguf.path,
-      context: this.model.context,
-      placement: this.pipeline.placement,
-      prefillPlacement: this.pipeline.prefillPlacement,
-      traffic: this.pipeline.traffic,
-      backends: this.pipeline.backends(),
-      quarantined: this.pipeline.quarantined(),
-      running: this.scheduler.running,
-      queued: this.scheduler.queued,
-      batching: this.scheduler.status(),
+      model: loaded.model.name,
+      modelPath: loaded.model.gguf.path,
+      context: loaded.model.context,
+      ...loaded.status(),
+      running,
+      queued: unfinished.length - running,
+      batching: {
+        ...totals.read(),
+        slots: cache.size,
+        parallel,
+        keptTokens: cache.keptTokens,
+        speculation: speculator.mode,
+        draftSources: speculator.sources,
+      },
     };
   }
 
-  get steering(): Steering {
-    return this.pipeline.steering;
-  }
-
   async configure(settings: EngineSettings): Promise<void> {
-    const { pipeline, scheduler } = this;
-    const { activations } = pipeline.session;
-    await pipeline.configure(settings);
-    if (pipeline.session.activations !== activations) scheduler.options.pool.forgetPrefixes();
+    await this.loaded.controller.configure(settings);
     this.followSettings();
   }
 
-  private followSettings(): void {
-    const { settings, usableSlots, drafts } = this.pipeline.steering.allowance;
-    this.scheduler.options.speculator.configure(settings.speculation, drafts);
-    this.scheduler.limitSlots(usableSlots);
-  }
-
-  clearQuarantine(backend?: string): string[] {
-    return this.pipeline.clearQuarantine(backend);
+  /** Requests that hold a slot above a lowered limit finish in it. */
+  followSettings(): void {
+    const { settings, usableSlots = 1, drafts } = this.loaded.controller.inForce ?? {};
+    this.speculator.configure(settings?.speculation, drafts);
+    this.cache.limit = usableSlots;
   }
 
   close(): Promise<void> {
-    this.closing ??= Promise.all([this.scheduler.close(), this.pipeline.close()]).then(() => {});
-    return this.closing;
+    return this.loaded.close();
   }
 }
 
@@ -95,9 +113,37 @@ function checkCount(name: string, value: number | undefined, min: number): void 
   throw new HexlingError('usage', `${name} must be a whole number of at least ${min}, not ${value}`);
 }
 
+/** Whether fewer slots could help: a back end has said no, as opposed to crashing or being absent. */
+function isRefusal(error: unknown): boolean {
+  if (!(error instanceof HexlingError)) return false;
+  if (error.cause instanceof BackendFault) return error.cause.kind === 'error';
+  return error.code === 'invalid_placement' || error.code === 'out_of_memory';
+}
+
+/** With as many slots as there is room for. */
+async function load(model: Model, prompts: PromptEncoder, options: EngineOptions): Promise<ModelEngine> {
+  const { device = new Device(options), prefixReuse = true } = options;
+  const { availableBytes } = await device.memory.room();
+  const limitBytes = 1e6 * (options.settings?.memoryMb ?? options.memoryMb ?? Infinity) - device.memory.shareOf().taken;
+  const toDraft = model.mtp ? layersToDraft(model.mtp, model.layers) : [];
+  let plan = planSlots(model, toDraft, await sessionFor(model, options), Math.min(availableBytes, limitBytes), options);
+  const placed = { ...model, draftLayers: plan.drafts ? toDraft : [] };
+  const fewest = leanestPlan(options).slots;
+  for (;;) {
+    const cache = new KvCache({ slots: plan.slots, recurrent: model.layers.some(isRecurrent), prefixReuse });
+    try {
+      const loaded = await LoadedModel.load(placed, cache, { ...options, ...plan, device });
+      return new ModelEngine(loaded, prompts, cache, plan, options);
+    } catch (error) {
+      if (plan.slots === fewest || !isRefusal(error)) throw error;
+      const slots = Math.max(fewest, plan.slots >> 2);
+      plan = { ...plan, slots, parallel: Math.min(plan.parallel, slots) };
+    }
+  }
+}
+
 export async function openEngine(options: EngineOptions): Promise<Engine> {
   checkCount('the chunk size', options.chunk, 1);
-  checkCount('the queue limit', options.queueLimit, 0);
   checkCount('the number of parallel requests', options.parallel, 1);
   checkCount('the cache in megabytes', options.cacheMb, 0);
   checkCount('the length of a draft', options.draftTokens, 1);
@@ -109,7 +155,7 @@ export async function openEngine(options: EngineOptions): Promise<Engine> {
   const model = await openModel(options.modelPath, { context: options.context });
   for (const message of model.warnings) options.onEvent?.({ type: 'model_warning', message });
   // Before the weights, so that an unusable vocabulary is refused quickly.
-  const prompts = new PromptEncoder(model);
-  const { pipeline, scheduler } = await openScheduler(model, options);
-  return new ModelEngine(model, prompts, pipeline, scheduler);
+  const engine = await load(model, new PromptEncoder(model), options);
+  engine.followSettings();
+  return engine;
 }

@@ -39,6 +39,14 @@ export class PromptEncoder {
     return ids;
   }
 
+  /** The lengths at which a prompt's messages end, and last its own. No message can hold the tokens that mark them. */
+  messageEnds(ids: readonly number[]): number[] {
+    const { endOfTurn, control } = this.tokenizer?.special ?? {};
+    // Some templates have no end of turn before the first answer, only the next role's token.
+    const marks = ids.some((id) => endOfTurn?.has(id)) ? endOfTurn : new Set(control?.ids.values());
+    return ids.flatMap((id, at) => ((at > 0 && marks?.has(id)) || at === ids.length - 1 ? at + 1 : []));
+  }
+
   private encodeText(prompt: Exclude<Prompt, { tokens: unknown }>, options: ReplyOptions): number[] {
     const tokenizer = this.requireTokenizer();
     let parts: Part[];

@@ -50,7 +50,7 @@ export class Sampler {
    * How many of a row's highest logits decide each of the next `tokens` draws; Infinity if it may take all. A penalty
    * that only lowers logits can push each token that it touches out of the top, and so let one more in.
    */
-  shortlistFor(tokens: number): number {
+  topKFor(tokens: number): number {
     const { temperature, topK, repeatPenalty, presencePenalty, frequencyPenalty } = this.settings;
     const drawnFrom = temperature === 0 ? 1 : topK;
     const raises = repeatPenalty < 1 || presencePenalty < 0 || frequencyPenalty < 0;

@@ -1,166 +1,190 @@
 /**
- * The bounded queue, and the one loop that feeds the pipeline. Each pass takes a step of every running answer, and a
- * chunk of the prompt that has waited longest.
+ * A model's only queue, and the one loop that feeds its runner. Each step decodes every running answer, and prefills a
+ * chunk of one sequence: a new prompt, or an answer whose state a back end has lost.
  */
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { HexlingError } from '../errors.js';
-import { closedError } from './backend-pool.js';
-import { type PassPipeline, rowCount, runPass, type Share } from './batching/pass.js';
-import { type Sequence, Sequences } from './batching/sequences.js';
-import type { SlotPool } from './batching/slot-pool.js';
-import { Totals } from './batching/totals.js';
-import type { Generation } from './generation.js';
-import type { Pipeline } from './pipeline.js';
+import type { RunOutput } from '../backend/backend.js';
+import { recycleOutput } from '../backend/output-buffer.js';
+import type { Batch } from '../runtime/batch.js';
+import type { Runner } from '../runtime/runner.js';
+import { FairQueue } from './fair-queue.js';
+import type { KvCache, Slot } from './kv-cache.js';
+import { drawTokens, rowCount, type Scheduled, toBatch } from './scheduled.js';
+import type { Sequence } from './sequence.js';
 import type { Speculator } from './speculation/speculator.js';
-import type { BatchingStatus } from './types.js';
+import { MOST_ROWS } from './speculation/step-costs.js';
+import { Totals } from './totals.js';
 
-export interface SchedulerOptions {
-  readonly pipeline: PassPipeline & Pick<Pipeline, 'copy'>;
-  readonly pool: SlotPool;
-  readonly speculator: Speculator;
-  /** Most rows of a prompt in a pass. */
-  readonly chunk: number;
-  /** Requests that run at once; no more than the pool has slots. */
-  readonly parallel: number;
-  /** Requests that may wait behind the running ones. */
-  readonly queueLimit: number;
-}
-
-/** Beside running answers, a prompt's chunk is cut so that a pass takes about this long. */
+/** Beside running answers, a prefill chunk is cut so that a step takes about this long. */
 const LONGEST_STALL_MS = 200;
 const SHORTEST_CHUNK = 8;
 
 export class Scheduler {
-  private readonly totals = new Totals();
-  private readonly sequences: Sequences;
-  private generations: Generation[] = [];
-  private chunkBesideStreams = SHORTEST_CHUNK;
-  private loop?: Promise<void>;
-  private closed = false;
+  readonly totals = new Totals();
+  private readonly waiting = new FairQueue<Sequence>();
+  /** In the order of their admission. */
+  private readonly running = new Map<Sequence, Slot>();
+  /** Those of a step that failed. Each runs alone until its next token, so that only the one at fault fails. */
+  private suspects: Sequence[] = [];
+  /** Those to whom a failure of the step under way is put down. */
+  private inStep: Sequence[] = [];
+  private chunkBesideAnswers = SHORTEST_CHUNK;
+  private looping = false;
 
-  constructor(readonly options: SchedulerOptions) {
-    this.sequences = new Sequences(options.pipeline, options.pool);
+  constructor(
+    private readonly runner: Runner,
+    private readonly cache: KvCache,
+    private readonly speculator: Speculator,
+    /** Requests that run at once, if the cache has as many slots. */
+    private readonly mostRunning: number,
+  ) {
+    const { closed } = runner.backends;
+    closed.addEventListener('abort', () => {
+      for (const sequence of this.unfinished) sequence.fail(closed.reason);
+    });
   }
 
-  get running(): number {
-    return Math.min(this.parallel, this.unfinished().length);
+  get parallel(): number {
+    return Math.min(this.mostRunning, this.cache.size);
   }
 
-  get queued(): number {
-    return this.unfinished().length - this.running;
+  get unfinished(): Sequence[] {
+    return [...this.running.keys(), ...this.waiting.items].filter(({ ended }) => !ended);
   }
 
-  status(): BatchingStatus {
-    const { parallel } = this;
-    const { pool, speculator } = this.options;
-    const { mode: speculation, sources: draftSources } = speculator;
-    const { keptTokens, options } = pool;
-    return {
-      ...this.totals.read(),
-      slots: Math.min(options.slots, pool.limit),
-      parallel,
-      keptTokens,
-      speculation,
-      draftSources,
-    };
+  add(sequence: Sequence): void {
+    this.waiting.add(sequence);
+    if (!this.looping) void this.loop();
   }
 
-  /** Throws unless a request can be taken now. Ask before spending time on its prompt. */
-  checkRoom(): void {
-    if (this.closed) throw closedError();
-    const { parallel } = this;
-    const { queueLimit } = this.options;
-    if (this.unfinished().length < parallel + queueLimit) return;
-    const running = parallel === 1 ? 'one request is' : `${parallel} requests are`;
-    throw new HexlingError('queue_full', `${running} running and ${queueLimit} are waiting; send this one again later`);
-  }
-
-  add(generation: Generation): void {
-    this.generations.push(generation);
-    this.loop ??= this.feed();
-  }
-
-  /** Ends every request at once, and resolves when the pipeline is idle. */
-  async close(): Promise<void> {
-    this.closed = true;
-    for (const generation of this.unfinished()) generation.fail(closedError());
-    await this.loop;
-  }
-
-  /** For a memory limit that comes later. Requests that hold a higher slot finish in it. */
-  limitSlots(count = Number.POSITIVE_INFINITY): void {
-    this.options.pool.limit = Math.max(1, count);
-  }
-
-  private get parallel(): number {
-    return Math.min(this.options.parallel, this.options.pool.limit);
-  }
-
-  /** A request that is cancelled or times out gives up its place at once. */
-  private unfinished(): Generation[] {
-    this.generations = this.generations.filter((generation) => !generation.ended);
-    return this.generations;
-  }
-
-  private async feed(): Promise<void> {
-    for (;;) {
-      // Timers and sockets get a turn between passes, even if a back end answers without any I/O.
-      await nextTurn();
-      this.sequences.releaseEnded();
-      const running = this.unfinished().slice(0, this.parallel);
-      if (running.length === 0) break;
-      const streams = this.sequences.streams();
-      const reader = running.find(({ answered }) => answered === 0);
-      const pass = (): Promise<void> => (reader ? this.passWithPrompt(streams, reader) : this.passOfStreams(streams));
-      await (streams.length > 0 ? this.totals.time(pass) : pass());
+  private async loop(): Promise<void> {
+    const { device, closed } = this.runner.backends;
+    this.looping = true;
+    // Timers and sockets get a turn between steps, even if a back end answers without any I/O.
+    for (await nextTurn(); this.releaseEnded() > 0; await nextTurn()) {
+      const stopClock = [...this.running.keys()].some(({ answered }) => answered > 0) && this.totals.startClock();
+      await device.compute(closed, (contended) => this.step(contended)).catch((error: unknown) => this.blame(error));
+      if (stopClock) stopClock();
     }
-    this.loop = undefined;
+    this.looping = false;
   }
 
-  private async passOfStreams(streams: readonly Sequence[]): Promise<void> {
-    const { speculator, pool } = this.options;
-    const shares: Share[] = [];
-    for (const stream of streams) shares.push(await speculator.shareWithDraft(stream, streams.length));
-    await this.run(shares);
-    for (const { spare } of shares) if (spare) pool.release(spare);
-  }
-
-  private async passWithPrompt(streams: readonly Sequence[], reader: Generation): Promise<void> {
-    const { speculator, chunk } = this.options;
+  /** `contended`: another model is computing too. */
+  private async step(contended: boolean): Promise<void> {
+    await this.admit();
+    const { scheduled, prefill } = await this.schedule(contended);
     try {
-      const isNew = !reader.started;
-      const sequence = await this.sequences.of(reader);
-      if (isNew) this.totals.countReused(sequence.slot.length);
-      const room = streams.length > 0 ? Math.min(chunk, this.chunkBesideStreams) : chunk;
-      const stop = sequence.snapshots[0]?.length ?? reader.sequence.length;
-      const share = speculator.share(sequence, Math.min(stop, sequence.slot.length + room));
-      const rows = rowCount(share);
-      const ms = await this.run([...streams.map((stream) => speculator.share(stream)), share]);
-      if (ms > 0) this.chunkBesideStreams = Math.max(SHORTEST_CHUNK, Math.floor((rows * LONGEST_STALL_MS) / ms));
-      await this.sequences.snapshotIfDue(sequence);
-    } catch (error) {
-      reader.fail(error);
-    }
-  }
-
-  /** Returns the milliseconds that the pass took. One that fails is repeated request by request, to find whose fault it is. */
-  private async run(shares: readonly Share[]): Promise<number> {
-    try {
-      const rows = shares.map(rowCount);
-      const { ms, committed } = await runPass(this.options.pipeline, shares);
-      this.options.speculator.learn(shares, rows, committed, ms);
-      this.totals.countPass(shares, committed);
-      return ms;
-    } catch (error) {
-      for (const share of shares) {
-        const { generation, slot } = share.sequence;
-        if (shares.length > 1 && !generation.ended) await this.run([share]);
-        else {
-          slot.length = 0;
-          generation.fail(error);
-        }
+      if (scheduled.length === 0) return;
+      const startedAt = performance.now();
+      for (const { slot, checkpoint } of scheduled) {
+        if (checkpoint && !(await this.runner.copy(slot.id, checkpoint.id, 0))) return;
       }
-      return 0;
+      const batch = toBatch(scheduled, prefill);
+      const result = await this.runner.run(batch);
+      // No result means that a back end failed. The slots that it lost have `computed` 0, and are prefilled again.
+      if (!result) return;
+      const ms = performance.now() - startedAt;
+      await this.commit(scheduled, batch, result, ms);
+      if (prefill) await this.afterPrefill(prefill, ms);
+    } finally {
+      for (const { checkpoint } of scheduled) if (checkpoint) this.cache.release(checkpoint);
     }
+  }
+
+  /** Returns how many are left. Between steps only: a cancelled request's rows may still have been running. */
+  private releaseEnded(): number {
+    for (const [sequence, slot] of this.running) {
+      if (sequence.ended && this.running.delete(sequence)) this.cache.release(slot);
+    }
+    this.suspects = this.suspects.filter(({ ended }) => !ended);
+    return this.running.size + this.waiting.items.length;
+  }
+
+  private needsPrefill([sequence, slot]: [Sequence, Slot]): boolean {
+    return sequence.answered === 0 || slot.computed === 0 || sequence.tokens.length - slot.computed > MOST_ROWS;
+  }
+
+  /** One at a time, and as late as this, so that requests that arrive together share their prefix too. */
+  private async admit(): Promise<void> {
+    this.releaseEnded();
+    const isBusy = this.suspects.length > 0 || [...this.running].some((each) => this.needsPrefill(each));
+    const sequence = isBusy || this.running.size >= this.parallel ? undefined : this.waiting.take();
+    this.inStep = sequence ? [sequence] : [...this.running.keys()];
+    await this.runner.settle(sequence !== undefined);
+    if (!sequence) return;
+    const { slot, source, reused } = this.cache.claim(sequence.inputs);
+    this.running.set(sequence, slot);
+    if (reused === 0 || source === slot || (await this.runner.copy(source.id, slot.id, reused))) slot.computed = reused;
+    sequence.start(slot.computed);
+    this.totals.counts.reused += slot.computed;
+  }
+
+  private async schedule(contended: boolean): Promise<{ scheduled: Scheduled[]; prefill?: Scheduled }> {
+    const { speculator, suspects } = this;
+    const candidates = [...this.running].filter(([sequence]) => sequence === (suspects[0] ?? sequence));
+    // A grammar's mask is worked out while the model computes. Beside others, its sequence sits out until that is done.
+    const isAlone = candidates.length === 1 && !contended;
+    const ready = candidates.filter(([sequence]) => !sequence.ended && (isAlone || sequence.hasMask));
+    const decoding = ready.filter((each) => !this.needsPrefill(each));
+    const [sequence, slot] = ready.find((each) => this.needsPrefill(each)) ?? [];
+    this.inStep = [...decoding.map(([each]) => each), ...(sequence ? [sequence] : [])];
+    const scheduled: Scheduled[] = [];
+    // Speculative rows cannot be cut, so they share a batch only with rows that are few for certain.
+    const isSmall =
+      !sequence && decoding.every(([{ tokens }, { computed }]) => isAlone || tokens.length === computed + 1);
+    for (const each of decoding) {
+      const drafts = isSmall && (isAlone || !each[0].isConstrained);
+      scheduled.push(drafts ? await speculator.withDraft(...each, decoding.length) : speculator.plain(...each));
+    }
+    if (!sequence || !slot) return { scheduled };
+    const { maxRows } = this.runner.backends.session;
+    const room = decoding.length > 0 || contended ? Math.min(maxRows, this.chunkBesideAnswers) : maxRows;
+    const stop = slot.snapshotPoints.find(({ length }) => length > slot.computed)?.length ?? sequence.tokens.length;
+    const prefill = speculator.plain(sequence, slot, Math.min(stop, slot.computed + room));
+    return { scheduled: [...scheduled, prefill], prefill };
+  }
+
+  private async commit(scheduled: readonly Scheduled[], batch: Batch, result: RunOutput, ms: number): Promise<void> {
+    const drawn = await drawTokens(scheduled, batch, result);
+    recycleOutput(result.output);
+    const rejected: Scheduled[] = [];
+    for (const [index, each] of scheduled.entries()) {
+      const accepted = Math.max(0, drawn[index].length - 1);
+      if (accepted > 0) this.runner.backends.countTokens(accepted);
+      if (drawn[index].length > 0) this.suspects = this.suspects.filter((suspect) => suspect !== each.sequence);
+      if (each.checkpoint && accepted < each.draft.length) rejected.push(each);
+      else each.slot.computed = each.end + accepted;
+    }
+    const startedAt = performance.now();
+    await this.rollBack(rejected);
+    this.speculator.learn(scheduled, drawn, ms + performance.now() - startedAt);
+    this.totals.countStep(scheduled, drawn);
+  }
+
+  /** A recurrent state goes back to before the step. The accepted tokens are read again as part of the next one. */
+  private async rollBack(rejected: readonly Scheduled[]): Promise<void> {
+    // Each counts as lost until it is back, in case a copy fails.
+    for (const { slot } of rejected) slot.computed = 0;
+    for (const { slot, checkpoint, start } of rejected) {
+      if (!checkpoint || !(await this.runner.copy(checkpoint.id, slot.id, 0))) return;
+      slot.computed = start;
+    }
+  }
+
+  private async afterPrefill(prefill: Scheduled, ms: number): Promise<void> {
+    const { slot } = prefill;
+    this.chunkBesideAnswers = Math.max(SHORTEST_CHUNK, Math.floor((rowCount(prefill) * LONGEST_STALL_MS) / ms));
+    const snapshot = this.cache.borrowForSnapshot(slot);
+    if (!snapshot) return;
+    try {
+      if (await this.runner.copy(slot.id, snapshot.id, slot.computed)) snapshot.computed = slot.computed;
+    } finally {
+      this.cache.release(snapshot);
+    }
+  }
+
+  private blame(error: unknown): void {
+    if (this.inStep.length > 1) this.suspects = this.inStep;
+    else this.inStep[0]?.fail(error);
   }
 }

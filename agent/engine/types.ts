@@ -1,12 +1,13 @@
 /** What the engine offers to the commands and to the MQTT side. */
 
-import type { FaultKind } from '../backend/fault.js';
-import type { PluginOptions } from '../backend/plugin/plugin-backend.js';
-import type { QuarantinePolicy } from '../backend/quarantine.js';
-import type { Layer } from '../model/ops.js';
+import type { Device } from '../runtime/device.js';
+import type { LoadOptions } from '../runtime/loaded-model.js';
+import type { EngineSettings } from '../runtime/settings.js';
+import type { SlotOptions } from '../runtime/slot-plan.js';
+import type { ModelStatus } from '../runtime/status.js';
 import type { ReplyOptions, ToolCall } from './chat/types.js';
-import type { EngineSettings, Steering } from './settings.js';
-import type { Traffic } from './steering/usage.js';
+
+export type { BackendStatus, EngineEvent } from '../runtime/status.js';
 
 export interface ChatMessage {
   readonly role: string;
@@ -48,6 +49,10 @@ export interface TokenConstraint {
 export interface GenerationRequest extends SamplingOptions, ReplyOptions {
   readonly prompt: Prompt;
   readonly constraint?: TokenConstraint;
+  /** Whose request it is, as far as that is known. Senders take turns. */
+  readonly sender?: string;
+  /** Requests with one key share any prefix, with different keys nothing, and without one only whole messages. */
+  readonly promptCacheKey?: string;
   readonly maxTokens?: number;
   readonly stop?: readonly string[];
   /** Report this many of the likeliest tokens at each step, before sampling. */
@@ -92,32 +97,6 @@ export interface Completion {
   readonly timings: Timings;
 }
 
-/** A transition worth telling an operator, such as a back end's fault. Its keys are published as they are. */
-export interface EngineEvent {
-  readonly type: string;
-  readonly message: string;
-  readonly [detail: string]: unknown;
-}
-
-export interface BackendStatus {
-  readonly name: string;
-  readonly device: string;
-  readonly emulated: boolean;
-  readonly busyMs: number;
-  readonly counters: Readonly<Record<string, number>>;
-  /** SHA-256 of a plugin's executable. */
-  readonly binaryHash?: string;
-}
-
-export interface QuarantineStatus {
-  readonly backend: string;
-  readonly cause: FaultKind;
-  readonly reason: string;
-  readonly faults: number;
-  /** Its restarts are used up, so it stays out until it is cleared. */
-  readonly permanent: boolean;
-}
-
 export type SpeculationMode = NonNullable<EngineSettings['speculation']>;
 
 /** Since the engine was opened. */
@@ -143,57 +122,20 @@ export interface BatchingStatus extends TokenTotals {
   readonly draftSources: readonly string[];
 }
 
-export interface EngineStatus {
+export interface EngineStatus
+  extends Pick<ModelStatus, 'placement' | 'backends'>,
+    Partial<Omit<ModelStatus, 'placement' | 'backends'>> {
   readonly batching?: BatchingStatus;
   readonly model: string;
   readonly modelPath?: string;
   readonly context: number;
-  /** What really runs, as ranges. */
-  readonly placement: string;
-  /** Only where prompts run elsewhere. */
-  readonly prefillPlacement?: string;
-  /** `boundaries` is how often a token passes between back ends. */
-  readonly traffic?: Traffic & {
-    readonly boundaries: number;
-    /** Of `bytesRead`, by passes with rows of a prompt. */
-    readonly promptBytes: number;
-  };
-  readonly backends: readonly BackendStatus[];
-  readonly quarantined?: readonly QuarantineStatus[];
   readonly running: number;
   readonly queued: number;
 }
 
-export interface PipelineOptions extends EngineSettings {
-  /** As if given to `configure` at once, without loading the weights twice. */
-  readonly settings?: EngineSettings;
-  /** For a service: it answers elsewhere while back ends are measured or compile, where a command would wait. */
-  readonly prepareInBackground?: boolean;
-  /** Rows in a prefill chunk. */
-  readonly chunk?: number;
-  /** Most rows of logits per step. */
-  readonly maxOutputs?: number;
-  /** Sequences whose state is kept at once. */
-  readonly slots?: number;
-  /** What drafting loads beside the model. It counts against a memory limit, and gives way to one that is too low. */
-  readonly draftLayers?: readonly Layer[];
-  /** Where plugins keep compiled programs and tuning results. */
-  readonly cacheFolder?: string;
-  readonly plugins?: PluginOptions;
-  readonly quarantine?: Partial<QuarantinePolicy>;
-  readonly onEvent?: (event: EngineEvent) => void;
-}
-
-export interface EngineOptions extends PipelineOptions {
+export interface EngineOptions extends Omit<LoadOptions, 'slots' | 'maxOutputs'>, SlotOptions {
   readonly modelPath: string;
   readonly context?: number;
-  /** Requests that may wait behind the running ones. */
-  readonly queueLimit?: number;
-  /** Requests that run at once. By default 4, or as many as `cacheMb` has room for. */
-  readonly parallel?: number;
-  /** Memory for sequences beyond the first: running requests, kept prefixes and a recurrent model's rollbacks. */
-  readonly cacheMb?: number;
-  readonly prefixReuse?: boolean;
   /** Fixes the length of drafts under `ngram` and `mtp`. */
   readonly draftTokens?: number;
   /** Most positions that the MTP block attends over. */
@@ -201,17 +143,15 @@ export interface EngineOptions extends PipelineOptions {
 }
 
 export interface Engine {
-  /** Rejects with a `HexlingError`; `queue_full`, `context_exceeded` and `invalid_request` come without waiting. */
+  /** Rejects with a `HexlingError`; `context_exceeded` and `invalid_request` come without waiting. */
   generate(request: GenerationRequest): Promise<Completion>;
   status(): EngineStatus;
   /**
    * Lays `settings` over the options that the engine was opened with, in place of any earlier call's, between two steps.
-   * All or nothing: a `SettingError` names the key that cannot be had.
+   * All or nothing: a `SettingError` names the key that cannot be had. Limits hold for the device's models together.
    */
   configure?(settings: EngineSettings): Promise<void>;
-  readonly steering?: Steering;
-  /** For one back end, or all. Returns those that were out and are being tried again. */
-  clearQuarantine?(backend?: string): string[];
+  readonly device?: Device;
   /** Ends unfinished requests with `unavailable` and gives the model's memory back. */
   close(): Promise<void>;
 }

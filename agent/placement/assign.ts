@@ -4,7 +4,7 @@ import { CPU } from '../backend/names.js';
 import { stateBytes, weightBytes, weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { formatBytes } from '../model/progress.js';
-import { type Assignment, layerId, type PlacementItem, placementError } from './placement.js';
+import { layerId, type PhasePlacement, type PlacementItem, placementError } from './notation.js';
 
 export type Ability = Pick<Capabilities, 'ops' | 'weightTypes' | 'memoryBytes'>;
 
@@ -19,8 +19,8 @@ export function assignLayers(
   layers: readonly Layer[],
   session: Pick<SessionOptions, 'context' | 'slots'>,
   abilityOf: (backend: string) => Ability,
-): Assignment {
-  const assignment = new Map<number, string>();
+): PhasePlacement {
+  const placement = new Map<number, string>();
   const taken = new Map<string, number>();
 
   /** Returns why not, if not. */
@@ -33,7 +33,7 @@ export function assignLayers(
       return `that would make ${formatBytes(bytes)} of weights and state, and it has ${formatBytes(ability.memoryBytes)}`;
     }
     taken.set(backend, bytes);
-    assignment.set(layer.id, backend);
+    placement.set(layer.id, backend);
     return undefined;
   }
 
@@ -45,11 +45,11 @@ export function assignLayers(
     }
   }
   for (const { backend } of items.filter(({ range }) => !range)) {
-    const obstacles = layers.filter(({ id }) => !assignment.has(id)).map((layer) => give(layer, backend));
+    const obstacles = layers.filter(({ id }) => !placement.has(id)).map((layer) => give(layer, backend));
     if (obstacles.length > 0 && !taken.has(backend)) {
       const remedy = 'use another back end, or another file of this model (`hexling inspect` shows what runs where)';
       throw placementError(`${backend} can run no layer of this model: ${obstacles[1] ?? obstacles[0]}; ${remedy}`);
     }
   }
-  return layers.map(({ id }) => assignment.get(id) ?? CPU);
+  return layers.map(({ id }) => placement.get(id) ?? CPU);
 }

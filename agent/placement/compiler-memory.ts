@@ -1,10 +1,10 @@
-/** What it takes to compile a layout's regions. That ends before their layers move, so it adds to no second copy. */
+/** What it takes to compile a placement's splits. That ends before their layers move, so it adds to no second copy. */
 import { weightBytes, weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
-import type { Layout } from './layout.js';
-import { regionsOf } from './placement.js';
+import { splitsOf } from './notation.js';
+import type { Placement } from './placement.js';
 
-/** A compiler's peak is `baseBytes` and `copies` of a region's weights. It cuts a region that would pass `limitBytes`. */
+/** A compiler's peak is `baseBytes` and `copies` of a split's weights. It cuts a split that would pass `limitBytes`. */
 export interface CompilerMemory {
   readonly baseBytes: number;
   readonly copies: number;
@@ -18,18 +18,18 @@ export function compilerMemoryIn(facts: Readonly<Record<string, number>> = {}): 
 }
 
 export function compilerPeak(
-  { prefill, decode }: Layout,
+  { prefill, decode }: Placement,
   layers: readonly Layer[],
   compilerOf: (backend: string) => CompilerMemory | undefined,
 ): number {
-  const peaks = [...regionsOf(prefill), ...regionsOf(decode)].map(({ backend, first, last }) => {
+  const peaks = [...splitsOf(prefill), ...splitsOf(decode)].map(({ backend, first, last }) => {
     const compiler = compilerOf(backend);
     if (!compiler) return 0;
     const peakOf = (some: readonly Layer[]): number =>
       some.flatMap(weightsOf).reduce((sum, weight) => sum + compiler.copies * weightBytes(weight), compiler.baseBytes);
-    const region = layers.slice(first, last + 1);
+    const split = layers.slice(first, last + 1);
     // No cut is smaller than a layer.
-    return Math.max(Math.min(peakOf(region), compiler.limitBytes), ...region.map((layer) => peakOf([layer])));
+    return Math.max(Math.min(peakOf(split), compiler.limitBytes), ...split.map((layer) => peakOf([layer])));
   });
   return Math.max(0, ...peaks);
 }

@@ -6,8 +6,8 @@ import { bytesPerStep, isStateful, stateBytes } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { sum } from '../util/sum.js';
 import { residentBytes } from './assign.js';
-import { holdersOf, type Layout } from './layout.js';
-import { type Assignment, type Region, regionsOf } from './placement.js';
+import { type PhasePlacement, type Split, splitsOf } from './notation.js';
+import { holdersOf, type Placement } from './placement.js';
 import { type BackendProfile, crowdingAt, kindOf, type Phase, type Profile } from './profile.js';
 
 /** The average request. */
@@ -62,15 +62,15 @@ export function layerCost(situation: Situation, on: BackendProfile, layer: Layer
   };
 }
 
-/** Synchronization and transfer, for a region that starts with layer `first`. */
+/** Synchronization and transfer, for a split that starts with layer `first`. */
 export function boundaryCost(situation: Situation, { callMs, rowMs }: BackendProfile, first: number): Cost {
   const decode = callMs + rowMs;
   if (first === situation.layers.length - 1) return { prefill: decode, decode };
   return { prefill: chunks(situation) * callMs + situation.mix.promptTokens * rowMs, decode };
 }
 
-/** A region's layers without its boundary, on an empty session. */
-export function computeCost(situation: Situation, { backend, first, last }: Region): Cost {
+/** A split's layers without its boundary, on an empty session. */
+export function computeCost(situation: Situation, { backend, first, last }: Split): Cost {
   const on = profileOf(situation, backend);
   const costs = situation.layers.slice(first, last + 1).map((layer) => layerCost(situation, on, layer));
   return { prefill: sum(costs.map(({ prefill }) => prefill)), decode: sum(costs.map(({ decode }) => decode)) };
@@ -79,19 +79,19 @@ export function computeCost(situation: Situation, { backend, first, last }: Regi
 /** Weights and state on one session, as its own limit counts them. */
 export function bytesOn(
   { layers, session }: Pick<Situation, 'layers' | 'session'>,
-  layout: Layout,
+  placement: Placement,
   backend: string,
 ): number {
-  const held = layers.filter(({ id }) => holdersOf(layout, id).includes(backend));
+  const held = layers.filter(({ id }) => holdersOf(placement, id).includes(backend));
   return sum(held.map((layer) => residentBytes(layer, session)));
 }
 
-export function assignmentCost(situation: Situation, assignment: Assignment): Cost {
+export function phaseCost(situation: Situation, placement: PhasePlacement): Cost {
   const total = { prefill: 0, decode: 0 };
-  for (const region of regionsOf(assignment)) {
-    const on = profileOf(situation, region.backend);
-    const bytes = bytesOn(situation, { prefill: assignment, decode: assignment }, region.backend);
-    const [compute, boundary] = [computeCost(situation, region), boundaryCost(situation, on, region.first)];
+  for (const split of splitsOf(placement)) {
+    const on = profileOf(situation, split.backend);
+    const bytes = bytesOn(situation, { prefill: placement, decode: placement }, split.backend);
+    const [compute, boundary] = [computeCost(situation, split), boundaryCost(situation, on, split.first)];
     total.prefill += compute.prefill + boundary.prefill;
     total.decode += compute.decode * crowdingAt(on, bytes) + boundary.decode;
   }
@@ -105,11 +105,11 @@ function stateMoveMs(situation: Situation, layer: Layer, from: string, to: strin
   return sum(ends.map(({ callMs, stateMsPerMb }) => callMs + megabytes * stateMsPerMb));
 }
 
-export function predict(situation: Situation, { prefill, decode }: Layout): Prediction {
+export function predict(situation: Situation, { prefill, decode }: Placement): Prediction {
   const { layers, mix } = situation;
   const handoverMs = sum(layers.map((layer) => stateMoveMs(situation, layer, prefill[layer.id], decode[layer.id])));
-  const promptMs = assignmentCost(situation, prefill).prefill + handoverMs;
-  const tokenMs = assignmentCost(situation, decode).decode;
+  const promptMs = phaseCost(situation, prefill).prefill + handoverMs;
+  const tokenMs = phaseCost(situation, decode).decode;
   return {
     prefillTps: (1000 * mix.promptTokens) / promptMs,
     decodeTps: 1000 / tokenMs,
@@ -118,7 +118,11 @@ export function predict(situation: Situation, { prefill, decode }: Layout): Pred
 }
 
 /** Loading the weights where they are not yet, and carrying one sequence's state. */
-export function moveCost(situation: Situation, from: Layout, to: Layout): { movedLayers: number; moveMs: number } {
+export function moveCost(
+  situation: Situation,
+  from: Placement,
+  to: Placement,
+): { movedLayers: number; moveMs: number } {
   let [movedLayers, moveMs] = [0, 0];
   for (const layer of situation.layers) {
     const [before, after] = [holdersOf(from, layer.id), holdersOf(to, layer.id)];

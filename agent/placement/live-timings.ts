@@ -1,12 +1,12 @@
-/** Corrects a profile from the times that regions take while they answer. */
+/** Corrects a profile from the times that splits take while they answer. */
 import { splitName } from '../backend/names.js';
 import { boundaryCost, bytesOn, computeCost, type Situation } from './cost-model.js';
-import type { Layout } from './layout.js';
-import type { Region } from './placement.js';
+import type { Split } from './notation.js';
+import type { Placement } from './placement.js';
 import type { BackendProfile, CrowdingPoint, Phase, Profile } from './profile.js';
 
 /** One run at full speed: a single row of an answer, or a chunk of a prompt. */
-export interface Sample extends Region {
+export interface Sample extends Split {
   readonly phase: Phase;
   readonly rows: number;
   readonly depth: number;
@@ -18,7 +18,7 @@ const LEAST_SAMPLES: Record<Phase, number> = { prefill: 3, decode: 16 };
 const HALF_LIFE_MS = 3_600_000;
 const SAME_SIZE = 0.1;
 
-/** Live time over predicted time. Undefined for a region that is mostly boundary, which says little of its layers. */
+/** Live time over predicted time. Undefined for a split that is mostly boundary, which says little of its layers. */
 function ratioOf(situation: Situation, on: BackendProfile, sample: Sample): number | undefined {
   const like = { ...situation, mix: { promptTokens: sample.rows, outputTokens: 1, depth: sample.depth } };
   const computeMs = computeCost(like, sample)[sample.phase];
@@ -38,12 +38,12 @@ function withPoint(points: readonly CrowdingPoint[], point: CrowdingPoint): Crow
 }
 
 /**
- * `samples` were taken under `layout`. Where a back end has several sessions, slow decoding is put down to how full
+ * `samples` were taken under `placement`. Where a back end has several sessions, slow decoding is put down to how full
  * the session is; the planner then tries more of them, and the next samples show whether that helped.
  */
 export function corrected(
   situation: Situation,
-  layout: Layout,
+  placement: Placement,
   samples: readonly Sample[],
   elapsedMs: number,
 ): Profile {
@@ -58,7 +58,7 @@ export function corrected(
     let crowding = on.crowding.map(({ bytes, factor }) => ({ bytes, factor: fade(factor) }));
     for (const session of on.sessions > 1 ? new Set(own.map(({ backend }) => backend)) : []) {
       const evidence = own.filter(({ backend }) => backend === session);
-      const [factor, bytes] = [medianRatio(situation, on, evidence, 'decode'), bytesOn(situation, layout, session)];
+      const [factor, bytes] = [medianRatio(situation, on, evidence, 'decode'), bytesOn(situation, placement, session)];
       if (factor && bytes > 0) crowding = withPoint(crowding, { bytes, factor });
     }
     return [kind, { ...on, correction, crowding }];

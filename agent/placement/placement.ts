@@ -1,103 +1,86 @@
-/** The PLACEMENT notation, and the regions that follow from it. */
-import { KIND_PATTERN } from '../backend/names.js';
-import { HexlingError } from '../errors.js';
+/** Where the layers run in each phase. A layer on two back ends has its weights on both. */
+import type { SessionOptions } from '../backend/backend.js';
+import { CPU, splitName } from '../backend/names.js';
 import type { Layer } from '../model/ops.js';
+import { residentBytes } from './assign.js';
+import type { PhasePlacement } from './notation.js';
+import type { Phase } from './profile.js';
 
-/** The back end of each layer, by the layer's id. */
-export type Assignment = readonly string[];
+export type Placement = Readonly<Record<Phase, PhasePlacement>>;
 
-/** Layers `first` to `last` (ids, inclusive) on one back end. */
-export interface Region {
-  readonly backend: string;
-  readonly first: number;
-  readonly last: number;
+/** Most layers, the two ends included, on each kind of back end (`opencl`; `htp` for all its sessions). */
+export type LayerCaps = Readonly<Record<string, number>>;
+
+export function bothPhases(placement: PhasePlacement): Placement {
+  return { prefill: placement, decode: placement };
 }
 
-/** A block's number, or one of the model's two ends. */
-export type LayerName = number | 'embed' | 'head';
-
-export interface PlacementItem {
-  readonly backend: string;
-  /** Without one, the back end takes all that it can run. */
-  readonly range?: readonly [LayerName, LayerName];
+export function onCpu(layers: readonly Layer[]): Placement {
+  return bothPhases(layers.map(() => CPU));
 }
 
-const LAST_SESSION = 15;
-const FORM = 'write auto, a back end, or ranges such as htp:0-11,htp.1:12-27,opencl:head';
-
-export function placementError(message: string, cause?: unknown): HexlingError {
-  return new HexlingError('invalid_placement', message, { cause });
+/** The decoding one first. */
+export function holdersOf({ prefill, decode }: Placement, id: number): string[] {
+  return prefill[id] === decode[id] ? [decode[id]] : [decode[id], prefill[id]];
 }
 
-function parseLayerName(text: string): LayerName | undefined {
-  if (text === 'embed' || text === 'head') return text;
-  return /^\d{1,6}$/.test(text) ? Number(text) : undefined;
+export function backendsOf({ prefill, decode }: Placement): string[] {
+  return [...new Set([...decode, ...prefill])];
 }
 
-function rank(name: LayerName): number {
-  return name === 'embed' ? -1 : name === 'head' ? Number.MAX_SAFE_INTEGER : name;
+export function isSamePlacement(a: Placement, b: Placement): boolean {
+  return a.decode.join() === b.decode.join() && a.prefill.join() === b.prefill.join();
 }
 
-function parseItem(text: string): PlacementItem {
-  const refuse = (why: string) => placementError(`${JSON.stringify(text.trim().slice(0, 60))} in the placement ${why}`);
-  const [name, rangeText, extra] = text.split(':').map((part) => part.trim().toLowerCase());
-  const [, kind = '', session = '0'] = name.match(/^([^.]*)(?:\.(\d+))?$/) ?? [];
-  if (!KIND_PATTERN.test(kind) || extra !== undefined) throw refuse(`does not start with a back end; ${FORM}`);
-  if (kind === 'auto') throw refuse('cannot have a range or other items beside it; write auto alone');
-  const lastSession = kind === 'cpu' ? 0 : LAST_SESSION;
-  if (Number(session) > lastSession) throw refuse(`names too high a session; the last of ${kind} is ${lastSession}`);
-  const backend = Number(session) === 0 ? kind : `${kind}.${Number(session)}`;
-  if (rangeText === undefined) return { backend };
+export function hasOwnPrefill({ prefill, decode }: Placement): boolean {
+  return prefill.join() !== decode.join();
+}
 
-  const ends = rangeText.split('-').map((end) => parseLayerName(end.trim()));
-  const [first, last] = [ends[0], ends[ends.length - 1]];
-  if (first === undefined || last === undefined || ends.length > 2) {
-    throw refuse('has no valid range; write a block number, embed, head, or two of them as in 0-11');
+/** Layers by kind of back end, in either phase. */
+export function countLayers(placement: Placement): Record<string, number> {
+  const counts = new Map<string, number>();
+  for (const id of placement.decode.keys()) {
+    const kinds = new Set(holdersOf(placement, id).map((backend) => splitName(backend).kind));
+    for (const kind of kinds) counts.set(kind, (counts.get(kind) ?? 0) + 1);
   }
-  if (rank(first) > rank(last)) throw refuse(`runs backwards; write ${backend}:${last}-${first}`);
-  return { backend, range: [first, last] };
+  return Object.fromEntries(counts);
 }
 
-/** Checks all that can be checked without a model. */
-export function parsePlacement(text: string): 'auto' | PlacementItem[] {
-  if (text.trim().toLowerCase() === 'auto') return 'auto';
-  const items = text.split(',').map(parseItem);
-  const ranges = items.flatMap(({ range }) => (range ? [range] : [])).sort((a, b) => rank(a[0]) - rank(b[0]));
-  const overlap = ranges.find(([first], index) => index > 0 && rank(first) <= rank(ranges[index - 1][1]));
-  if (overlap) throw placementError(`the placement names layer ${overlap[0]} twice; give each layer one back end`);
-  return items;
-}
-
-export function layerId(name: LayerName, layers: readonly Layer[]): number {
-  const layer = layers.find((each) => each.name === String(name));
-  if (layer) return layer.id;
-  const known = `embed, 0-${layers.length - 3} and head`;
-  throw placementError(`the placement names layer ${name}, but this model has ${known}; shorten the range`);
-}
-
-export function regionsOf(assignment: Assignment): Region[] {
-  const regions: Region[] = [];
-  for (const [id, backend] of assignment.entries()) {
-    const first = assignment[id - 1] === backend ? regions.pop()?.first : undefined;
-    regions.push({ backend, first: first ?? id, last: id });
+/** Memory beyond one copy of the model. */
+export function extraBytes(
+  placement: Placement,
+  layers: readonly Layer[],
+  session: Pick<SessionOptions, 'context' | 'slots'>,
+  weightCopies: (backend: string) => number,
+): number {
+  let bytes = 0;
+  for (const layer of layers) {
+    const [resident, weights] = [residentBytes(layer, session), residentBytes(layer, { ...session, slots: 0 })];
+    for (const backend of holdersOf(placement, layer.id)) bytes += resident + (weightCopies(backend) - 1) * weights;
+    bytes -= resident;
   }
-  return regions;
+  return bytes;
 }
 
-/** The two ends always stand alone, so that a range is two numbers: `cpu:embed,htp:0-27,cpu:head`. */
-export function formatRegions(regions: readonly Region[], layers: readonly Layer[]): string {
-  const head = layers.length - 1;
-  return regions
-    .flatMap(({ backend, first, last }) => {
-      const [from, to] = [Math.max(first, 1), Math.min(last, head - 1)];
-      const blocks = from < to ? `${layers[from].name}-${layers[to].name}` : from === to && layers[from].name;
-      return [first === 0 && 'embed', blocks, last === head && 'head'].flatMap((range) =>
-        range ? `${backend}:${range}` : [],
-      );
-    })
-    .join(',');
-}
-
-export function formatPlacement(assignment: Assignment, layers: readonly Layer[]): string {
-  return formatRegions(regionsOf(assignment), layers);
+/**
+ * Holds a placement that somebody wrote to the caps, by taking the last layers off each kind that is over its cap.
+ * `refugeFor` names where such a layer goes, given the placement so far.
+ */
+export function withinCaps(
+  placement: Placement,
+  caps: LayerCaps,
+  refugeFor: (id: number, soFar: Placement) => string,
+): Placement {
+  const result = { prefill: [...placement.prefill], decode: [...placement.decode] };
+  for (const [kind, cap] of Object.entries(caps).filter(([kind]) => kind !== CPU)) {
+    for (let id = result.decode.length - 1; id >= 0 && (countLayers(result)[kind] ?? 0) > cap; id--) {
+      const isCapped = (backend: string): boolean => splitName(backend).kind === kind;
+      if (!holdersOf(result, id).some(isCapped)) continue;
+      // A back end that already has the weights takes both phases.
+      const refuge = holdersOf(result, id).find((backend) => !isCapped(backend)) ?? refugeFor(id, result);
+      result.prefill[id] = refuge;
+      result.decode[id] = refuge;
+    }
+  }
+  return result;
 }

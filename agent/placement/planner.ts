@@ -1,10 +1,11 @@
-/** Chooses the layout for `auto`: one placement for both phases, or one for each where that wins and fits. */
+/** Chooses the placement for `auto`: one placement for both phases, or one for each where that wins and fits. */
 
 import { CPU } from '../backend/names.js';
 import { formatBytes } from '../model/progress.js';
 import { residentBytes } from './assign.js';
 import { compilerPeak, layersCompilable } from './compiler-memory.js';
 import { bytesOn, type Cost, predict, profileOf, type Situation } from './cost-model.js';
+import type { PhasePlacement } from './notation.js';
 import {
   backendsOf,
   bothPhases,
@@ -12,11 +13,10 @@ import {
   extraBytes,
   hasOwnPrefill,
   type LayerCaps,
-  type Layout,
   onCpu,
-} from './layout.js';
-import type { Assignment } from './placement.js';
-import { cheapestAssignment } from './search.js';
+  type Placement,
+} from './placement.js';
+import { cheapestPlacement } from './search.js';
 
 /** A predicted gain below this share is within the error of measurement, and not worth a driver or a second copy. */
 export const LEAST_GAIN = 0.03;
@@ -26,7 +26,7 @@ export interface Problem extends Situation {
   /** Memory to spare beyond one copy of the model. */
   readonly spareBytes: number;
   /** Phases whose placement is given. */
-  readonly fixed?: Partial<Layout>;
+  readonly fixed?: Partial<Placement>;
 }
 
 const PREFILL_ONLY: Cost = { prefill: 1, decode: 0 };
@@ -36,19 +36,19 @@ export function weightsOfMix({ mix }: Situation): Cost {
   return { prefill: 1, decode: mix.outputTokens };
 }
 
-/** Why a layout cannot be had, or undefined when it can. */
-export function obstacleToLayout(problem: Problem, layout: Layout): string | undefined {
+/** Why a placement cannot be had, or undefined when it can. */
+export function obstacleToPlacement(problem: Problem, placement: Placement): string | undefined {
   const { layers, session, caps, spareBytes } = problem;
-  if (!Number.isFinite(predict(problem, layout).requestMs)) return 'it lacks an op or a weight type for that';
-  for (const backend of backendsOf(layout).filter((each) => each !== CPU)) {
-    const [bytes, { memoryBytes }] = [bytesOn(problem, layout, backend), profileOf(problem, backend)];
+  if (!Number.isFinite(predict(problem, placement).requestMs)) return 'it lacks an op or a weight type for that';
+  for (const backend of backendsOf(placement).filter((each) => each !== CPU)) {
+    const [bytes, { memoryBytes }] = [bytesOn(problem, placement, backend), profileOf(problem, backend)];
     if (bytes > memoryBytes) return `${backend} would hold ${formatBytes(bytes)}, and has ${formatBytes(memoryBytes)}`;
   }
-  const extra = extraBytes(layout, layers, session, (backend) => profileOf(problem, backend).weightCopies);
+  const extra = extraBytes(placement, layers, session, (backend) => profileOf(problem, backend).weightCopies);
   if (extra > spareBytes) return `the second copy takes ${formatBytes(extra)}, and ${formatBytes(spareBytes)} is spare`;
-  const peak = compilerPeak(layout, layers, (backend) => profileOf(problem, backend).compiler);
+  const peak = compilerPeak(placement, layers, (backend) => profileOf(problem, backend).compiler);
   if (peak > spareBytes) return `compiling takes ${formatBytes(peak)}, and ${formatBytes(spareBytes)} is spare`;
-  const over = Object.entries(countLayers(layout)).find(
+  const over = Object.entries(countLayers(placement)).find(
     ([kind, count]) => kind !== CPU && count > (caps[kind] ?? count),
   );
   return over && `${over[0]} may have ${caps[over[0]]} layers for now`;
@@ -65,12 +65,12 @@ function capsWithinMemory({ layers, session, profile, caps, spareBytes }: Proble
   return { ...caps, ...Object.fromEntries(limits) };
 }
 
-function bestFor(problem: Problem, weights: Cost): Assignment {
-  return cheapestAssignment(problem, { weights, caps: capsWithinMemory(problem) }) ?? onCpu(problem.layers).decode;
+function bestFor(problem: Problem, weights: Cost): PhasePlacement {
+  return cheapestPlacement(problem, { weights, caps: capsWithinMemory(problem) }) ?? onCpu(problem.layers).decode;
 }
 
 /** The simplest first. */
-export function candidatesFor(problem: Problem): Layout[] {
+export function candidatesFor(problem: Problem): Placement[] {
   const { prefill, decode } = problem.fixed ?? {};
   const apart = {
     prefill: prefill ?? bestFor(problem, PREFILL_ONLY),
@@ -83,10 +83,10 @@ export function candidatesFor(problem: Problem): Layout[] {
 }
 
 /** With no phase fixed, never predicted to be slower than the CPU alone. */
-export function planLayout(problem: Problem): Layout {
+export function planPlacement(problem: Problem): Placement {
   const [simplest, ...others] = candidatesFor(problem);
-  const timeOf = (layout: Layout): number => predict(problem, layout).requestMs;
+  const timeOf = (placement: Placement): number => predict(problem, placement).requestMs;
   return others
-    .filter((layout) => !obstacleToLayout(problem, layout))
-    .reduce((best, layout) => (timeOf(layout) < (1 - LEAST_GAIN) * timeOf(best) ? layout : best), simplest);
+    .filter((placement) => !obstacleToPlacement(problem, placement))
+    .reduce((best, placement) => (timeOf(placement) < (1 - LEAST_GAIN) * timeOf(best) ? placement : best), simplest);
 }

@@ -1,12 +1,12 @@
 /**
- * The cheapest assignment, exactly, by dynamic programming. Each session of an accelerator gets one run of
+ * The cheapest placement, exactly, by dynamic programming. Each session of an accelerator gets one run of
  * neighbouring layers at most, and the CPU what lies between. The head may join any of them or stand alone.
  */
 import { CPU } from '../backend/names.js';
 import { residentBytes } from './assign.js';
 import { boundaryCost, type Cost, layerCost, type Situation } from './cost-model.js';
-import type { LayerCaps } from './layout.js';
-import type { Assignment } from './placement.js';
+import type { PhasePlacement } from './notation.js';
+import type { LayerCaps } from './placement.js';
 import { type BackendProfile, crowdingAt } from './profile.js';
 
 export interface Goal {
@@ -57,7 +57,7 @@ class Search {
     }));
   }
 
-  run(): Assignment | undefined {
+  run(): PhasePlacement | undefined {
     const none = this.units.map(() => 0);
     this.paths[0].set(0, { ms: 0, sessions: none, layers: none });
     for (const [first, paths] of this.paths.entries()) {
@@ -71,9 +71,9 @@ class Search {
     }
     const [best] = [...this.paths[this.head].values()].filter((path) => this.isWhole(path)).sort((a, b) => a.ms - b.ms);
     if (!best?.head) return undefined;
-    const assignment = [best.head];
-    for (let { last } = best; last; { last } = last.before) assignment.unshift(...Array(last.count).fill(last.backend));
-    return assignment;
+    const placement = [best.head];
+    for (let { last } = best; last; { last } = last.before) placement.unshift(...Array(last.count).fill(last.backend));
+    return placement;
   }
 
   private isWhole({ head, sessions }: Path): boolean {
@@ -81,7 +81,7 @@ class Search {
     return head !== undefined && this.units.every(asAsked);
   }
 
-  /** Tries every region from `first` on the unit's next session. */
+  /** Tries every split from `first` on the unit's next session. */
   private extend(path: Path, first: number, index: number, withHead: boolean): void {
     const { kind, on, costs, cap } = this.units[index];
     const session = path.sessions[index];
@@ -126,6 +126,6 @@ class Search {
 }
 
 /** Undefined only if the goal's `sessions` cannot be met. */
-export function cheapestAssignment(situation: Situation, goal: Goal): Assignment | undefined {
+export function cheapestPlacement(situation: Situation, goal: Goal): PhasePlacement | undefined {
   return new Search(situation, goal).run();
 }

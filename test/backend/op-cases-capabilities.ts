@@ -1,7 +1,7 @@
 // Cases for the top-k values of a row, the last layer's input, and chains. Speculative rows are with the recurrent ops.
 import { deepStrictEqual, ok } from 'node:assert';
 import type { RunRequest } from '../../agent/backend/backend.js';
-import { normalized } from '../../agent/engine/speculation/draft-layers.js';
+import { normalized } from '../../agent/engine/speculation/mtp-runner.js';
 import { defineLayer } from '../../agent/model/layer.js';
 import { openModel } from '../../agent/model/model.js';
 import { type Layer, LOGITS, RESIDUAL } from '../../agent/model/ops.js';

@@ -9,21 +9,21 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { Worker } from 'node:worker_threads';
 import { printTable } from '../../agent/cli/output.js';
-import { openPipeline } from '../../agent/engine/pipeline.js';
-import { rowsOf } from '../../agent/engine/rows.js';
-import type { EngineSettings } from '../../agent/engine/settings.js';
 import { bytesPerStep, stateBytes } from '../../agent/model/layer.js';
 import { openModel } from '../../agent/model/model.js';
+import { batchOf } from '../../agent/runtime/batch.js';
+import type { EngineSettings } from '../../agent/runtime/settings.js';
 import { packagePath } from '../../agent/util/package-path.js';
 import { realModel } from '../support/real-model.js';
 import { CACHE } from '../support/requirements.js';
+import { openStepper } from '../support/stepper.js';
 import { lineChart, writeChart } from './chart.js';
 
 const { values: flags } = parseArgs({
   options: { model: { type: 'string' }, placement: { type: 'string', default: 'cpu' }, neighbour: { type: 'boolean' } },
 });
 const model = await openModel(flags.model ?? (await realModel()) ?? process.exit(1), { context: 128 });
-const pipeline = await openPipeline(model, { placement: flags.placement, cacheFolder: `${CACHE}/plugins` });
+const stepper = await openStepper(model, { placement: flags.placement, cacheFolder: `${CACHE}/plugins` });
 const tokens = Array.from({ length: model.context }, (_, at) => (1000 + 37 * at) % model.vocabSize);
 
 /** The end of each step. Bytes are counted here, apart from the engine's own meter. */
@@ -33,7 +33,7 @@ const feeding = (async () => {
   for (let start = 0; !stopped; ) {
     if (start + rows > model.context) start = 0;
     const end = start + rows;
-    await pipeline.step(rowsOf(tokens, start, end, 1));
+    await stepper.step(batchOf(tokens, start, end, 1));
     const bytes = model.layers.reduce((sum, layer) => sum + bytesPerStep(layer) + stateBytes(layer, end), 0);
     steps.push({ at: performance.now(), bytes });
     start = end;
@@ -68,7 +68,7 @@ async function computeThreads(): Promise<string[]> {
 
 /** Over whole steps. */
 async function measure(settings: EngineSettings, ms: number) {
-  await pipeline.configure(settings);
+  await stepper.configure(settings);
   const first = await nextStep();
   const cpuBefore = cpuMs();
   await sleep(ms);
@@ -99,7 +99,7 @@ async function busiestWindow(ms: number): Promise<number> {
 /** Until the end of the first step that ran wholly at about the new speed, less that step. */
 async function secondsToObey(settings: EngineSettings, tokensPerSecond: number): Promise<number> {
   const pushedAt = performance.now();
-  await pipeline.configure(settings);
+  await stepper.configure(settings);
   for (;;) {
     const at = await nextStep();
     const isObeyed = Math.abs(((steps[at].at - steps[at - 1].at) * tokensPerSecond) / 1000 - 1) < 0.15;
@@ -115,7 +115,7 @@ async function checkLimits(): Promise<void> {
   const tokensWindow = await busiestWindow(2000);
   const byBytes = await measure({ bytesPerSecond: quarterBytes }, 2500);
   const bytesWindow = await busiestWindow(2000);
-  await pipeline.configure({ tokensPerSecond: 0.01 });
+  await stepper.configure({ tokensPerSecond: 0.01 });
   await sleep(300);
   const raised = await secondsToObey({ tokensPerSecond: quarterTokens }, quarterTokens);
   await measure({}, 0);
@@ -136,7 +136,7 @@ async function checkLimits(): Promise<void> {
     ['CPU use at a quarter speed, % of full', (100 * byTokens.cores) / full.cores, 35],
   ];
   console.log(
-    `${model.name} as ${pipeline.placement}: ${full.tokens.toFixed(1)} tokens/s, ${Math.round(full.bytes / 1e6)} MB/s`,
+    `${model.name} as ${stepper.placement}: ${full.tokens.toFixed(1)} tokens/s, ${Math.round(full.bytes / 1e6)} MB/s`,
   );
   printTable(
     results.map(([name, found, most]) => [name, found.toFixed(2), `at most ${most}`, found <= most ? '' : 'MISSED']),
@@ -164,14 +164,14 @@ async function plotNeighbour(): Promise<void> {
     const result = await work;
     return { result, copied: (1000 * (count[0] - before)) / (performance.now() - startedAt) };
   }
-  pipeline.steering.setDuty(0);
+  stepper.device.setDuty(0);
   await sleep(300);
   const alone = (await beside(sleep(1500))).copied;
-  pipeline.steering.setDuty(1);
+  stepper.device.setDuty(1);
   const cores = availableParallelism();
   const lines = [];
   for (const threads of [cores - 1, cores]) {
-    await pipeline.configure({ threads });
+    await stepper.configure({ threads });
     await sleep(700);
     const full = await beside(measure({ threads }, 1500));
     const points: [number, number][] = [[0, alone]];
@@ -196,6 +196,6 @@ async function plotNeighbour(): Promise<void> {
 await measure({}, 1500);
 await (flags.neighbour ? plotNeighbour() : checkLimits());
 stopped = true;
-await pipeline.configure({});
+await stepper.configure({});
 await feeding;
-await pipeline.close();
+await stepper.close();

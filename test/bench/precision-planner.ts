@@ -1,8 +1,8 @@
 // The planner against llama-quantize's Q4_K_M of the default model, at the same size: npx tsx test/bench/precision-planner.ts [TEXT]
 import { mkdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { measurePerplexity } from '../../agent/engine/perplexity.js';
-import { fitToBudget } from '../../agent/engine/precision/fit-budget.js';
+import { measurePerplexity } from '../../agent/tools/perplexity.js';
+import { fitToBudget } from '../../agent/tools/precision/fit-budget.js';
 import { packagePath } from '../../agent/util/package-path.js';
 import { runLlama } from '../support/llama-cpp.js';
 import { realModel } from '../support/real-model.js';

@@ -8,14 +8,14 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { PluginBackend } from '../../agent/backend/plugin/plugin-backend.js';
 import { noise } from '../../agent/backend/self-test-layers.js';
-import { openPipeline } from '../../agent/engine/pipeline.js';
-import { rowsOf } from '../../agent/engine/rows.js';
 import { openModel } from '../../agent/model/model.js';
 import { loadTokenizer } from '../../agent/model/tokenizer/tokenizer.js';
 import type { WeightType } from '../../agent/model/weight-types.js';
+import { batchOf } from '../../agent/runtime/batch.js';
 import { packagePath } from '../../agent/util/package-path.js';
 import { assertModelAgrees, MIN_TOKENS } from '../support/agreement.js';
 import { realModel } from '../support/real-model.js';
+import { openStepper } from '../support/stepper.js';
 
 const [mode, type = 'Q8_0'] = process.argv.slice(2);
 const path = (await realModel(type as WeightType)) as string;
@@ -28,16 +28,16 @@ async function agree() {
 
   async function logitsWith(prefillPlacement: string) {
     const options = { placement: 'cpu', prefillPlacement, threads: 1, maxOutputs: MIN_TOKENS, cacheFolder };
-    const pipeline = await openPipeline(model, options);
+    const stepper = await openStepper(model, options);
     try {
-      const prefill = await pipeline.step(rowsOf(tokens, 0, MIN_TOKENS, MIN_TOKENS));
+      const prefill = await stepper.step(batchOf(tokens, 0, MIN_TOKENS, MIN_TOKENS));
       const decode = new Float32Array(prefill.length);
       for (let at = MIN_TOKENS; at < 2 * MIN_TOKENS; at++) {
-        decode.set(await pipeline.step(rowsOf(tokens, at, at + 1, 1)), (at - MIN_TOKENS) * model.vocabSize);
+        decode.set(await stepper.step(batchOf(tokens, at, at + 1, 1)), (at - MIN_TOKENS) * model.vocabSize);
       }
-      return { prefill, decode, ran: pipeline.prefillPlacement, backends: pipeline.backends() };
+      return { prefill, decode, ran: stepper.prefillPlacement, backends: stepper.backends() };
     } finally {
-      await pipeline.close();
+      await stepper.close();
     }
   }
 
@@ -71,7 +71,7 @@ async function timeStart() {
     for (const layer of layers) await qnn.load(layer);
     const readyMs = performance.now() - startedAt;
     const { counters } = await qnn.run({
-      ...rowsOf([0, 0], 0, 2, 1),
+      ...batchOf([0, 0], 0, 2, 1),
       first: 11,
       last: 14,
       input: noise(2 * model.width, 1),

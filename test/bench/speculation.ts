@@ -5,9 +5,9 @@
 // A case is a workload on a model, such as quote:real or mtp:hybrid70. Each prints one line of JSON.
 import { readFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
-import { runPairs, type Side } from '../../agent/engine/bench/answers.js';
 import { openEngine } from '../../agent/engine/engine.js';
 import type { Engine, GenerationRequest } from '../../agent/engine/types.js';
+import { runPairs, type Side } from '../../agent/tools/bench/answers.js';
 import { median } from '../../agent/util/median.js';
 import { packagePath } from '../../agent/util/package-path.js';
 import { REAL_SHAPES } from '../support/model-shapes.js';

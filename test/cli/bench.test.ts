@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { othersCpuSeconds, peakRssMb } from '../../agent/device/usage.js';
-import { labelRun, observe } from '../../agent/engine/bench/conditions.js';
+import { labelRun, observe } from '../../agent/tools/bench/conditions.js';
 import { packagePath } from '../../agent/util/package-path.js';
 import { runCli, runCliJson, scratchFolder } from '../support/cli.js';
 import { fileTree, thermalTree } from '../support/file-tree.js';

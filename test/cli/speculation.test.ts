@@ -1,8 +1,8 @@
 import { expect, it } from 'vitest';
-import { compareRecords, parseRecord } from '../../agent/engine/bench/compare.js';
 import { hashFile } from '../../agent/model/hub/digest.js';
 import { bytesPerStep, stateBytes } from '../../agent/model/layer.js';
 import { openModel } from '../../agent/model/model.js';
+import { compareRecords, parseRecord } from '../../agent/tools/bench/compare.js';
 import { runCli, runCliJson } from '../support/cli.js';
 import { predictableModel } from '../support/predictable-model.js';
 

@@ -13,7 +13,6 @@ const engine = await openEngine({
   context: CONTEXT,
   threads: 1,
   parallel: 1,
-  queueLimit: 1,
   placement: 'cpu',
 });
 afterAll(() => engine.close());
@@ -64,10 +63,9 @@ it('stops at 512 tokens by default, or at the end of the context', async () => {
   expect([atEnd.tokens.length, atEnd.finishReason]).toEqual([1, 'length']);
 });
 
-it('counts what runs and waits, and refuses more', async () => {
+it('counts what runs and waits', async () => {
   const answers = [engine.generate(greedy), engine.generate(greedy)];
   expect(engine.status()).toMatchObject({ running: 1, queued: 1, context: CONTEXT });
-  await expect(engine.generate(greedy)).rejects.toMatchObject({ code: 'queue_full' });
   const [first, second] = await Promise.all(answers);
   expect(second.tokens).toEqual(first.tokens);
   expect(second.timings.queueMs).toBeGreaterThan(first.timings.queueMs);

@@ -48,7 +48,7 @@ it('honours a top-k that is too long for one pass', () => {
   expect(Math.min(...tokens)).toBeLessThan(1550);
 });
 
-it('draws from a shortlist of the size that it asks for just what it draws from the whole row', () => {
+it('draws from a top-k of the size that it asks for just what it draws from the whole row', () => {
   const settings = fc.record({
     temperature: fc.constantFrom(0, 0.7, 5),
     topK: fc.constantFrom(0, 1, 3, 40),
@@ -67,7 +67,7 @@ it('draws from a shortlist of the size that it asks for just what it draws from 
     const order = [...row.keys()].sort((a, b) => row[b] - row[a] || a - b);
     const [whole, short] = [0, 1].map(() => new Sampler(options, order.slice(1, 50)));
     for (let pass = 0; pass < 4; pass++) {
-      const ids = Int32Array.from(order.slice(0, short.shortlistFor(tokensPerPass)));
+      const ids = Int32Array.from(order.slice(0, short.topKFor(tokensPerPass)));
       if (ids.length < row.length) shortlists++;
       for (let token = 0; token < tokensPerPass; token++) {
         expect(

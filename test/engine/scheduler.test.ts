@@ -1,32 +1,46 @@
-// The scheduler and its requests, against a pipeline whose steps end when the test says so.
+// The scheduler and its requests, against a runner whose steps end when the test says so.
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { afterEach, describe, expect, it, vi } from 'vitest';
-import { SlotPool } from '../../agent/engine/batching/slot-pool.js';
-import { Generation } from '../../agent/engine/generation.js';
-import type { Rows } from '../../agent/engine/rows.js';
+import { KvCache } from '../../agent/engine/kv-cache.js';
 import { Scheduler } from '../../agent/engine/scheduler.js';
+import { Sequence } from '../../agent/engine/sequence.js';
 import { Speculator } from '../../agent/engine/speculation/speculator.js';
+import { HexlingError } from '../../agent/errors.js';
 import { loadTokenizer } from '../../agent/model/tokenizer/tokenizer.js';
+import type { Rows } from '../../agent/runtime/batch.js';
+import { Device } from '../../agent/runtime/device.js';
 import { smallMetadata } from '../support/vocabularies.js';
 
 const tokenizer = loadTokenizer(smallMetadata(['▁a', 'bc'], ['<|im_end|>']));
 const [A, BC, END_OF_TURN] = [3, 4, 5];
 const bytesOf = (text: string) => [...Buffer.from(text)].map((byte) => 6 + byte);
 
-function harness({ context = 100, queueLimit = 1, parallel = 1 } = {}) {
+function harness({ context = 100, parallel = 1 } = {}) {
   const steps: { rows: Rows; resolve: (logits: Float32Array) => void; reject: (error: Error) => void }[] = [];
   const step = (rows: Rows) => new Promise<Float32Array>((resolve, reject) => steps.push({ rows, resolve, reject }));
-  const pool = new SlotPool({ slots: parallel, recurrent: false, prefixReuse: false });
-  const speculator = new Speculator({ pool, maxOutputs: parallel });
-  const pipeline = { run: async (rows) => ({ output: await step(rows) }), keep: (_, length) => length };
-  const scheduler = new Scheduler({ pipeline, pool, speculator, chunk: 4, parallel, queueLimit });
+  const cache = new KvCache({ slots: parallel, recurrent: false, prefixReuse: false });
+  const closing = new AbortController();
+  const runner = {
+    backends: { device: new Device(), closed: closing.signal, session: { maxRows: 4 } },
+    takesSpeculative: true,
+    settle: async () => false,
+    run: (rows) => step(rows).then((output) => output && { output }),
+  };
+  const scheduler = new Scheduler(runner, cache, new Speculator({ cache, runner, maxOutputs: parallel }), parallel);
+  const close = () => closing.abort(new HexlingError('unavailable', 'unloaded'));
   const begun = () => vi.waitUntil(() => steps[0], { timeout: 60_000, interval: 1 });
 
   function submit(request = {}, promptTokens = [1]) {
-    scheduler.checkRoom();
-    const setup = { promptTokens, tokenizer, context, submittedAt: performance.now() };
-    const generation = new Generation({ prompt: { tokens: promptTokens }, temperature: 0, ...request }, setup);
-    scheduler.add(generation);
-    return generation.result;
+    const setup = {
+      promptTokens,
+      messageEnds: [promptTokens.length],
+      tokenizer,
+      context,
+      submittedAt: performance.now(),
+    };
+    const sequence = new Sequence({ prompt: { tokens: promptTokens }, temperature: 0, ...request }, setup);
+    scheduler.add(sequence);
+    return sequence.result;
   }
 
   /** Ends one step per token, with logits that favour it in every row. */
@@ -41,7 +55,7 @@ function harness({ context = 100, queueLimit = 1, parallel = 1 } = {}) {
     }
     return seen;
   }
-  return { scheduler, steps, begun, submit, say };
+  return { scheduler, cache, close, steps, begun, submit, say };
 }
 
 afterEach(() => vi.useRealTimers());
@@ -114,7 +128,7 @@ describe('cancelling', () => {
   });
 
   it('keeps the text so far, and sends nothing later', async () => {
-    const { submit, say, begun, scheduler } = harness();
+    const { submit, say, begun } = harness();
     const controller = new AbortController();
     const onText = vi.fn();
     const result = submit({ signal: controller.signal, onText });
@@ -122,21 +136,21 @@ describe('cancelling', () => {
     await begun();
     controller.abort();
     await say(A);
-    await scheduler.close();
+    await nextTurn();
     expect(await result).toMatchObject({ text: 'bc', tokens: [BC], finishReason: 'cancelled' });
     expect(onText.mock.calls).toEqual([['bc']]);
   });
 
   it('before submission runs nothing', async () => {
-    const { submit, steps, scheduler } = harness();
+    const { submit, steps } = harness();
     expect((await submit({ signal: AbortSignal.abort() })).finishReason).toBe('cancelled');
-    await scheduler.close();
+    await nextTurn();
     expect(steps).toEqual([]);
   });
 });
 
 describe('requests that run at once', () => {
-  it('share passes, in which a stream goes on beside a long prompt', async () => {
+  it('share steps, in which a stream goes on beside a long prompt', async () => {
     const { submit, say } = harness({ parallel: 2 });
     const results = [submit({ maxTokens: 5 }), submit({ maxTokens: 2 }, Array(10).fill(1))];
     const rows = await say(BC, BC, BC, BC, BC);
@@ -164,7 +178,7 @@ describe('requests that run at once', () => {
     expect((await Promise.all(results)).map(({ text }) => text)).toEqual(['bcbc', 'bc abc', 'bc']);
   });
 
-  it('are tried one by one after a failed pass, so that only the culprit fails', async () => {
+  it('are tried one by one after a failed step, so that only the culprit fails', async () => {
     const { submit, say, begun, steps } = harness({ parallel: 2 });
     const [innocent, culprit] = [submit({ maxTokens: 2 }), submit().catch((error) => error.message)];
     for (const _ of ['together', 'alone']) {
@@ -176,26 +190,71 @@ describe('requests that run at once', () => {
   });
 
   it('keep to a lowered number of slots', async () => {
-    const { submit, say, scheduler } = harness({ parallel: 2 });
-    scheduler.limitSlots(1);
+    const { submit, say, cache } = harness({ parallel: 2 });
+    cache.limit = 1;
     const results = [submit({ maxTokens: 2 }), submit({ maxTokens: 1 })];
     expect((await say(BC, BC, BC)).map(({ slots }) => slots.join())).toEqual(['0', '0', '0']);
     await Promise.all(results);
   });
 });
 
-it('bounds the queue, and a cancelled request frees its place', async () => {
+it('a cancelled request leaves the queue at once', async () => {
   const { submit, say, scheduler } = harness();
   const controller = new AbortController();
-  const running = submit({ maxTokens: 1 });
-  const waiting = submit({ signal: controller.signal });
-  expect([scheduler.running, scheduler.queued]).toEqual([1, 1]);
-  expect(() => submit()).toThrow(expect.objectContaining({ code: 'queue_full' }));
+  const results = [submit({ maxTokens: 1 }), submit({ signal: controller.signal }), submit({ maxTokens: 1 })];
   controller.abort();
-  const next = submit({ maxTokens: 1 });
-  expect((await waiting).finishReason).toBe('cancelled');
+  expect([scheduler.unfinished.length, (await results[1]).finishReason]).toEqual([2, 'cancelled']);
   await say(A, BC);
-  expect([(await running).text, (await next).text]).toEqual([' a', 'bc']);
+  expect((await Promise.all(results)).map(({ text }) => text)).toEqual([' a', '', 'bc']);
+});
+
+describe('senders take turns', () => {
+  it('so a newcomer waits for one running answer, however many another has queued', async () => {
+    const { submit, say, begun } = harness();
+    const send = (sender: string, token: number) => submit({ sender, maxTokens: 1 }, [token]);
+    for (let token = 10; token < 27; token++) send('greedy', token);
+    await say(A, A);
+    await begun();
+    send('other', 50);
+    const before = await say(A, A);
+    await begun();
+    send('other', 51);
+    expect([...before, ...(await say(A, A, A))].map(({ tokens }) => tokens[0])).toEqual([12, 50, 13, 51, 14]);
+  });
+
+  it('and a stream of newcomers does not starve one that has queued', async () => {
+    const { submit, say, begun } = harness();
+    for (const token of [10, 11, 12]) submit({ sender: 'patient', maxTokens: 1 }, [token]);
+    const served = [];
+    for (let newcomer = 0; newcomer < 6; newcomer++) {
+      await begun();
+      submit({ sender: `${newcomer}`, maxTokens: 1 }, [50]);
+      served.push((await say(A))[0].tokens[0]);
+    }
+    expect(served).toContain(12);
+  });
+});
+
+it('a sequence whose mask is not ready sits out, and holds nobody up', async () => {
+  const { submit, say } = harness({ parallel: 2 });
+  let [calls, release] = [0, () => {}];
+  const ready = () => (++calls === 2 ? new Promise<void>((resolve) => (release = resolve)) : Promise.resolve());
+  const results = [submit({ maxTokens: 2, constraint: { ready, mask() {}, accept() {} } }), submit({ maxTokens: 3 })];
+  expect((await say(BC, BC, BC, BC)).map(({ slots }) => slots.join())).toEqual(['0', '1', '1', '1']);
+  release();
+  await say(BC);
+  expect((await Promise.all(results)).map(({ text }) => text)).toEqual(['bcbc', 'bcbcbc']);
+});
+
+it('a preempted answer is prefilled again from its tokens, and goes on', async () => {
+  const { submit, say, begun, steps, cache } = harness();
+  const result = submit({ maxTokens: 3 }, [10, 11, 12]);
+  await say(A, BC);
+  await begun();
+  cache.lose(0);
+  steps.shift().resolve(undefined);
+  expect((await say(0, A)).map(({ tokens }) => [...tokens])).toEqual([[10, 11, 12, A], [BC]]);
+  expect((await result).tokens).toEqual([A, BC, A]);
 });
 
 it('times out in the queue and during prefill, without waiting for the step', async () => {
@@ -228,15 +287,10 @@ it.each([
   expect((await second).text).toBe('bc');
 });
 
-it('closing ends every request at once, and waits for the step', async () => {
-  const { submit, say, begun, scheduler } = harness();
+it('closing ends every request at once, without waiting for the step', async () => {
+  const { submit, begun, close } = harness();
   const results = [submit(), submit()].map((result) => result.catch((error) => error.code));
   await begun();
-  const closed = vi.fn();
-  const closing = scheduler.close().then(closed);
+  close();
   expect(await Promise.all(results)).toEqual(['unavailable', 'unavailable']);
-  expect(() => submit()).toThrow(/unloaded/);
-  expect(closed).not.toHaveBeenCalled();
-  await say(A);
-  await closing;
 });

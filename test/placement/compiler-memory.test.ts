@@ -4,12 +4,12 @@ import { openModel } from '../../agent/model/model.js';
 import { compilerPeak, layersCompilable } from '../../agent/placement/compiler-memory.js';
 import { generateModel } from '../support/generated-model.js';
 
-test("a compiler's peak is that of the largest region, cut at its limit but never inside a layer", async () => {
+test("a compiler's peak is that of the largest split, cut at its limit but never inside a layer", async () => {
   const { layers } = await openModel(await generateModel({ family: 'llama', type: 'Q4_0' }));
   const block = bytesPerStep(layers[1]);
-  const layout = { decode: layers.map(() => 'cpu'), prefill: ['cpu', 'qnn', 'cpu', 'qnn', 'qnn', 'cpu'] };
+  const placement = { decode: layers.map(() => 'cpu'), prefill: ['cpu', 'qnn', 'cpu', 'qnn', 'qnn', 'cpu'] };
   const peak = (limitBytes: number) =>
-    compilerPeak(layout, layers, (name) => (name === 'qnn' ? { baseBytes: 7, copies: 10, limitBytes } : undefined));
+    compilerPeak(placement, layers, (name) => (name === 'qnn' ? { baseBytes: 7, copies: 10, limitBytes } : undefined));
   expect([1e9, 15 * block, 1].map(peak)).toEqual([7 + 20 * block, 15 * block, 7 + 10 * block]);
 });
 

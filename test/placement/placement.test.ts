@@ -5,7 +5,7 @@ import { openModel } from '../../agent/model/model.js';
 import { OP_NAMES } from '../../agent/model/ops.js';
 import { WEIGHT_TYPE_NAMES } from '../../agent/model/weight-types.js';
 import { type Ability, assignLayers, residentBytes } from '../../agent/placement/assign.js';
-import { formatPlacement, type PlacementItem, parsePlacement } from '../../agent/placement/placement.js';
+import { formatPlacement, type PlacementItem, parsePlacement } from '../../agent/placement/notation.js';
 import { generateModel } from '../support/generated-model.js';
 
 const spec = { family: 'llama', blocks: 6, type: 'Q8_0', types: { 'blk.2.ffn_up': 'Q5_0' } } as const;
@@ -61,9 +61,9 @@ describe('a placement', () => {
 
   test('reads back as it was written', () => {
     const assignments = fc.array(fc.constantFrom('cpu', 'htp', 'htp.1'), { minLength: 8, maxLength: 8 });
-    const readsBack = (assignment: string[]) => {
-      const items = parsePlacement(formatPlacement(assignment, layers)) as PlacementItem[];
-      expect(assignLayers(items, layers, session, () => ANYTHING)).toEqual(assignment);
+    const readsBack = (phase: string[]) => {
+      const items = parsePlacement(formatPlacement(phase, layers)) as PlacementItem[];
+      expect(assignLayers(items, layers, session, () => ANYTHING)).toEqual(phase);
     };
     fc.assert(fc.property(assignments, readsBack), { seed: 1 });
   });

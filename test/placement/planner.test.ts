@@ -3,19 +3,19 @@ import { describe, expect, test } from 'vitest';
 import { splitName } from '../../agent/backend/names.js';
 import { alternativesTo } from '../../agent/placement/alternatives.js';
 import { assignLayers, residentBytes } from '../../agent/placement/assign.js';
-import { assignmentCost, moveCost, predict } from '../../agent/placement/cost-model.js';
-import { bothPhases, countLayers, onCpu, withinCaps } from '../../agent/placement/layout.js';
+import { moveCost, phaseCost, predict } from '../../agent/placement/cost-model.js';
 import { corrected, type Sample } from '../../agent/placement/live-timings.js';
-import { formatPlacement, type PlacementItem, parsePlacement, regionsOf } from '../../agent/placement/placement.js';
-import { obstacleToLayout, type Problem, planLayout, weightsOfMix } from '../../agent/placement/planner.js';
+import { formatPlacement, type PlacementItem, parsePlacement, splitsOf } from '../../agent/placement/notation.js';
+import { bothPhases, countLayers, onCpu, withinCaps } from '../../agent/placement/placement.js';
+import { obstacleToPlacement, type Problem, planPlacement, weightsOfMix } from '../../agent/placement/planner.js';
 import { kindOf } from '../../agent/placement/profile.js';
-import { cheapestAssignment } from '../../agent/placement/search.js';
+import { cheapestPlacement } from '../../agent/placement/search.js';
 import { TINY } from '../support/model-shapes.js';
 import { QWEN3_4B, QWEN3_8B, QWEN35_9B } from './campaign.js';
 import { bytesOf, paperLayers, problemOf, steady } from './paper.js';
 
 function planned(problem: Problem) {
-  const { decode, prefill } = planLayout(problem);
+  const { decode, prefill } = planPlacement(problem);
   return [...new Set([decode, prefill].map((each) => formatPlacement(each, problem.layers)))].join(' / ');
 }
 
@@ -69,8 +69,8 @@ describe('on random small cases', () => {
         for (const each of ['cpu', 'opencl', 'htp', 'htp.1']) yield [...rest, each];
   }
 
-  function isWhole(assignment: readonly string[]) {
-    const sessions = regionsOf(assignment.slice(0, -1)).flatMap(({ backend }) => (backend === 'cpu' ? [] : backend));
+  function isWhole(phase: readonly string[]) {
+    const sessions = splitsOf(phase.slice(0, -1)).flatMap(({ backend }) => (backend === 'cpu' ? [] : backend));
     return new Set(sessions).size === sessions.length;
   }
 
@@ -78,13 +78,13 @@ describe('on random small cases', () => {
     const winners = new Set<number>();
     const property = fc.property(problems, (problem) => {
       const weights = weightsOfMix(problem);
-      const msOf = (assignment: readonly string[]) => {
-        const { prefill, decode } = assignmentCost(problem, assignment);
+      const msOf = (phase: readonly string[]) => {
+        const { prefill, decode } = phaseCost(problem, phase);
         return prefill + weights.decode * decode;
       };
-      const isValid = (each: readonly string[]) => isWhole(each) && !obstacleToLayout(problem, bothPhases(each));
+      const isValid = (each: readonly string[]) => isWhole(each) && !obstacleToPlacement(problem, bothPhases(each));
       const least = Math.min(...[...everyAssignment(problem.layers.length)].filter(isValid).map(msOf));
-      const found = cheapestAssignment(problem, { weights, caps: problem.caps }) ?? [];
+      const found = cheapestPlacement(problem, { weights, caps: problem.caps }) ?? [];
       expect([found.length, isValid(found)]).toEqual([problem.layers.length, true]);
       expect(msOf(found)).toBeCloseTo(least, 6);
       winners.add(new Set(found).size);
@@ -95,9 +95,11 @@ describe('on random small cases', () => {
 
   test('the plan can be had, and is never slower than the CPU alone', () => {
     const property = fc.property(problems, (problem) => {
-      const layout = planLayout(problem);
-      expect(obstacleToLayout(problem, layout)).toBeUndefined();
-      expect(predict(problem, layout).requestMs).toBeLessThanOrEqual(predict(problem, onCpu(problem.layers)).requestMs);
+      const placement = planPlacement(problem);
+      expect(obstacleToPlacement(problem, placement)).toBeUndefined();
+      expect(predict(problem, placement).requestMs).toBeLessThanOrEqual(
+        predict(problem, onCpu(problem.layers)).requestMs,
+      );
     });
     fc.assert(property, { seed: 7, numRuns: 300 });
   });
@@ -123,21 +125,23 @@ describe('on the campaign', () => {
 
   test('Q4_0 with Q8_0 goes to the HTP, and its head elsewhere', () => {
     expect(planned(QWEN35_9B)).toMatch(/^\w+:embed,htp:0-\d+,htp\.1:\d+-31,opencl:head$/);
-    const reasons = new Map(alternativesTo(planLayout(QWEN35_9B), QWEN35_9B).map(({ name, reason }) => [name, reason]));
+    const reasons = new Map(
+      alternativesTo(planPlacement(QWEN35_9B), QWEN35_9B).map(({ name, reason }) => [name, reason]),
+    );
     expect(reasons.get('the CPU alone')).toMatch(/^slower prefill and decode: a request takes 2\.\d times as long/);
     expect(reasons.get('the head on htp')).toMatch(/slower|would hold/);
   });
 
   test('the 4B takes three sessions', () => {
     expect(planned(QWEN3_4B)).toMatch(/^\w+:embed,htp:0-11,htp\.1:12-23,htp\.2:24-35,opencl:head$/);
-    const lost = alternativesTo(planLayout(QWEN3_4B), QWEN3_4B);
+    const lost = alternativesTo(planPlacement(QWEN3_4B), QWEN3_4B);
     expect(lost.find(({ name }) => name === 'the head on htp')?.reason).toMatch(/lacks an op or a weight type/);
   });
 
   test('a cap on the GPU keeps its layers together, and prices the move', () => {
-    const [before, after] = [planLayout(QWEN3_8B), planLayout({ ...QWEN3_8B, caps: { opencl: 20 } })];
+    const [before, after] = [planPlacement(QWEN3_8B), planPlacement({ ...QWEN3_8B, caps: { opencl: 20 } })];
     expect([countLayers(after).opencl, after.decode.at(-1)]).toEqual([20, 'opencl']);
-    expect(regionsOf(after.decode).length).toBeLessThanOrEqual(3);
+    expect(splitsOf(after.decode).length).toBeLessThanOrEqual(3);
     expect(moveCost(QWEN3_8B, before, after).movedLayers).toBe(18);
     expect(moveCost(QWEN3_8B, before, after).moveMs).toBeGreaterThan(18 * 10);
   });
@@ -155,7 +159,7 @@ describe('with a back end that is good at prompts only', () => {
     expect(planned(problemOf(layers, profile, { spareBytes: copy }))).toBe(`${CPU_ALONE} / ${ON_QNN}`);
     const tight = problemOf(layers, profile, { spareBytes: copy - 1 });
     expect(planned(tight)).toBe(CPU_ALONE);
-    expect(alternativesTo(planLayout(tight), tight).map(({ reason }) => reason)).toContainEqual(
+    expect(alternativesTo(planPlacement(tight), tight).map(({ reason }) => reason)).toContainEqual(
       expect.stringMatching(/^the second copy takes/),
     );
   });
@@ -181,7 +185,7 @@ describe('with a back end that is good at prompts only', () => {
       { ...profile, qnn: { ...profile.qnn, weightCopies: 2 } },
       { mix, spareBytes: copy / 2 },
     );
-    expect(countLayers(planLayout(problem)).qnn).toBe(3);
+    expect(countLayers(planPlacement(problem)).qnn).toBe(3);
   });
 });
 
@@ -200,40 +204,40 @@ describe('live timings', () => {
 
   test('move the layers off a back end that is slower than it measured, until that has faded', () => {
     const problem = problemOf(layers, { cpu: steady(layers, 1e4), opencl: steady(layers, 2e4) });
-    const layout = planLayout(problem);
-    expect(countLayers(layout)).toEqual({ opencl: 8 });
-    const profile = corrected(problem, layout, samples('opencl', 0, 7, 0.2 + (3 * bytesOf(layers)) / 2e4), 0);
+    const placement = planPlacement(problem);
+    expect(countLayers(placement)).toEqual({ opencl: 8 });
+    const profile = corrected(problem, placement, samples('opencl', 0, 7, 0.2 + (3 * bytesOf(layers)) / 2e4), 0);
     expect(profile.opencl.correction.decode).toBeCloseTo(3);
-    expect(countLayers(planLayout({ ...problem, profile }))).toEqual({ cpu: 8 });
+    expect(countLayers(planPlacement({ ...problem, profile }))).toEqual({ cpu: 8 });
     const later = corrected({ ...problem, profile }, onCpu(layers), [], 2 * 3_600_000);
-    expect(countLayers(planLayout({ ...problem, profile: later }))).toEqual({ opencl: 8 });
+    expect(countLayers(planPlacement({ ...problem, profile: later }))).toEqual({ opencl: 8 });
   });
 
   test('find the three sessions of the campaign, from a profile that knows nothing of crowding', () => {
     const truth = QWEN3_4B;
     let problem = { ...truth, profile: { ...truth.profile, htp: { ...truth.profile.htp, crowding: [] } } } as Problem;
-    const sessions = () => new Set(planLayout(problem).decode.filter((each) => splitName(each).kind === 'htp')).size;
+    const sessions = () => new Set(planPlacement(problem).decode.filter((each) => splitName(each).kind === 'htp')).size;
     expect(sessions()).toBe(1);
     for (let round = 0; round < 8; round++) {
-      const layout = planLayout(problem);
-      const seen = regionsOf(layout.decode).flatMap(({ backend, first, last }) => {
+      const placement = planPlacement(problem);
+      const seen = splitsOf(placement.decode).flatMap(({ backend, first, last }) => {
         if (!backend.startsWith('htp')) return [];
         const alone = { ...truth, layers: truth.layers.slice(first, last + 1) };
-        return samples(backend, first, last, assignmentCost(alone, Array(last - first + 1).fill(backend)).decode);
+        return samples(backend, first, last, phaseCost(alone, Array(last - first + 1).fill(backend)).decode);
       });
-      problem = { ...problem, profile: corrected(problem, layout, seen, 0) };
+      problem = { ...problem, profile: corrected(problem, placement, seen, 0) };
     }
     expect(sessions()).toBeGreaterThanOrEqual(3);
-    expect(predict(truth, planLayout(problem)).decodeTps).toBeGreaterThan(18.86);
+    expect(predict(truth, planPlacement(problem)).decodeTps).toBeGreaterThan(18.86);
   });
 });
 
 test('caps take the last layers off a written placement, in both phases', () => {
-  const layout = {
+  const placement = {
     decode: ['cpu', 'opencl', 'opencl', 'cpu', 'opencl'],
     prefill: ['cpu', 'opencl', 'opencl', 'opencl', 'opencl'],
   };
-  expect(withinCaps(layout, { opencl: 1, cpu: 0 }, () => 'htp')).toEqual(
+  expect(withinCaps(placement, { opencl: 1, cpu: 0 }, () => 'htp')).toEqual(
     bothPhases(['cpu', 'opencl', 'htp', 'cpu', 'htp']),
   );
 });

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { findPlugin } from '../../agent/backend/plugin/discovery.js';
-import { examineBackend } from '../../agent/engine/doctor/backends.js';
+import { examineBackend } from '../../agent/tools/doctor/backends.js';
 import { packagePath } from '../../agent/util/package-path.js';
 import { buildPlugins } from '../../scripts/build-plugins.js';
 import { scratchFolder } from '../support/cli.js';

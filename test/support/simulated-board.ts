@@ -3,10 +3,10 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Governor } from '../../agent/control/thermal/governor.js';
 import { Thermometer } from '../../agent/control/thermal/thermometer.js';
-import type { Proposal, Steering } from '../../agent/engine/settings.js';
 import type { ThermalEvent } from '../../agent/placement/governor.js';
 import { rulesOf, type ThermalPolicy } from '../../agent/placement/governor-rules.js';
-import type { LayerCaps } from '../../agent/placement/layout.js';
+import type { LayerCaps } from '../../agent/placement/placement.js';
+import type { Proposal, ThermalLevers } from '../../agent/runtime/settings.js';
 
 export const LAYERS = 32;
 
@@ -26,7 +26,7 @@ const RISE = { gpu: 24, npu: 14, cpu: 30 };
 const LAG_SECONDS = 25;
 
 /** Stands in for the planner: it fills the GPU, then the NPU, then the CPU. */
-export class SimulatedSteering implements Steering {
+export class SimulatedLevers implements ThermalLevers {
   duty = 1;
   caps: LayerCaps = {};
   moveMsPerLayer = 40;
@@ -44,7 +44,6 @@ export class SimulatedSteering implements Steering {
     const sum = (of: (kind: string) => number) => Object.keys(layers).reduce((total, kind) => total + of(kind), 0);
     const movedLayers = sum((kind) => Math.max(0, layers[kind] - now[kind]));
     return {
-      placement: JSON.stringify(layers),
       layers,
       msPerToken: sum((kind) => layers[kind] * MS_PER_LAYER[kind]),
       currentMsPerToken: sum((kind) => now[kind] * MS_PER_LAYER[kind]),
@@ -65,15 +64,15 @@ export class SimulatedSteering implements Steering {
 }
 
 /** A governor whose clock is `rig.seconds`. */
-export async function governorRig(policy: ThermalPolicy = {}, steering = new SimulatedSteering()) {
+export async function governorRig(policy: ThermalPolicy = {}, levers = new SimulatedLevers()) {
   const events: (ThermalEvent & { seconds: number })[] = [];
-  const rig = { seconds: 0, policy, isFixed: false, steering, events };
+  const rig = { seconds: 0, policy, isFixed: false, levers, events };
   const governor = new Governor({
     rules: () => ({ ...rulesOf(rig.policy), isFixed: rig.isFixed }),
     now: () => rig.seconds,
     emit: (event) => events.push({ ...event, seconds: rig.seconds }),
   });
-  await governor.steer(steering);
+  await governor.steer(levers);
   return Object.assign(rig, { governor });
 }
 
@@ -111,27 +110,27 @@ export async function simulateHeat(board: BoardName, sysfsRoot: string, { suffix
   for (const [type, value] of Object.entries(PSEUDO_ZONES)) write(type, value);
   for (const type of zones.idle) write(type, 30_000);
 
-  const rig = await governorRig({}, new SimulatedSteering(zones.npu.length > 0));
+  const rig = await governorRig({}, new SimulatedLevers(zones.npu.length > 0));
   const thermometer = new Thermometer(sysfsRoot);
   const celsius = { gpu: 30, npu: 26, cpu: 26 };
   const trace = [];
   let random = 1;
   for (; rig.seconds < AIR[AIR.length - 1][0]; rig.seconds += stepSeconds) {
-    const { seconds, steering } = rig;
-    const layers = steering.layers();
+    const { seconds, levers } = rig;
+    const layers = levers.layers();
     for (const [unit, kind] of [
       ['gpu', 'opencl'],
       ['npu', 'htp'],
       ['cpu', 'cpu'],
     ] as const) {
-      const settled = airAt(seconds) + (RISE[unit] * steering.duty * layers[kind]) / LAYERS;
+      const settled = airAt(seconds) + (RISE[unit] * levers.duty * layers[kind]) / LAYERS;
       celsius[unit] += (settled - celsius[unit]) * (1 - Math.exp(-stepSeconds / LAG_SECONDS));
       random = (random * 48271) % 2147483647;
       for (const type of zones[unit]) write(type, 1000 * (celsius[unit] + (2 * random) / 2147483647 - 1));
     }
     const read = await thermometer.read();
     await rig.governor.sample(read);
-    trace.push({ seconds, air: airAt(seconds), celsius: read, layers: steering.layers(), duty: steering.duty });
+    trace.push({ seconds, air: airAt(seconds), celsius: read, layers: levers.layers(), duty: levers.duty });
   }
   return { trace, events: rig.events };
 }

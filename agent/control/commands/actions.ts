@@ -1,7 +1,8 @@
 /** What each command does. */
-import type { BenchRecord } from '../../engine/bench/bench.js';
+
 import { HexlingError } from '../../errors.js';
 import { pluginCacheFolder } from '../../store/state-folder.js';
+import type { BenchRecord } from '../../tools/bench/bench.js';
 import type { Agent } from '../agent.js';
 import { clockOf } from '../signing/clock.js';
 import { inPlaceOfEngine, inTurnToLoad } from '../updates/switch.js';
@@ -16,7 +17,7 @@ async function bench(agent: Agent, { prefill = 128, decode = 32, repeat = 3 }: C
   if ([...agent.prompts.pauses].some(({ code }) => code === 'overheated')) {
     throw new HexlingError('overheated', 'The device is pausing to cool. Send the command later.');
   }
-  const { bench: measure } = await import('../../engine/bench/bench.js');
+  const { bench: measure } = await import('../../tools/bench/bench.js');
   const resume = agent.pause(
     new HexlingError('unavailable', 'The device is running a benchmark. Send the prompt again.'),
   );
@@ -41,7 +42,7 @@ async function bench(agent: Agent, { prefill = 128, decode = 32, repeat = 3 }: C
 }
 
 async function doctor(agent: Agent, { backend }: CommandArguments): Promise<unknown> {
-  const { examine } = await import('../../engine/doctor/doctor.js');
+  const { examine } = await import('../../tools/doctor/doctor.js');
   const plugins = { cacheFolder: pluginCacheFolder(agent.stateFolder) };
   return examine({ backends: backend ? [backend] : undefined, sysfsRoot: agent.config.sysfs_root, plugins });
 }
@@ -84,7 +85,7 @@ export function commandActions(agent: Agent, ledger: Ledger): Record<CommandName
     },
     // The stop follows the answer.
     restart: () => ({ boot_id: agent.bootId }),
-    'clear-quarantine': ({ backend }) => ({ cleared: agent.engine.current?.clearQuarantine?.(backend) ?? [] }),
+    'clear-quarantine': ({ backend }) => ({ cleared: agent.engine.current?.device?.quarantine.clear(backend) ?? [] }),
     clock: () => ({ system: new Date().toISOString(), in_use: new Date(clockOf(agent).now()).toISOString() }),
   };
 }

@@ -3,7 +3,7 @@
  * `_file`, `_files` or `_dir` is a path, relative to the configuration file.
  */
 import type { z } from 'zod';
-import { SPECULATION_MODES } from '../../engine/settings.js';
+import { SPECULATION_MODES } from '../../runtime/settings.js';
 import { brokerUrl, mqttFields, topicPrefix, topicRoot } from '../mqtt/settings.js';
 import {
   booleanField,

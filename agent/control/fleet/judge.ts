@@ -1,6 +1,6 @@
 /** What is amiss with a device, from what it reports and what the broker retains for it. */
 import { CPU, splitName } from '../../backend/names.js';
-import { parsePlacement } from '../../placement/placement.js';
+import { parsePlacement } from '../../placement/notation.js';
 import { leavesOf } from '../policy/layers.js';
 import type { Reported } from '../protocol/reported.js';
 import { refusalOfManifest } from '../updates/report.js';

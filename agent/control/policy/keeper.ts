@@ -1,8 +1,8 @@
 /** Keeps the engine under the best policies that it can follow, and says so in `reported` and in events. */
 import { isDeepStrictEqual } from 'node:util';
-import type { EngineSettings } from '../../engine/settings.js';
 import type { Engine } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
+import type { EngineSettings } from '../../runtime/settings.js';
 import type { DeviceRecord } from '../../store/device-record.js';
 import { describeFloors, type Floor, floorsSchema, highestFloors } from '../../store/version-floors.js';
 import type { Agent, TargetMessage } from '../agent.js';

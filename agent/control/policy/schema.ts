@@ -3,10 +3,10 @@
 import { z } from 'zod';
 import { POWER_MODES } from '../../backend/backend.js';
 import { CPU, KIND_PATTERN, splitName } from '../../backend/names.js';
-import { SPECULATION_MODES } from '../../engine/settings.js';
 import { type ErrorCode, HexlingError, messageOf } from '../../errors.js';
 import type { Thresholds } from '../../placement/governor-rules.js';
-import { parsePlacement } from '../../placement/placement.js';
+import { parsePlacement } from '../../placement/notation.js';
+import { SPECULATION_MODES } from '../../runtime/settings.js';
 import { isRecord } from '../../util/values.js';
 import {
   choiceField,

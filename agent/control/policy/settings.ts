@@ -1,5 +1,5 @@
 /** Between a policy's keys and the engine's settings. */
-import { type EngineSettings, SettingError } from '../../engine/settings.js';
+import { type EngineSettings, SettingError } from '../../runtime/settings.js';
 import { checkThresholds, type Directives, PolicyError } from './schema.js';
 
 const POLICY_KEYS: Record<keyof EngineSettings, string> = {

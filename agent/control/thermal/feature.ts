@@ -56,7 +56,7 @@ export function governHeat(agent: Agent): Hooks {
 
   publishState();
   agent.telemetry.set('thermal', () => ({ duty: governor.duty }));
-  agent.engine.on('changed', () => void governor.steer(agent.engine.current?.steering).catch(warn));
+  agent.engine.on('changed', () => void governor.steer(agent.engine.current?.device).catch(warn));
   void watch();
   return { stop: () => stopping.abort() };
 }

@@ -1,6 +1,5 @@
 /** Carries the governor's state from sample to sample, and its decisions to the engine's levers. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Steering } from '../../engine/settings.js';
 import { messageOf } from '../../errors.js';
 import { dutyOf, type Heat, observe, type Temperatures, type ThermalEvent } from '../../placement/governor.js';
 import {
@@ -18,6 +17,7 @@ import {
   wantedMove,
 } from '../../placement/governor-moves.js';
 import type { Rules } from '../../placement/governor-rules.js';
+import type { ThermalLevers } from '../../runtime/settings.js';
 
 export interface Surroundings {
   /** `isFixed`: the operator wrote the placement of either phase. */
@@ -38,7 +38,7 @@ async function priceOf({ direction }: Move, proposal: Promise<Price>): Promise<P
 export class Governor {
   private heat: Heat = {};
   private holds: Holds = {};
-  private steering?: Steering;
+  private levers?: ThermalLevers;
   private moving?: Promise<void>;
 
   constructor(private readonly surroundings: Surroundings) {}
@@ -52,28 +52,28 @@ export class Governor {
   }
 
   /** A new engine is as hot as the one before it. */
-  async steer(steering: Steering | undefined): Promise<void> {
-    if (steering === this.steering) return;
-    this.steering = steering;
-    steering?.setDuty(this.duty);
+  async steer(levers: ThermalLevers | undefined): Promise<void> {
+    if (levers === this.levers) return;
+    this.levers = levers;
+    levers?.setDuty(this.duty);
     await this.moving;
-    if (Object.keys(this.caps).length > 0) await steering?.cap(this.caps);
+    if (Object.keys(this.caps).length > 0) await levers?.cap(this.caps);
   }
 
   /** The speed changes at once. A move may take long, and later samples need not wait for the result. */
   async sample(celsius: Temperatures): Promise<void> {
-    const { surroundings, steering, duty } = this;
+    const { surroundings, levers, duty } = this;
     const [rules, now] = [surroundings.rules(), surroundings.now()];
-    const layers = steering?.layers() ?? {};
+    const layers = levers?.layers() ?? {};
     const { heat, events } = observe(this.heat, celsius, rules, now, idleUnits(layers));
     this.heat = heat;
-    if (this.duty !== duty) steering?.setDuty(this.duty);
+    if (this.duty !== duty) levers?.setDuty(this.duty);
     for (const event of events) surroundings.emit(event);
-    if (!steering || this.moving) return;
+    if (!levers || this.moving) return;
     // Moving layers is work too, so it waits out a pause, unless nothing else can end that.
     const move = (this.duty === 0 ? evacuation : wantedMove)(this.holds, heat, layers, rules, now);
     if (!move) return;
-    this.moving = this.attempt(move, steering).then((verdict) => {
+    this.moving = this.attempt(move, levers).then((verdict) => {
       this.holds = verdict.holds;
       this.moving = undefined;
       for (const event of verdict.events) surroundings.emit(event);
@@ -81,15 +81,15 @@ export class Governor {
     await this.moving;
   }
 
-  private async attempt(move: Move, steering: Steering): Promise<Verdict> {
+  private async attempt(move: Move, levers: ThermalLevers): Promise<Verdict> {
     const { holds, surroundings } = this;
     const caps = capsOf(holds, move);
     try {
       const rules = surroundings.rules();
-      const price = needsPrice(move, rules.isFixed) ? await priceOf(move, steering.propose(caps)) : undefined;
+      const price = needsPrice(move, rules.isFixed) ? await priceOf(move, levers.propose(caps)) : undefined;
       const objection = price && objectionTo(move, price, rules);
       if (objection) return decline(holds, move, objection, surroundings.now());
-      const { layers } = await steering.cap(caps);
+      const { layers } = await levers.cap(caps);
       return taken(holds, move, layers, surroundings.now());
     } catch (error) {
       return decline(holds, move, `the move failed (${messageOf(error)})`, surroundings.now());

@@ -1,7 +1,7 @@
-/** What some work costs by its size, such as a pass by its rows: measured where it was tried, and estimated elsewhere. */
+/** What some work costs by its size, such as a step by its rows: measured where it was tried, and estimated elsewhere. */
 
 const SAMPLES = 5;
-/** A cost that nothing has confirmed for this many passes is forgotten, and so gets another try. */
+/** A cost that nothing has confirmed for this many steps is forgotten, and so gets another try. */
 const FORGET_AFTER = 512;
 /** A cost of this many steps for each row or token is taken for a kernel's compilation, the first few times. */
 const IMPLAUSIBLE = 3;
@@ -41,7 +41,7 @@ export class CostCurve {
     private readonly guessedSlope: number,
   ) {}
 
-  countPass(): void {
+  countStep(): void {
     this.estimates.clear();
     for (const [size, entry] of this.measured) if (++entry.age > FORGET_AFTER) this.measured.delete(size);
   }

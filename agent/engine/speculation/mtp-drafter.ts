@@ -5,31 +5,32 @@
  * The block attends over a window. Rotary positions are relative, so the window's first token is given position 0,
  * and a full window starts again from its later half. No kernel has to know.
  */
-import type { Rows } from '../rows.js';
-import { type DraftLayers, normalized } from './draft-layers.js';
+import { type MtpRunner, normalized } from './mtp-runner.js';
 
 export class MtpDrafter {
   /** The model's hidden states, after its output norm, from position `firstHidden` on. */
   private hidden: Float32Array[] = [];
   private firstHidden = 0;
-  /** The block's cache holds the positions from `start` up to `end`, if it has not been loaded anew since. */
-  private cache = { start: 0, end: 0, loads: -1 };
+  /** The model's position of the window's first token. */
+  private start = 0;
 
   constructor(
-    private readonly layers: DraftLayers,
+    private readonly block: MtpRunner,
     private readonly slot: number,
     /** Most positions that the block attends over. */
     readonly window: number,
-  ) {}
+  ) {
+    block.computed.delete(slot);
+  }
 
   /** Takes the last block's output from position `start` on. A gap ends what was known before it. */
   observe(start: number, rows: Float32Array): void {
-    const { layers, width } = this.layers.model;
+    const { head } = this.block;
     const known = start - this.firstHidden;
     if (known >= 0 && known <= this.hidden.length) this.hidden.length = known;
     else [this.hidden, this.firstHidden] = [[], start];
-    for (let at = 0; at < rows.length; at += width) {
-      this.hidden.push(normalized(rows.subarray(at, at + width), layers[layers.length - 1]));
+    for (let at = 0; at < rows.length; at += head.inputWidth) {
+      this.hidden.push(normalized(rows.subarray(at, at + head.inputWidth), head));
     }
     this.firstHidden += this.hidden.splice(0, this.hidden.length - this.window).length;
   }
@@ -39,35 +40,37 @@ export class MtpDrafter {
     return this.hidden.length > 0 && this.firstHidden + this.hidden.length === sequence.length - 1;
   }
 
-  /** The likeliest `count` tokens to follow, each fed back with the block's own output. `count` ≤ window / 2. */
-  draft(sequence: readonly number[], count: number): Promise<number[]> {
-    return this.layers.use(async (session) => {
-      const { rows, hidden } = this.unread(sequence, count, session.loads);
-      const tokens = await session.guess(rows, hidden, count);
-      this.cache.end = sequence.length;
-      return tokens;
-    });
-  }
-
-  /** The true rows that the block lacks. They go over those of earlier drafts. */
-  private unread(sequence: readonly number[], count: number, loads: number): { rows: Rows; hidden: Float32Array } {
+  /** The likeliest `count` tokens to follow, or fewer after a fault. `count` ≤ window / 2. */
+  async draft(sequence: readonly number[], count: number): Promise<number[]> {
+    const { block, slot } = this;
     const { length } = sequence;
-    const { width } = this.layers.model;
-    // Position 0 needs no hidden state: its input is zeros.
-    const earliest = this.firstHidden === 0 ? 0 : this.firstHidden + 1;
-    const fits = (start: number): boolean => length + count - 1 - start <= this.window;
-    if (this.cache.loads !== loads || this.cache.end < earliest || !fits(this.cache.start)) {
-      const start = fits(earliest) ? earliest : Math.max(earliest, length - (this.window >> 1));
-      this.cache = { start, end: start, loads };
-    }
-    const from = Math.min(this.cache.end, length - 1);
+    const width = block.head.inputWidth;
+    const from = Math.min(this.moveWindow(length, count), length - 1);
     const hidden = new Float32Array((length - from) * width);
     for (let position = Math.max(from, 1); position < length; position++) {
       hidden.set(this.hidden[position - 1 - this.firstHidden], (position - from) * width);
     }
     const tokens = Int32Array.from(sequence.slice(from));
-    const slots = tokens.map(() => this.slot);
-    const positions = tokens.map((_, row) => from + row - this.cache.start);
-    return { rows: { slots, positions, tokens, outputs: Int32Array.of(tokens.length - 1) }, hidden };
+    const [slots, positions] = [tokens.map(() => slot), tokens.map((_, row) => from + row - this.start)];
+    const draft = await block.guess(
+      { slots, positions, tokens, outputs: Int32Array.of(tokens.length - 1) },
+      hidden,
+      count,
+    );
+    // The next true rows go over those of the draft.
+    if (draft.length === count) block.computed.set(slot, length - this.start);
+    else block.computed.delete(slot);
+    return draft;
+  }
+
+  /** Returns the first position that the block lacks. */
+  private moveWindow(length: number, count: number): number {
+    const computed = this.block.computed.get(this.slot) ?? 0;
+    // Position 0 needs no hidden state: its input is zeros.
+    const earliest = this.firstHidden === 0 ? 0 : this.firstHidden + 1;
+    const fits = (start: number): boolean => length + count - 1 - start <= this.window;
+    if (computed > 0 && this.start + computed >= earliest && fits(this.start)) return this.start + computed;
+    this.start = fits(earliest) ? earliest : Math.max(earliest, length - (this.window >> 1));
+    return this.start;
   }
 }

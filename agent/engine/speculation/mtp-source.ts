@@ -1,14 +1,14 @@
 /** The MTP block as a source of drafts for all requests: what it costs, how often it is right, and when it rests. */
 import { HexlingError, messageOf } from '../../errors.js';
-import type { Sequence } from '../batching/sequences.js';
+import type { Sequence } from '../sequence.js';
 import type { EngineEvent } from '../types.js';
 import { Acceptance } from './acceptance.js';
 import { CostCurve } from './cost-curve.js';
-import type { DraftLayers } from './draft-layers.js';
 import { MtpDrafter } from './mtp-drafter.js';
-import type { PassCosts } from './pass-costs.js';
+import type { MtpRunner } from './mtp-runner.js';
+import type { StepCosts } from './step-costs.js';
 
-/** In passes. Each rest that follows a short try is twice as long as the last. */
+/** In steps. Each rest that follows a short try is twice as long as the last. */
 const SHORTEST_REST = 256;
 const LONGEST_REST = 16_384;
 /** Drafts after which a try counts as a success. */
@@ -27,11 +27,11 @@ export class MtpSource {
   private draftsSinceRest = 0;
 
   constructor(
-    private readonly layers: DraftLayers,
+    private readonly block: MtpRunner,
     private readonly window: number,
     private readonly onEvent?: (event: EngineEvent) => void,
   ) {
-    this.cost = new CostCurve(0, layers.shareOfBytes);
+    this.cost = new CostCurve(0, block.shareOfBytes);
   }
 
   get isUsable(): boolean {
@@ -45,10 +45,10 @@ export class MtpSource {
   }
 
   /** Undefined if this request is not followed. When `optional`, that starts only with a prompt, and not during a rest. */
-  drafterOf(sequence: Sequence, optional: boolean): MtpDrafter | undefined {
-    const starts = !optional || (this.restLeft === 0 && sequence.generation.answered === 0);
+  drafterOf(sequence: Sequence, slot: number, optional: boolean): MtpDrafter | undefined {
+    const starts = !optional || (this.restLeft === 0 && sequence.answered === 0);
     if (starts && this.isUsable && !this.drafters.has(sequence)) {
-      this.drafters.set(sequence, new MtpDrafter(this.layers, sequence.slot.id, this.window));
+      this.drafters.set(sequence, new MtpDrafter(this.block, slot, this.window));
     }
     return this.drafters.get(sequence);
   }
@@ -63,18 +63,18 @@ export class MtpSource {
     this.acceptance = Acceptance.ofMtp();
   }
 
-  countPass(): void {
-    if (this.restLeft === 0) this.cost.countPass();
+  countStep(): void {
+    if (this.restLeft === 0) this.cost.countStep();
     this.restLeft = Math.max(0, this.restLeft - 1);
   }
 
   /** A draft is optional, so its failure is reported and costs no request. */
-  async draft(drafter: MtpDrafter, sequence: readonly number[], count: number, costs: PassCosts): Promise<number[]> {
+  async draft(drafter: MtpDrafter, sequence: readonly number[], count: number, costs: StepCosts): Promise<number[]> {
     const startedAt = performance.now();
     try {
       const tokens = await drafter.draft(sequence, count);
       const steps = costs.inSteps(performance.now() - startedAt);
-      if (steps !== undefined) this.cost.add(count, steps);
+      if (steps !== undefined && tokens.length === count) this.cost.add(count, steps);
       this.draftsSinceRest++;
       return tokens;
     } catch (error) {
@@ -88,7 +88,7 @@ export class MtpSource {
 
   private withdraw(): void {
     this.drafters = new WeakMap();
-    // It fails only once the pipeline is closed, which frees them too.
-    this.layers.unload().catch(() => {});
+    // It fails only once the model is unloaded, which frees the block too.
+    this.block.unload().catch(() => {});
   }
 }

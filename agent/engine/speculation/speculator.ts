@@ -1,21 +1,21 @@
-/** Decides, before each pass, whether to draft, from which source and how far, and learns from how it went. */
-import type { Share } from '../batching/pass.js';
-import type { Sequence } from '../batching/sequences.js';
-import type { SlotPool } from '../batching/slot-pool.js';
-import type { Pipeline } from '../pipeline.js';
+/** Decides, before each step, whether to draft, from which source and how far, and learns from how it went. */
+import type { Runner } from '../../runtime/runner.js';
+import type { KvCache, Slot } from '../kv-cache.js';
+import { rowCount, type Scheduled } from '../scheduled.js';
+import type { Sequence } from '../sequence.js';
 import type { EngineEvent, SpeculationMode } from '../types.js';
 import { Acceptance } from './acceptance.js';
 import { bestDraft, type Choice, type Prospect } from './draft-length.js';
 import type { MtpDrafter } from './mtp-drafter.js';
 import type { MtpSource } from './mtp-source.js';
 import { type Lookup, lookUp } from './ngram.js';
-import { MOST_ROWS, PassCosts } from './pass-costs.js';
+import { MOST_ROWS, StepCosts } from './step-costs.js';
 
 export interface SpeculatorOptions {
-  readonly pool: SlotPool;
-  /** Most rows of logits in a pass. */
+  readonly cache: KvCache;
+  /** Most rows of logits in a step. */
   readonly maxOutputs: number;
-  readonly pipeline: Pick<Pipeline, 'takesSpeculative'>;
+  readonly runner: Pick<Runner, 'takesSpeculative'>;
   readonly mtp?: MtpSource;
   /** Every draft of `ngram` and `mtp` is this long, if there is room. By default the length is chosen. */
   readonly draftTokens?: number;
@@ -28,14 +28,14 @@ const NO_DRAFT: Choice = { length: 0, gain: 0 };
 
 export class Speculator {
   mode: SpeculationMode = 'off';
-  private readonly costs = new PassCosts();
+  private readonly costs = new StepCosts();
   private readonly ngrams = Acceptance.ofNgrams();
-  /** What was proposed for the pass under way. A lookup is judged even if it was not checked, which is free. */
-  private readonly proposals = new WeakMap<Share, { lookup: Lookup; byMtp: boolean }>();
+  /** What was proposed for the step under way. A lookup is judged even if it was not checked, which is free. */
+  private readonly proposals = new WeakMap<Scheduled, { lookup: Lookup; byMtp: boolean }>();
 
   constructor(private readonly options: SpeculatorOptions) {}
 
-  /** Takes effect with the next pass. One policy serves many models, so a mode that this one lacks is no error. */
+  /** Takes effect with the next step. One policy serves many models, so a mode that this one lacks is no error. */
   configure(mode: SpeculationMode = 'auto', blockHasRoom = true): void {
     const { mtp } = this.options;
     const changed = mode !== this.mode || (mtp && mtp.hasRoom !== blockHasRoom);
@@ -51,93 +51,89 @@ export class Speculator {
 
   /** The sources that the mode has to draw on. */
   get sources(): ('ngram' | 'mtp')[] {
-    const { pool, maxOutputs, mtp } = this.options;
-    if (maxOutputs < 2 || (pool.options.slots < 2 && this.needsSpare)) return [];
+    const { cache, maxOutputs, mtp } = this.options;
+    if (maxOutputs < 2 || (cache.size < 2 && this.needsCheckpoint)) return [];
     const all = mtp?.isUsable ? (['ngram', 'mtp'] as const) : (['ngram'] as const);
     return all.filter((source) => this.mode === 'auto' || this.mode === source);
   }
 
-  /** A request's rows up to `end`, with no draft. */
-  share(sequence: Sequence, end = sequence.generation.sequence.length): Share {
-    const drafter = this.drafterOf(sequence);
-    if (!drafter || end <= sequence.generation.sequence.length - drafter.window) return { sequence, end, draft: [] };
-    return { sequence, end, draft: [], onHidden: (start, rows) => drafter.observe(start, rows) };
+  /** A sequence's rows up to `end`, with no draft. */
+  plain(sequence: Sequence, slot: Slot, end = sequence.tokens.length): Scheduled {
+    const drafter = this.drafterOf(sequence, slot);
+    const isFollowed = drafter && end > sequence.tokens.length - drafter.window;
+    const onHidden = isFollowed ? drafter.observe.bind(drafter) : undefined;
+    return { sequence, slot, start: slot.computed, end, draft: [], onHidden };
   }
 
-  /** For one of `streams` answers in a pass. The caller releases the share's spare slot. */
-  async shareWithDraft(sequence: Sequence, streams: number): Promise<Share> {
-    const { pool, mtp } = this.options;
-    const tokens = sequence.generation.sequence;
+  /** For one of `answers` in a step. The caller releases the checkpoint's slot. */
+  async withDraft(sequence: Sequence, slot: Slot, answers: number): Promise<Scheduled> {
+    const { cache, mtp } = this.options;
+    const [plain, drafter] = [this.plain(sequence, slot), this.drafterOf(sequence, slot)];
+    const { tokens } = sequence;
+    const unread = rowCount(plain);
     const lookup = lookUp(tokens, this.sources.includes('ngram') ? MOST_ROWS - 1 : 0);
-    const room = this.roomToDraft(sequence, streams);
-    const fromContext = this.choose(
-      sequence,
-      this.ngrams.chances(lookup.matched, Math.min(room, lookup.tokens.length)),
-    );
-    const fromBlock = room > 0 ? this.chooseForMtp(sequence, room) : NO_DRAFT;
+    const room = this.roomToDraft(sequence, unread, answers);
+    const fromContext = this.choose(unread, this.ngrams.chances(lookup.matched, Math.min(room, lookup.tokens.length)));
+    const fromBlock = room > 0 && mtp && drafter?.canDraft(tokens) ? this.chooseForMtp(mtp, unread, room) : NO_DRAFT;
     const byMtp = fromBlock.gain > fromContext.gain;
     const { length, gain } = byMtp ? fromBlock : fromContext;
 
     const wanted = length > 0 && (this.mode !== 'auto' || gain >= WORTHWHILE);
-    const { needsSpare } = this;
-    const spare = wanted && needsSpare ? pool.borrow() : undefined;
-    const drafter = this.drafterOf(sequence);
+    const { needsCheckpoint } = this;
+    const checkpoint = wanted && needsCheckpoint ? cache.borrow() : undefined;
     let draft: readonly number[] = [];
-    if (wanted && (spare || !needsSpare)) {
+    if (wanted && (checkpoint || !needsCheckpoint)) {
       draft =
         byMtp && mtp && drafter ? await mtp.draft(drafter, tokens, length, this.costs) : lookup.tokens.slice(0, length);
     }
-    const share = { ...this.share(sequence), draft, spare };
-    this.proposals.set(share, { lookup, byMtp });
-    return share;
+    const scheduled = { ...plain, draft, checkpoint };
+    this.proposals.set(scheduled, { lookup, byMtp });
+    return scheduled;
   }
 
-  learn(shares: readonly Share[], rows: readonly number[], committed: readonly number[][], ms: number): void {
-    this.options.mtp?.countPass();
-    for (const [index, share] of shares.entries()) {
-      const proposal = this.proposals.get(share);
+  learn(scheduled: readonly Scheduled[], drawn: readonly number[][], ms: number): void {
+    this.options.mtp?.countStep();
+    for (const [index, each] of scheduled.entries()) {
+      const proposal = this.proposals.get(each);
       if (!proposal) continue;
-      this.ngrams.learn(proposal.lookup.matched, proposal.lookup.tokens, committed[index]);
-      if (proposal.byMtp) this.options.mtp?.acceptance.learn(0, share.draft, committed[index]);
-      if (shares.length === 1) this.costs.record(rows[index], ms);
+      this.ngrams.learn(proposal.lookup.matched, proposal.lookup.tokens, drawn[index]);
+      if (proposal.byMtp) this.options.mtp?.acceptance.learn(0, each.draft, drawn[index]);
+      if (scheduled.length === 1) this.costs.record(rowCount(each), ms);
     }
   }
 
-  /** Whether a draft needs a checkpoint of the recurrent state, and a rejection has the whole pass read again. */
-  private get needsSpare(): boolean {
-    return this.options.pool.options.recurrent && !this.options.pipeline.takesSpeculative;
+  /** Whether a draft needs a checkpoint of the recurrent state, and a rejection has the whole step read again. */
+  private get needsCheckpoint(): boolean {
+    return !this.options.runner.takesSpeculative;
   }
 
   private get fixedLength(): number | undefined {
     return this.mode === 'auto' ? undefined : this.options.draftTokens;
   }
 
-  private drafterOf(sequence: Sequence): MtpDrafter | undefined {
-    return this.sources.includes('mtp') ? this.options.mtp?.drafterOf(sequence, this.mode === 'auto') : undefined;
-  }
-
-  private roomToDraft({ generation, slot }: Sequence, streams: number): number {
-    // Requests that share a pass already use the rows that a draft would.
-    if (streams > 1 && this.mode === 'auto') return 0;
-    if (streams === 1 && this.fixedLength === undefined && this.costs.needsPlainStep) return 0;
-    const unread = generation.sequence.length - slot.length;
-    const outputs = Math.floor(this.options.maxOutputs / streams);
-    return Math.max(0, Math.min(this.fixedLength ?? MOST_ROWS, MOST_ROWS - unread, outputs - 1, generation.room - 1));
-  }
-
-  private choose({ generation, slot }: Sequence, chances: number[], draftCost?: Prospect['draftCost']): Choice {
-    if (this.fixedLength !== undefined) return { length: chances.length, gain: chances.length };
-    const unread = generation.sequence.length - slot.length;
-    return bestDraft({ chances, draftCost, unread, rereads: this.needsSpare }, this.costs);
-  }
-
-  private chooseForMtp(sequence: Sequence, room: number): Choice {
+  private drafterOf(sequence: Sequence, slot: Slot): MtpDrafter | undefined {
     const { mtp } = this.options;
-    if (!mtp || !this.drafterOf(sequence)?.canDraft(sequence.generation.sequence)) return NO_DRAFT;
+    return this.sources.includes('mtp') ? mtp?.drafterOf(sequence, slot.id, this.mode === 'auto') : undefined;
+  }
+
+  private roomToDraft({ room }: Sequence, unread: number, answers: number): number {
+    // Requests that share a step already use the rows that a draft would.
+    if (answers > 1 && this.mode === 'auto') return 0;
+    if (answers === 1 && this.fixedLength === undefined && this.costs.needsPlainStep) return 0;
+    const outputs = Math.floor(this.options.maxOutputs / answers);
+    return Math.max(0, Math.min(this.fixedLength ?? MOST_ROWS, MOST_ROWS - unread, outputs - 1, room - 1));
+  }
+
+  private choose(unread: number, chances: number[], draftCost?: Prospect['draftCost']): Choice {
+    if (this.fixedLength !== undefined) return { length: chances.length, gain: chances.length };
+    return bestDraft({ chances, draftCost, unread, rereads: this.needsCheckpoint }, this.costs);
+  }
+
+  private chooseForMtp(mtp: MtpSource, unread: number, room: number): Choice {
     const [chances, draftCost] = [mtp.acceptance.chances(0, MOST_ROWS - 1), mtp.cost];
-    const atBest = bestDraft({ chances, draftCost, unread: 1, rereads: this.needsSpare }, this.costs);
+    const atBest = bestDraft({ chances, draftCost, unread: 1, rereads: this.needsCheckpoint }, this.costs);
     if (this.mode !== 'auto' || atBest.gain >= WORTHWHILE)
-      return this.choose(sequence, chances.slice(0, room), draftCost);
+      return this.choose(unread, chances.slice(0, room), draftCost);
     mtp.rest();
     return NO_DRAFT;
   }

@@ -3,8 +3,8 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, it, vi } from 'vitest';
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
-import { rowsOf } from '../../../agent/engine/rows.js';
 import { openModel } from '../../../agent/model/model.js';
+import { batchOf } from '../../../agent/runtime/batch.js';
 import { scratchFolder } from '../../support/cli.js';
 import { generateModel } from '../../support/generated-model.js';
 
@@ -23,7 +23,12 @@ async function load(path, options = {}, session = {}) {
   opened.push(backend);
   const { device } = await backend.open({ ...SESSION, ...session });
   for (const layer of layers) await backend.load(layer);
-  const request = { ...rowsOf([5, 6, 7, 8, 9], 0, 5, 1), first: 0, last: layers.length - 1, input: new Float32Array() };
+  const request = {
+    ...batchOf([5, 6, 7, 8, 9], 0, 5, 1),
+    first: 0,
+    last: layers.length - 1,
+    input: new Float32Array(),
+  };
   return { backend, layers, device, run: (changes = {}) => backend.run({ ...request, ...changes }) };
 }
 
@@ -49,7 +54,7 @@ describe('the CPU back end', () => {
       const { run } = await load(path, {}, { context: tokens.length, maxRows: chunk, threads });
       let row: Float32Array | undefined;
       for (let start = 0; start < tokens.length; start += chunk) {
-        row = (await run(rowsOf(tokens, start, start + chunk, 1))).output;
+        row = (await run(batchOf(tokens, start, start + chunk, 1))).output;
       }
       return row;
     };

@@ -1,7 +1,7 @@
 // One side of a comparison, in a process of its own so that its memory is its own. It loads once and runs on request.
 import { type ChildProcess, fork } from 'node:child_process';
 import { once } from 'node:events';
-import type { Trial, Workload } from '../../../agent/engine/bench/trial.js';
+import type { Trial, Workload } from '../../../agent/tools/bench/trial.js';
 import { packagePath } from '../../../agent/util/package-path.js';
 
 export type Side = 'hexling' | 'llama-cpp' | 'bandwidth';

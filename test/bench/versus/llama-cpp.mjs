@@ -1,6 +1,6 @@
 // The rival's side: node-llama-cpp's prebuilt AVX2 library on the same tokens, greedy like ours.
 import { join } from 'node:path';
-import { benchTokens } from '../../../dist/agent/engine/bench/trial.js';
+import { benchTokens } from '../../../dist/agent/tools/bench/trial.js';
 
 const {
   modelPath,

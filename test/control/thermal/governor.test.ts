@@ -8,7 +8,7 @@ import {
   BOARD_ZONES,
   type BoardName,
   governorRig,
-  SimulatedSteering,
+  SimulatedLevers,
   simulateHeat,
 } from '../../support/simulated-board.js';
 
@@ -20,19 +20,19 @@ async function bench(policy?: ThermalPolicy) {
   }
   const types = () => rig.events.map(({ type }) => type.replace('thermal_', ''));
   const moves = () => rig.events.filter((event) => 'layers' in event).map(({ seconds, layers }) => [seconds, layers]);
-  return { rig, steering: rig.steering, feed, types, moves };
+  return { rig, levers: rig.levers, feed, types, moves };
 }
 
 describe('layers', () => {
   test('leave a hot GPU a quarter each dwell, hold in between, and return half as fast', async () => {
-    const { feed, moves, steering } = await bench();
+    const { feed, moves, levers } = await bench();
     await feed({ gpu: 59.9 }, 10);
     await feed({ gpu: 60 }, 40);
     expect(moves()).toEqual([
       [12, 24],
       [42, 16],
     ]);
-    expect(steering.layers()).toEqual({ opencl: 16, htp: 16, cpu: 0 });
+    expect(levers.layers()).toEqual({ opencl: 16, htp: 16, cpu: 0 });
     await feed({ gpu: 50.1 }, 950);
     await feed({ gpu: 50 }, 500);
     expect(moves().slice(2)).toEqual([
@@ -41,7 +41,7 @@ describe('layers', () => {
       [1062, 28],
       [1092, 32],
     ]);
-    expect(steering.caps).toEqual({});
+    expect(levers.caps).toEqual({});
   });
 
   test('stay through spikes that are shorter than the samples', async () => {
@@ -54,22 +54,22 @@ describe('layers', () => {
   });
 
   test('leave the NPU only if it has thresholds, and never land on a hot one', async () => {
-    const { rig, feed, steering } = await bench();
+    const { rig, feed, levers } = await bench();
     await feed({ gpu: 70, npu: 80 }, 3);
-    expect(steering.layers()).toEqual({ opencl: 24, htp: 8, cpu: 0 });
+    expect(levers.layers()).toEqual({ opencl: 24, htp: 8, cpu: 0 });
     rig.policy = { npu: { hot_celsius: 75 } };
     await feed({ gpu: 70, npu: 80 }, 200);
-    expect(steering.layers()).toEqual({ opencl: 0, htp: 0, cpu: 32 });
+    expect(levers.layers()).toEqual({ opencl: 0, htp: 0, cpu: 32 });
     rig.policy = {};
     await feed({ gpu: 70, npu: 80 }, 300);
-    expect(steering.caps).toEqual({ opencl: 0 });
+    expect(levers.caps).toEqual({ opencl: 0 });
   });
 
   test('stay when moving costs more than it gains, which is said once', async () => {
-    const { rig, feed, steering, types } = await bench();
-    steering.moveMsPerLayer = 4000;
+    const { rig, feed, levers, types } = await bench();
+    levers.moveMsPerLayer = 4000;
     await feed({ gpu: 70 }, 300);
-    expect([types(), steering.caps]).toEqual([['move_declined'], {}]);
+    expect([types(), levers.caps]).toEqual([['move_declined'], {}]);
     expect(rig.events[0].message).toContain('take 32000 ms and gain 30000');
   });
 
@@ -77,11 +77,11 @@ describe('layers', () => {
     [false, 24],
     [true, 32],
   ])('return at a loss only to a fixed placement (%s)', async (isFixed, layers) => {
-    const { rig, feed, steering } = await bench();
+    const { rig, feed, levers } = await bench();
     await feed({ gpu: 70 }, 3);
-    [rig.isFixed, steering.moveMsPerLayer] = [isFixed, 2000];
+    [rig.isFixed, levers.moveMsPerLayer] = [isFixed, 2000];
     await feed({ gpu: 40 }, 300);
-    expect(steering.layers().opencl).toBe(layers);
+    expect(levers.layers().opencl).toBe(layers);
   });
 
   test.each([
@@ -94,19 +94,19 @@ describe('layers', () => {
   });
 
   test('leave without a price if the planner is slow to name one', async () => {
-    const { feed, steering } = await bench();
-    vi.spyOn(steering, 'propose').mockReturnValueOnce(new Promise(() => {}));
+    const { feed, levers } = await bench();
+    vi.spyOn(levers, 'propose').mockReturnValueOnce(new Promise(() => {}));
     await feed({ gpu: 70 }, 3);
-    expect(steering.caps).toEqual({ opencl: 24 });
+    expect(levers.caps).toEqual({ opencl: 24 });
   });
 
   test('are moved again after a move that failed', async () => {
-    const { rig, feed, steering, types } = await bench();
-    const { cap } = steering;
-    steering.cap = () => Promise.reject(new Error('no memory'));
+    const { rig, feed, levers, types } = await bench();
+    const { cap } = levers;
+    levers.cap = () => Promise.reject(new Error('no memory'));
     await feed({ gpu: 70 }, 10);
     expect([rig.events[0].message, rig.governor.caps]).toEqual([expect.stringContaining('no memory'), {}]);
-    steering.cap = cap;
+    levers.cap = cap;
     await feed({ gpu: 70 }, 30);
     expect(types()).toEqual(['move_declined', 'hot']);
   });
@@ -136,12 +136,12 @@ describe('speed', () => {
   });
 
   test('does not wait for a move that hangs', async () => {
-    const { rig, feed, steering } = await bench();
-    steering.cap = () => new Promise(() => {});
+    const { rig, feed, levers } = await bench();
+    levers.cap = () => new Promise(() => {});
     await feed({ gpu: 70 }, 2);
     void feed({ gpu: 70 });
     await feed({ gpu: 99 }, 3);
-    expect(steering.duty).toBe(0);
+    expect(levers.duty).toBe(0);
     expect(rig.governor.caps).toEqual({});
   });
 
@@ -152,15 +152,15 @@ describe('speed', () => {
     [{ memory: { throttle_celsius: 70 } }, { cpu: 80, memory: 71 }, 1 / 2],
     [{ cpu: { throttle_celsius: 100 } }, { cpu: 99 }, 1],
   ])('under %j at %j is %d', async (policy, celsius, duty) => {
-    const { feed, steering } = await bench(policy);
+    const { feed, levers } = await bench(policy);
     await feed(celsius, 5);
-    expect(steering.duty).toBe(duty);
+    expect(levers.duty).toBe(duty);
   });
 
   test('and caps pass to a new engine', async () => {
     const { rig, feed } = await bench();
     await feed({ gpu: 86 }, 3);
-    const next = new SimulatedSteering();
+    const next = new SimulatedLevers();
     await rig.governor.steer(next);
     expect([next.duty, next.caps]).toEqual([1 / 2, { opencl: 24 }]);
   });
@@ -176,14 +176,14 @@ test.each([50, 60, 80, 85, 90, 95])('noise around %d °C never turns a decision 
   const noise = fc.array(fc.double({ min: -2.4, max: 2.4, noNaN: true }), { minLength: 200, maxLength: 200 });
   const policies = fc.constantFrom({}, { samples: 1, dwell_seconds: 0 });
   const property = fc.asyncProperty(noise, policies, fc.constantFrom(30, 70, 99), async (offsets, policy, before) => {
-    const { feed, steering } = await bench(policy);
+    const { feed, levers } = await bench(policy);
     await feed({ gpu: before }, 40);
     await feed({ gpu: middle }, 3);
     const [layers, duties]: number[][] = [[], []];
     for (const offset of offsets) {
       await feed({ gpu: middle + offset });
-      layers.push(steering.layers().opencl);
-      duties.push(steering.duty);
+      layers.push(levers.layers().opencl);
+      duties.push(levers.duty);
     }
     for (const values of [layers, duties]) {
       const rising = values.toSorted((a, b) => a - b);
@@ -203,9 +203,9 @@ describe('a sensor', () => {
   });
 
   test('that answers every other time still pauses', async () => {
-    const { feed, steering } = await bench();
+    const { feed, levers } = await bench();
     for (const celsius of [{ cpu: 99 }, {}, { cpu: 99 }, {}, { cpu: 99 }]) await feed(celsius);
-    expect(steering.duty).toBe(0);
+    expect(levers.duty).toBe(0);
   });
 
   test.each([
@@ -213,32 +213,32 @@ describe('a sensor', () => {
     ['of the memory', { cpu: 40, memory: 99 }, { cpu: 40 }],
     ['with all the others', { cpu: 40, gpu: 99 }, {}],
   ])('that vanishes %s does not end a pause', async (_, hot, rest) => {
-    const { feed, steering } = await bench();
+    const { feed, levers } = await bench();
     await feed(hot, 3);
     await feed(rest, 600);
-    expect(steering.duty).toBe(0);
+    expect(levers.duty).toBe(0);
     await feed({ cpu: 40, gpu: 40, memory: 40 }, 3);
-    expect(steering.duty).toBe(1);
+    expect(levers.duty).toBe(1);
   });
 
   test('of a GPU whose layers cannot leave does not end a pause', async () => {
-    const { feed, steering } = await bench();
+    const { feed, levers } = await bench();
     await feed({ cpu: 40, gpu: 99 }, 3);
-    steering.cap = () => Promise.reject(new Error('no room'));
+    levers.cap = () => Promise.reject(new Error('no room'));
     await feed({ cpu: 40 }, 600);
-    expect(steering.duty).toBe(0);
+    expect(levers.duty).toBe(0);
   });
 
   test('of a GPU ends a pause once no layer is there, and is heeded when it is back', async () => {
-    const { feed, steering, types } = await bench();
+    const { feed, levers, types } = await bench();
     await feed({ gpu: 99 }, 3);
     await feed({ cpu: 40 }, SILENCE_SECONDS);
-    expect([steering.duty, steering.layers().opencl]).toEqual([0, 0]);
+    expect([levers.duty, levers.layers().opencl]).toEqual([0, 0]);
     await feed({ cpu: 40 });
-    expect(steering.duty).toBe(1 / 8);
+    expect(levers.duty).toBe(1 / 8);
     // One step returns, to wake it. The rest wait for a reading.
     await feed({ cpu: 40 }, 600);
-    expect([steering.duty, steering.layers().opencl]).toEqual([1, 4]);
+    expect([levers.duty, levers.layers().opencl]).toEqual([1, 4]);
     await feed({ gpu: 99 }, 3);
     expect(types().filter((type) => /sensor|paused/.test(type))).toEqual([
       'paused',

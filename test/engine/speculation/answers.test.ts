@@ -1,7 +1,6 @@
 // Whatever is drafted, an answer on the CPU is the same to the last bit of its log-probabilities.
 import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
-import { Pipeline } from '../../../agent/engine/pipeline.js';
 import { PLAIN, testEngine, visible } from '../../support/engines.js';
 import { faultyPlugin } from '../../support/faulty-plugin.js';
 import { SeededRandom } from '../../support/random-weights.js';
@@ -185,20 +184,14 @@ describe('a recurrent model', () => {
     const engine = await testEngine(spec, { ...DRAFTING, plugins: faultyPlugin(settings) });
     let moves = 0;
     const move = () => engine.configure({ placement: ['faulty:0-1', 'faulty:1-head', 'cpu'][moves++ % 3] });
-    // A constraint holds up the judging of a draft, so these moves come while its rows are still speculative.
-    let judged = 0;
-    const constraint = { ready: async () => judged++ % 4 === 0 && (await move()), mask() {}, accept() {} };
+    // These are asked for while a draft is being judged, and come before the next step is done.
+    const asked = [];
+    const constraint = { ready: async () => {}, mask() {}, accept: () => asked.push(move()) };
+    await move();
     draftLike(expected, 0.7);
     expect(visible(await engine.generate({ ...SAMPLED, constraint }))).toEqual(visible(expected));
-
-    // And these between the choice of a draft and its pass.
-    const run = Pipeline.prototype.run;
-    const spy = vi.spyOn(Pipeline.prototype, 'run').mockImplementation(async function (step) {
-      if (judged++ % 3 === 0) await move();
-      return run.call(this, step);
-    });
-    onTestFinished(() => spy.mockRestore());
-    expect(visible(await engine.generate(SAMPLED))).toEqual(visible(expected));
+    expect(engine.events.length).toBeGreaterThan(5);
+    await Promise.all(asked);
     expect(new Set(engine.events.map(({ type }) => type))).toEqual(new Set(['placement_changed']));
   });
 });

@@ -1,6 +1,6 @@
-// The choices of `auto`, on a simulated machine whose passes cost what the test says.
+// The choices of `auto`, on a simulated machine whose steps cost what the test says.
 import { expect, it, vi } from 'vitest';
-import { SlotPool } from '../../../agent/engine/batching/slot-pool.js';
+import { KvCache } from '../../../agent/engine/kv-cache.js';
 import { MtpSource } from '../../../agent/engine/speculation/mtp-source.js';
 import { lookUp } from '../../../agent/engine/speculation/ngram.js';
 import { Speculator } from '../../../agent/engine/speculation/speculator.js';
@@ -9,8 +9,8 @@ import { SeededRandom } from '../../support/random-weights.js';
 vi.mock('../../../agent/engine/speculation/mtp-drafter.js', () => ({
   MtpDrafter: class {
     canDraft = () => true;
-    constructor(layers) {
-      this.draft = layers.draft;
+    constructor(block) {
+      this.draft = block.draft;
     }
   },
 }));
@@ -36,33 +36,32 @@ function machine(settings: {
     const guess = (token) => (random.between(0, 1) < settings.right ? token : -1);
     return truth.slice(sequence.length, sequence.length + count).map(guess);
   }
-  const pool = new SlotPool({ slots: 2, recurrent: settings.recurrent ?? false, prefixReuse: false });
+  const cache = new KvCache({ slots: 2, recurrent: settings.recurrent ?? false, prefixReuse: false });
   const mtp = settings.draftCost && new MtpSource({ draft, shareOfBytes: 0.1 }, 1024);
-  const speculator = new Speculator({ pool, maxOutputs: 8, pipeline: { takesSpeculative: false }, mtp });
+  const speculator = new Speculator({ cache, maxOutputs: 8, runner: { takesSpeculative: !settings.recurrent }, mtp });
   speculator.configure('auto');
 
   /** The speed of one answer, over that of plain steps. */
   return async function gainOn(prompt: number[], answer: number[]): Promise<number> {
     truth = [...prompt, ...answer];
-    const [generation, startedAt] = [{ sequence: [...prompt], answered: 0, room: answer.length }, now];
-    const { slot } = pool.claim(generation.sequence);
-    const sequence = { generation, slot, snapshots: [] };
-    speculator.share(sequence);
-    [slot.length, generation.answered] = [prompt.length - 1, 1];
-    while (generation.room > 0) {
-      const share = await speculator.shareWithDraft(sequence, 1);
-      const wrong = [...share.draft, -1].findIndex((token, at) => token !== truth[share.end + at]);
-      const committed = truth.slice(share.end, share.end + wrong + 1);
-      const rows = share.end - slot.length + share.draft.length;
-      const cost = 1 + settings.rowCost * (rows - 1);
+    const [sequence, startedAt] = [{ tokens: [...prompt], answered: 0, room: answer.length }, now];
+    const { slot } = cache.claim({ tokens: sequence.tokens, messageEnds: [] });
+    speculator.plain(sequence, slot);
+    [slot.computed, sequence.answered] = [prompt.length - 1, 1];
+    while (sequence.room > 0) {
+      const scheduled = await speculator.withDraft(sequence, slot, 1);
+      const { start, end, draft, checkpoint } = scheduled;
+      const wrong = [...draft, -1].findIndex((token, at) => token !== truth[end + at]);
+      const committed = truth.slice(end, end + wrong + 1);
+      const cost = 1 + settings.rowCost * (end - start + draft.length - 1);
       now += cost;
-      generation.sequence.push(...committed);
-      generation.room -= committed.length;
-      if (!share.spare || wrong === share.draft.length) slot.length = share.end + wrong;
-      if (share.spare) pool.release(share.spare);
-      speculator.learn([share], [rows], [committed], cost * random.between(0.9, 1.1));
+      sequence.tokens.push(...committed);
+      sequence.room -= committed.length;
+      if (!checkpoint || wrong === draft.length) slot.computed = end + wrong;
+      if (checkpoint) cache.release(checkpoint);
+      speculator.learn([scheduled], [committed], cost * random.between(0.9, 1.1));
     }
-    pool.release(slot);
+    cache.release(slot);
     return answer.length / (now - startedAt);
   };
 }

@@ -2,14 +2,13 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
-import { memoryNeed } from '../../../agent/engine/memory-check.js';
-import { openPipeline } from '../../../agent/engine/pipeline.js';
-import { rowsOf } from '../../../agent/engine/rows.js';
-import { DraftLayers, layersToDraft } from '../../../agent/engine/speculation/draft-layers.js';
 import { MtpDrafter } from '../../../agent/engine/speculation/mtp-drafter.js';
+import { layersToDraft, MtpRunner } from '../../../agent/engine/speculation/mtp-runner.js';
 import { convertModel } from '../../../agent/model/convert/convert.js';
 import { writeGguf } from '../../../agent/model/gguf/writer.js';
 import { openModel } from '../../../agent/model/model.js';
+import { batchOf } from '../../../agent/runtime/batch.js';
+import { memoryNeed } from '../../../agent/runtime/memory.js';
 import { hasPocl, POCL } from '../../plugins/opencl/devices.js';
 import { ORACLE_TOKENS, writeCheckpoint } from '../../support/checkpoints.js';
 import { scratchFolder } from '../../support/cli.js';
@@ -17,6 +16,7 @@ import { PLAIN, testEngine, visible } from '../../support/engines.js';
 import { faultyPlugin } from '../../support/faulty-plugin.js';
 import { modelContents } from '../../support/generated-model.js';
 import { predictableModel } from '../../support/predictable-model.js';
+import { openStepper } from '../../support/stepper.js';
 
 const { cases } = JSON.parse(readFileSync(new URL('oracle/drafts.json', import.meta.url), 'utf8'));
 const SPEC = { family: 'qwen35', type: 'Q8_0', mtp: true } as const;
@@ -30,25 +30,29 @@ describe('drafts agree with those of transformers', () => {
     const model = await openModel(join(folder, 'model.gguf'), { context: 64 });
     // The same matrix under another name, as if the file had a head for the block.
     if (ownHead) model.mtp.head.ops[1].weight = { ...model.mtp.head.ops[1].weight, name: 'shared_head_head' };
-    expect(layersToDraft(model)).toHaveLength(ownHead ? 2 : 1);
-    const pipeline = await openPipeline(model, { threads: 1, chunk: 8, placement: 'cpu', ...options });
-    onTestFinished(() => pipeline.close());
-    const layers = new DraftLayers(model, pipeline);
+    expect(layersToDraft(model.mtp, model.layers)).toHaveLength(ownHead ? 2 : 1);
+    const stepper = await openStepper(model, { threads: 1, chunk: 8, placement: 'cpu', ...options });
+    onTestFinished(() => stepper.close());
+    const block = new MtpRunner(model.mtp, stepper.runner);
 
     async function expectDrafts(window: number, every = 1) {
-      const drafter = new MtpDrafter(layers, 0, window);
+      const drafter = new MtpDrafter(block, 0, window);
       const chosen = cases.filter((each) => each.window === window && each.length % every === 0);
       let read = 0;
       for (const { length, draft } of chosen) {
-        const { hidden } = await pipeline.run({ ...rowsOf(ORACLE_TOKENS, read, length - 1, 0), wantsHidden: true });
+        const { hidden } = await stepper.run({ ...batchOf(ORACLE_TOKENS, read, length - 1, 0), wantsHidden: true });
         drafter.observe(read, hidden);
         read = length - 1;
-        expect(await drafter.draft(ORACLE_TOKENS.slice(0, length), 3), `after ${length} tokens`).toEqual(draft);
+        const guess = () => drafter.draft(ORACLE_TOKENS.slice(0, length), 3);
+        const first = await guess();
+        // A fault cuts a draft short.
+        const isCut = first.length < 3 && stepper.status().quarantined.length > 0;
+        expect(isCut ? await guess() : first, `after ${length} tokens`).toEqual(draft);
       }
       expect(chosen.length).toBeGreaterThan(2);
       return chosen.length;
     }
-    return { pipeline, expectDrafts };
+    return { stepper, expectDrafts };
   }
 
   it('token by token, after several tokens at once, and in a window', async () => {
@@ -61,13 +65,13 @@ describe('drafts agree with those of transformers', () => {
   it('through a head of their own', async () => (await open({ ownHead: true })).expectDrafts(1024, 5));
 
   it.skipIf(!hasPocl)('as one chain on OpenCL', async () => {
-    const { pipeline, expectDrafts } = await open({
+    const { stepper, expectDrafts } = await open({
       placement: 'opencl:3-head',
       plugins: { env: POCL },
       activations: 'f32',
     });
     await expectDrafts(1024, 11);
-    const runs = () => pipeline.backends().find(({ name }) => name === 'opencl').counters.runs;
+    const runs = () => stepper.backends().find(({ name }) => name === 'opencl').counters.runs;
     const before = runs();
     // For each, one call for the step and its hidden states, and one for the three tokens.
     const drafts = await expectDrafts(1024, 5);
@@ -76,9 +80,9 @@ describe('drafts agree with those of transformers', () => {
 
   it('when the plugin that holds the block crashes in a draft', async () => {
     const plugins = faultyPlugin({ fault: 'crash', at: 19 });
-    const { pipeline, expectDrafts } = await open({ placement: 'faulty:head', plugins });
+    const { stepper, expectDrafts } = await open({ placement: 'faulty:head', plugins });
     await expectDrafts(1024);
-    expect(pipeline.placement).not.toContain('faulty');
+    expect(stepper.placement).not.toContain('faulty');
   });
 });
 
@@ -122,7 +126,10 @@ it('the block counts against a memory limit, and gives way to one that only the 
   const engine = await testEngine(path, { ...MTP, parallel: 1, cacheMb: 0 });
   const model = await openModel(path, { context: 256 });
   const session = { context: 256, slots: 1, maxRows: 128, maxOutputs: 8, threads: 1, activations: 'int8' } as const;
-  const withBlock = memoryNeed({ ...model, layers: [...model.layers, model.mtp.block] }, session);
+  const withBlock = memoryNeed(
+    { ...model, layers: [...model.layers, ...layersToDraft(model.mtp, model.layers)] },
+    session,
+  );
   const drop = vi.spyOn(CpuBackend.prototype, 'drop');
   onTestFinished(() => drop.mockRestore());
   const draftedUnder = async (bytes: number) => {
@@ -154,7 +161,7 @@ it('a block that computes NaN is given up and unloaded, and costs no request', a
   const path = join(scratchFolder(), 'damaged.gguf');
   await writeGguf(path, { metadata, tensors });
   const engine = await testEngine(path, MTP);
-  const unload = vi.spyOn(DraftLayers.prototype, 'unload');
+  const unload = vi.spyOn(MtpRunner.prototype, 'unload');
   onTestFinished(() => unload.mockRestore());
   expect(await engine.generate(REQUEST)).toMatchObject({ finishReason: 'length', speculation: { drafted: 0 } });
   expect(unload).toHaveResolvedTimes(1);

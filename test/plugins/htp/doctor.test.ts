@@ -2,7 +2,7 @@ import { chmodSync, existsSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { PluginBackend, type PluginOptions } from '../../../agent/backend/plugin/plugin-backend.js';
-import { examineBackend } from '../../../agent/engine/doctor/backends.js';
+import { examineBackend } from '../../../agent/tools/doctor/backends.js';
 import { packagePath } from '../../../agent/util/package-path.js';
 import { buildPlugins } from '../../../scripts/build-plugins.js';
 import { runCli, runCliJson, scratchFolder } from '../../support/cli.js';

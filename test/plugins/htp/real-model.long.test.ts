@@ -2,7 +2,6 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
-import { openPipeline } from '../../../agent/engine/pipeline.js';
 import { outputWidth } from '../../../agent/model/layer.js';
 import { type Model, openModel } from '../../../agent/model/model.js';
 import { loadTokenizer } from '../../../agent/model/tokenizer/tokenizer.js';
@@ -11,6 +10,7 @@ import { largest } from '../../backend/op-bounds.js';
 import { assertModelAgrees, layerError, MAX_LAYER_ERROR, MIN_TOKENS, modelLogits } from '../../support/agreement.js';
 import { runCliJson } from '../../support/cli.js';
 import { realModel } from '../../support/real-model.js';
+import { openStepper } from '../../support/stepper.js';
 import { hasPocl, POCL } from '../opencl/devices.js';
 import { canEmulate, EMULATOR, EmulatedBoard, SESSION, wholeModel } from './emulated-board.js';
 
@@ -25,21 +25,21 @@ function prose(model: Model, count: number): number[] {
 async function expectAgreement(path: string, placement: string) {
   const model = await openModel(path, { context: MIN_TOKENS });
   const tokens = prose(model, MIN_TOKENS);
-  const pipeline = await openPipeline(model, {
+  const stepper = await openStepper(model, {
     placement,
     threads: 1,
     maxOutputs: 64,
     plugins: { env: { ...EMULATOR, ...POCL } },
   });
-  onTestFinished(() => pipeline.close());
+  onTestFinished(() => stepper.close());
   const logits = new Float32Array(MIN_TOKENS * model.vocabSize);
   for (let start = 0, count = 60; start < MIN_TOKENS; start += count, count = start < 120 ? 60 : 1) {
     const rows = { ...wholeModel(model, start, count), tokens: Int32Array.from(tokens.slice(start, start + count)) };
-    logits.set(await pipeline.step({ ...rows, outputs: rows.slots.map((_, row) => row) }), start * model.vocabSize);
+    logits.set(await stepper.step({ ...rows, outputs: rows.slots.map((_, row) => row) }), start * model.vocabSize);
   }
   const agreement = assertModelAgrees(logits, await modelLogits(new CpuBackend(), model, tokens), model.vocabSize);
   console.info(placement, agreement);
-  return pipeline.placement;
+  return stepper.placement;
 }
 
 describe.skipIf(!q8 || !q4)('the default model on htp', () => {

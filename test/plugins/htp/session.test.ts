@@ -3,7 +3,6 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
 import { POWER_MODES } from '../../../agent/backend/backend.js';
-import { openPipeline } from '../../../agent/engine/pipeline.js';
 import { bytesPerStep, defineLayer } from '../../../agent/model/layer.js';
 import { type Model, openModel } from '../../../agent/model/model.js';
 import { storedBytes } from '../../../agent/model/weight-types.js';
@@ -11,6 +10,7 @@ import { CaseData } from '../../backend/op-data.js';
 import { assertIdentical } from '../../support/agreement.js';
 import { scratchFolder } from '../../support/cli.js';
 import { generateModel } from '../../support/generated-model.js';
+import { openStepper } from '../../support/stepper.js';
 import { canEmulate, copyOfPlugin, EmulatedBoard, LIBRARY_FILE, SESSION, wholeModel } from './emulated-board.js';
 
 const RUN = 'method=8';
@@ -50,15 +50,15 @@ describe.skipIf(!canEmulate)('an htp session', () => {
   test('makes one call for each split, and `htp.N` reaches session N', async () => {
     const board = new EmulatedBoard();
     const placement = 'htp:embed-0,htp.3:1-2,htp:3-head';
-    const pipeline = await openPipeline(model, { placement, threads: 1, plugins: { env: board.env } });
+    const stepper = await openStepper(model, { placement, threads: 1, plugins: { env: board.env } });
     try {
       const runs = () => board.log('call').filter((method) => method === RUN).length;
       const before = runs();
-      for (let step = 0; step < 10; step++) await pipeline.step(wholeModel(model, step));
+      for (let step = 0; step < 10; step++) await stepper.step(wholeModel(model, step));
       expect(runs() - before).toBe(30);
       expect(board.log('open').sort()).toEqual(['session=0', 'session=3']);
     } finally {
-      await pipeline.close();
+      await stepper.close();
     }
     await expect(board.backend('htp.4').open(SESSION)).rejects.toThrow('no session 4; use htp to htp.3');
   });

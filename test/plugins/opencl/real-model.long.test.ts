@@ -2,16 +2,16 @@
 import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
-import { measurePerplexity } from '../../../agent/engine/perplexity.js';
-import { openPipeline } from '../../../agent/engine/pipeline.js';
-import { rowsOf } from '../../../agent/engine/rows.js';
 import { outputWidth } from '../../../agent/model/layer.js';
 import { type Model, openModel } from '../../../agent/model/model.js';
 import { RESIDUAL } from '../../../agent/model/ops.js';
 import { loadTokenizer } from '../../../agent/model/tokenizer/tokenizer.js';
+import { batchOf } from '../../../agent/runtime/batch.js';
+import { measurePerplexity } from '../../../agent/tools/perplexity.js';
 import { packagePath } from '../../../agent/util/package-path.js';
 import { assertModelAgrees, layerError, MAX_LAYER_ERROR, MIN_TOKENS, modelLogits } from '../../support/agreement.js';
 import { realModel } from '../../support/real-model.js';
+import { openStepper } from '../../support/stepper.js';
 import { firstRows, hasPocl, onPocl, opened, POCL, SESSION } from './devices.js';
 
 const modelPath = hasPocl ? await realModel() : undefined;
@@ -56,12 +56,12 @@ describe.skipIf(!modelPath)('the default model', () => {
   ] as const)(
     'the whole agrees on %s, and the counters place its ops',
     async ([placement, first, last], { annotate }) => {
-      const pipeline = await openPipeline(model, { placement, plugins, threads: 1, chunk: 128, maxOutputs: 128 });
-      onTestFinished(() => pipeline.close());
-      const opsOn = (backend: string) => pipeline.backends().find(({ name }) => name === backend)?.counters.ops ?? 0;
+      const stepper = await openStepper(model, { placement, plugins, threads: 1, chunk: 128, maxOutputs: 128 });
+      onTestFinished(() => stepper.close());
+      const opsOn = (backend: string) => stepper.backends().find(({ name }) => name === backend)?.counters.ops ?? 0;
       const logits = new Float32Array(cpuLogits.length);
       const step = async (start: number, end: number) =>
-        logits.set(await pipeline.step(rowsOf(tokens, start, end, end - start)), start * model.vocabSize);
+        logits.set(await stepper.step(batchOf(tokens, start, end, end - start)), start * model.vocabSize);
 
       await step(0, 120);
       const before = [opsOn('opencl'), opsOn('cpu')];

@@ -1,12 +1,12 @@
 // A hybrid model split at every layer, with the two sides changing places, state and all, in mid-sequence.
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
-import { openPipeline } from '../../../agent/engine/pipeline.js';
-import { rowsOf } from '../../../agent/engine/rows.js';
 import type { EngineEvent } from '../../../agent/engine/types.js';
 import { openModel } from '../../../agent/model/model.js';
+import { batchOf } from '../../../agent/runtime/batch.js';
 import { assertModelAgrees, MIN_TOKENS, modelLogits, randomTokens } from '../../support/agreement.js';
 import { generateModel } from '../../support/generated-model.js';
+import { openStepper } from '../../support/stepper.js';
 import { hasPocl, POCL } from './devices.js';
 
 describe.skipIf(!hasPocl)('a model split between opencl and cpu', () => {
@@ -21,18 +21,18 @@ describe.skipIf(!hasPocl)('a model split between opencl and cpu', () => {
     const tokens = randomTokens(MIN_TOKENS, model.vocabSize);
     const events: EngineEvent[] = [];
     const options = { threads: 1, chunk: 64, maxOutputs: 64, plugins: { env: POCL } };
-    const pipeline = await openPipeline(model, {
+    const stepper = await openStepper(model, {
       ...options,
       placement: `opencl:${front}`,
       onEvent: (event) => events.push(event),
     });
-    onTestFinished(() => pipeline.close());
+    onTestFinished(() => stepper.close());
 
-    const first = await pipeline.step(rowsOf(tokens, 0, 64, 64));
-    await pipeline.place(`opencl:${back}`);
-    const logits = Float32Array.from([...first, ...(await pipeline.step(rowsOf(tokens, 64, 128, 64)))]);
+    const first = await stepper.step(batchOf(tokens, 0, 64, 64));
+    await stepper.place(`opencl:${back}`);
+    const logits = Float32Array.from([...first, ...(await stepper.step(batchOf(tokens, 64, 128, 64)))]);
     assertModelAgrees(logits, await modelLogits(new CpuBackend(), model, tokens), model.vocabSize);
-    expect(pipeline.placement).toMatch(/^cpu:embed.*opencl:head$/);
+    expect(stepper.placement).toMatch(/^cpu:embed.*opencl:head$/);
     expect(events.filter(({ type }) => type === 'backend_fault')).toEqual([]);
   });
 });

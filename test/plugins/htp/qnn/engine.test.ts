@@ -63,7 +63,7 @@ describe.skipIf(!canEmulate)('an engine with the emulated qnn', () => {
     expect(fault.reason).toMatch(/crashed in prepare \(\w+ a graph\)/);
     expect((await engine.generate(REQUEST)).tokens).toEqual(onCpu);
 
-    engine.clearQuarantine();
+    engine.device.quarantine.clear();
     await until(() => seen('backend_recovered')[0]);
     await until(async () => (await engine.generate(REQUEST)) && seen('backend_prepared')[0]);
     const before = counters()?.executions;

@@ -1,0 +1,185 @@
+/** One model's instances of the device's back ends, and the layers that each holds. */
+import type { Backend, Capabilities, PowerMode, RunOutput, RunRequest, SessionOptions } from '../backend/backend.js';
+import { CpuBackend } from '../backend/cpu/cpu-backend.js';
+import { BackendFault } from '../backend/fault.js';
+import { CPU } from '../backend/names.js';
+import { PluginBackend, type PluginCapabilities } from '../backend/plugin/plugin-backend.js';
+import { selfTest } from '../backend/self-test.js';
+import { HexlingError } from '../errors.js';
+import { weightsOf } from '../model/layer.js';
+import type { Layer } from '../model/ops.js';
+import { residentBytes } from '../placement/assign.js';
+import { sum } from '../util/sum.js';
+import { bytesRead } from './batch.js';
+import type { Device } from './device.js';
+import { Usage } from './usage.js';
+
+export interface Instance {
+  readonly backend: Backend;
+  readonly capabilities: Capabilities & Partial<Pick<PluginCapabilities, 'binaryHash' | 'facts'>>;
+  readonly layers: Set<Layer>;
+  busyMs: number;
+  counters: Readonly<Record<string, number>>;
+  /** It is compiling in the background, and takes no other call. */
+  compiling?: boolean;
+}
+
+/** Whether it builds a program for each split, which takes long and should be done ahead. */
+export function compilesSplits({ capabilities }: Instance): boolean {
+  return capabilities.facts?.compiles_splits === 1;
+}
+
+export function weightCopiesOf(on: Instance | undefined): number {
+  return Math.max(1, on?.capabilities.facts?.weight_copies ?? 1);
+}
+
+export class Backends {
+  readonly usage = new Usage();
+  /** By name: the instances that take layers. */
+  readonly running = new Map<string, Instance>();
+  /** Those, and any that have been replaced and still hold layers. */
+  readonly live = new Set<Instance>();
+  /** Also for those that start later. */
+  power?: PowerMode;
+  /** All that need closing: also those that are starting or being measured. */
+  private readonly opened = new Set<Backend>();
+  private readonly starting = new Map<string, Promise<Instance>>();
+  /** Those that failed to start, and so are due a restart after their quarantine. */
+  private readonly asked = new Set<string>();
+  private readonly closing = new AbortController();
+  /** Aborts when the model is unloaded, with the error that its requests get. */
+  readonly closed = this.closing.signal;
+
+  constructor(
+    readonly device: Device,
+    private readonly layers: readonly Layer[],
+    /** For those that start from now on. */
+    public session: SessionOptions,
+  ) {}
+
+  /** The running instance of that name, started if need be. */
+  async get(name: string): Promise<Instance> {
+    return this.running.get(name) ?? this.starting.get(name) ?? this.startOnce(name);
+  }
+
+  /** An instance that is closed with the others, but not handed out. */
+  async open(name: string, session: SessionOptions): Promise<Instance> {
+    this.closed.throwIfAborted();
+    const { cacheFolder, plugins } = this.device.options;
+    const backend: Backend = name === CPU ? new CpuBackend() : new PluginBackend(name, { cacheFolder, ...plugins });
+    this.opened.add(backend);
+    try {
+      const capabilities = await backend.open(session);
+      this.closed.throwIfAborted();
+      return { backend, capabilities, layers: new Set(), busyMs: 0, counters: {} };
+    } catch (error) {
+      await this.discard(backend);
+      throw error;
+    }
+  }
+
+  /** The same, tested and ready for `adopt`. */
+  async start(name: string, session: SessionOptions): Promise<Instance> {
+    const on = await this.open(name, session);
+    const { backend, capabilities } = on;
+    try {
+      if (capabilities.maxSlots < session.slots) {
+        const detail = `keeps ${capabilities.maxSlots} sequences, not ${session.slots}; use fewer slots`;
+        throw new BackendFault(name, 'error', detail);
+      }
+      const weightTypes = [...new Set(this.layers.flatMap(weightsOf).map(({ type }) => type))];
+      if (name !== CPU) await selfTest(backend, capabilities, session, weightTypes);
+      if (this.power) await backend.setPower(this.power);
+      return on;
+    } catch (error) {
+      await this.discard(backend);
+      throw error;
+    }
+  }
+
+  /** Takes the place of the running instance of its name, whose layers move at the next `Runner.settle`. */
+  adopt(on: Instance): Instance {
+    on.busyMs = this.running.get(on.backend.name)?.busyMs ?? 0;
+    this.running.set(on.backend.name, on);
+    this.live.add(on);
+    return on;
+  }
+
+  async release(on: Instance): Promise<void> {
+    if (this.running.get(on.backend.name) === on) this.running.delete(on.backend.name);
+    this.live.delete(on);
+    await on.backend.close();
+    this.opened.delete(on.backend);
+  }
+
+  /** Ends every instance of a plugin at once. True if this model has had a use for it. */
+  kill(name: string): boolean {
+    for (const each of this.opened) if (each.name === name) void this.discard(each);
+    for (const on of this.live) if (on.backend.name === name) this.live.delete(on);
+    const failedToStart = this.asked.delete(name);
+    return this.running.delete(name) || failedToStart;
+  }
+
+  holdersOf(layer: Layer): Instance[] {
+    return [...this.live].filter(({ layers }) => layers.has(layer));
+  }
+
+  hasRoom(on: Instance, more: readonly Layer[]): boolean {
+    const bytes = [...new Set([...on.layers, ...more])].map((layer) => residentBytes(layer, this.session));
+    return on.backend.name === CPU || sum(bytes) <= on.capabilities.memoryBytes;
+  }
+
+  /** The one way in which rows reach a back end: under the limits, and counted. `layers` are those of the request. */
+  async run(
+    on: Instance,
+    layers: readonly Layer[],
+    request: RunRequest,
+    tokensPerByte: number,
+  ): Promise<RunOutput & { ms: number }> {
+    const { limiter } = this.device;
+    const bytes = bytesRead(layers, request);
+    const bytesPerSecond = await limiter.begin(
+      { bytes, tokens: bytes * tokensPerByte },
+      compilesSplits(on),
+      this.closed,
+    );
+    const startedAt = performance.now();
+    const { counters, ...result } = await on.backend.run({ ...request, bytesPerSecond });
+    const ms = performance.now() - startedAt;
+    limiter.end(ms);
+    on.counters = counters;
+    on.busyMs += ms;
+    this.usage.countBytes(bytes);
+    return { ...result, ms };
+  }
+
+  /** For tokens that took no step of their own, such as accepted drafts. */
+  countTokens(tokens: number): void {
+    this.device.limiter.charge(tokens);
+    this.usage.countTokens(tokens, 0);
+  }
+
+  /** Ends every instance, in mid-call too, and starts no more. */
+  async close(): Promise<void> {
+    this.closing.abort(new HexlingError('unavailable', 'the model is being unloaded; send the request again'));
+    await Promise.all([...this.opened].map((backend) => backend.close()));
+    await Promise.allSettled(this.starting.values());
+  }
+
+  private async discard(backend: Backend): Promise<void> {
+    this.opened.delete(backend);
+    await (backend instanceof PluginBackend ? backend.kill() : backend.close());
+  }
+
+  private startOnce(name: string): Promise<Instance> {
+    this.asked.add(name);
+    const starting = this.start(name, this.session)
+      .then((on) => {
+        this.asked.delete(name);
+        return this.adopt(on);
+      })
+      .finally(() => this.starting.delete(name));
+    this.starting.set(name, starting);
+    return starting;
+  }
+}

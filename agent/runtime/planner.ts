@@ -1,0 +1,120 @@
+/** Decides where a model's layers should run, given its settings and the device's caps. It moves nothing. */
+import { obstacleTo } from '../backend/backend.js';
+import { BackendFault } from '../backend/fault.js';
+import { CPU, splitName } from '../backend/names.js';
+import type { Model } from '../model/model.js';
+import { residentBytes } from '../placement/assign.js';
+import { bytesOn, moveCost, predict } from '../placement/cost-model.js';
+import { backendsOf, countLayers, type LayerCaps, type Placement, withinCaps } from '../placement/placement.js';
+import { type Problem, planPlacement } from '../placement/planner.js';
+import type { Backends } from './backends.js';
+import { installedKinds } from './profiler/presence.js';
+import { Profiler } from './profiler/profiler.js';
+import { isAllowed, type ResolvedSettings } from './resolve-settings.js';
+import type { Proposal } from './settings.js';
+
+/** Where the layers of a written placement go when they may not stay. */
+const REFUGE = 'htp';
+
+export function isPlanned({ fixed }: ResolvedSettings): boolean {
+  return !fixed.decode || !fixed.prefill;
+}
+
+export class Planner {
+  /** By threads and activations, as the times depend on both. */
+  private readonly profilers = new Map<string, Profiler>();
+  private present?: string[];
+
+  constructor(
+    private readonly model: Model,
+    private readonly backends: Backends,
+    /** A back end that could not be measured is due another try. */
+    private readonly onRetry: () => void,
+  ) {}
+
+  profilerFor({ session }: ResolvedSettings): Profiler {
+    const key = `${session.threads} ${session.activations}`;
+    const profiler =
+      this.profilers.get(key) ?? new Profiler(this.model, session, this.backends, { onRetry: this.onRetry });
+    this.profilers.set(key, profiler);
+    return profiler;
+  }
+
+  /** The kinds of accelerator that may be given layers now: those whose device is there, and those that are named. */
+  async candidates({ settings, fixed, session, usableSlots }: ResolvedSettings): Promise<string[]> {
+    if (usableSlots < session.slots) return [];
+    const { options, quarantine } = this.backends.device;
+    this.present ??= [...(await installedKinds(options.plugins))].flatMap(([kind, absence]) => (absence ? [] : kind));
+    const named = [...(fixed.decode ?? []), ...(fixed.prefill ?? [])].map((backend) => splitName(backend).kind);
+    const out = [CPU, ...quarantine.list().map(({ backend }) => splitName(backend).kind)];
+    return [...new Set([...this.present, ...named])].filter((kind) => isAllowed(settings, kind) && !out.includes(kind));
+  }
+
+  /** Undefined while there is no profile of the CPU. */
+  async problem(resolved: ResolvedSettings, caps: LayerCaps): Promise<Problem | undefined> {
+    const profile = this.profilerFor(resolved).profile(await this.candidates(resolved));
+    const { session, spareBytes } = resolved;
+    return profile && { layers: this.model.layers, session, profile, mix: this.backends.usage.mix, caps, spareBytes };
+  }
+
+  /** With what has been measured so far. Without a profile, `auto` is the CPU. */
+  async choose(resolved: ResolvedSettings, caps: LayerCaps): Promise<Placement> {
+    const { fixed } = resolved;
+    const decode = fixed.decode ?? this.model.layers.map(() => CPU);
+    const written = await this.held({ decode, prefill: fixed.prefill ?? decode }, resolved, caps);
+    const problem = isPlanned(resolved) ? await this.problem(resolved, caps) : undefined;
+    if (!problem || backendsOf(written).some((backend) => !problem.profile[splitName(backend).kind])) return written;
+    return planPlacement({
+      ...problem,
+      fixed: { decode: fixed.decode && written.decode, prefill: fixed.prefill && written.prefill },
+    });
+  }
+
+  /** `choose` under the device's caps, with its back ends running. One that does not start is quarantined. */
+  async chooseAndStart(resolved: ResolvedSettings): Promise<Placement> {
+    const { device, closed } = this.backends;
+    const placement = await this.choose(resolved, device.caps);
+    try {
+      const plugins = backendsOf(placement).filter((name) => name !== CPU && !device.quarantine.of(name));
+      for (const name of plugins) await this.backends.get(name);
+      return placement;
+    } catch (error) {
+      if (!(error instanceof BackendFault) || closed.aborted) throw error;
+      device.retire(error);
+      return this.chooseAndStart(resolved);
+    }
+  }
+
+  /** What a move would gain and cost. Times are 0 where nothing has been measured. */
+  price(resolved: ResolvedSettings, from: Placement, to: Placement): Proposal {
+    const profile = this.profilerFor(resolved).profile() ?? {};
+    const situation = { layers: this.model.layers, session: resolved.session, profile, mix: this.backends.usage.mix };
+    const isMeasured = [from, to].flatMap(backendsOf).every((backend) => profile[splitName(backend).kind]);
+    const msOf = (each: Placement) =>
+      isMeasured ? predict(situation, each).requestMs / situation.mix.outputTokens : 0;
+    return {
+      layers: countLayers(to),
+      msPerToken: msOf(to),
+      currentMsPerToken: msOf(from),
+      ...moveCost(situation, from, to),
+    };
+  }
+
+  /** A back end that is not allowed has a cap of 0. */
+  private async held(placement: Placement, resolved: ResolvedSettings, caps: LayerCaps): Promise<Placement> {
+    const counts = Object.entries(countLayers(placement)).filter(([kind]) => kind !== CPU);
+    const barred = counts.filter(([kind]) => !isAllowed(resolved.settings, kind)).map(([kind]) => [kind, 0]);
+    const all: LayerCaps = { ...caps, ...Object.fromEntries(barred) };
+    if (counts.every(([kind, count]) => count <= (all[kind] ?? count))) return placement;
+
+    const [{ layers }, { session }] = [this.model, resolved];
+    const usable = all[REFUGE] !== 0 && (await this.candidates(resolved)).includes(REFUGE);
+    const npu = usable ? await this.backends.get(REFUGE).catch(() => undefined) : undefined;
+    return withinCaps(placement, all, (id, soFar) => {
+      if (!npu || obstacleTo(layers[id], npu.capabilities)) return CPU;
+      const bytes = bytesOn({ layers, session }, soFar, REFUGE) + residentBytes(layers[id], session);
+      const isFull = (countLayers(soFar)[REFUGE] ?? 0) >= (all[REFUGE] ?? Number.POSITIVE_INFINITY);
+      return isFull || bytes > npu.capabilities.memoryBytes ? CPU : REFUGE;
+    });
+  }
+}
