@@ -1,10 +1,22 @@
-// Imports point one way: cli → control → tools → engine → runtime → placement → backend → model. `device` and `store` use none of those.
+// Imports point one way: cli → service → operator → tools → protocol → engine → runtime → placement → backend → model.
+// `device` and `store` use none of those.
 import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, it } from 'vitest';
 import { packagePath } from '../agent/util/package-path.js';
 
-const LAYERS = ['cli', 'control', 'tools', 'engine', 'runtime', 'placement', 'backend', 'model'];
+const LAYERS = [
+  'cli',
+  'service',
+  'operator',
+  'tools',
+  'protocol',
+  'engine',
+  'runtime',
+  'placement',
+  'backend',
+  'model',
+];
 const BASES = ['device', 'store'];
 
 /** Files in util/ or directly in agent/ are for everybody, but for the package's entry point, which is above them all. */

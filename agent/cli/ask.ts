@@ -34,7 +34,7 @@ async function readStdin(): Promise<string> {
 }
 
 async function ask(words: string[], flags: AskFlags): Promise<void> {
-  const { cancelledElsewhere, HexlingClient } = await import('../control/client/client.js');
+  const { cancelledElsewhere, HexlingClient } = await import('../operator/client/client.js');
   const typed = words.join(' ');
   const content = typed === '-' ? await readStdin() : typed;
   const user = { role: 'user', content } as const;

@@ -32,7 +32,7 @@ function print({ differences, figures, warnings }: Comparison, paths: readonly s
 
 async function compare(paths: readonly string[], flags: Flags): Promise<void> {
   const { compareRecords, parseRecord } = await import('../tools/bench/compare.js');
-  const { readDocument } = await import('../control/config/document.js');
+  const { readDocument } = await import('../util/document.js');
   const [first, second] = await Promise.all(paths.map(async (path) => parseRecord(await readDocument(path), path)));
   const comparison = compareRecords(first, second);
   if (comparison.differences.length > 0 && !flags.unlike) {

@@ -1,6 +1,6 @@
 /** The options with which a command reaches a broker, and names a device or a group on it. */
 import { type Command, Option } from 'commander';
-import type { ConnectOptions } from '../control/client/connect.js';
+import type { ConnectOptions } from '../operator/client/connect.js';
 import { optionWithVariable } from './options.js';
 
 export interface BrokerFlags {
@@ -47,7 +47,7 @@ export function brokerLayer(flags: BrokerFlags): Record<string, unknown> {
 
 /** For `HexlingClient.connect` and `connectLink`. */
 export async function connectOptionsFrom(flags: BrokerFlags): Promise<ConnectOptions> {
-  const { loadConfig } = await import('../control/config/load.js');
+  const { loadConfig } = await import('../service/config/load.js');
   const { broker, topic_root, mqtt } = await loadConfig({ file: flags.config, flags: brokerLayer(flags) });
   return {
     broker: broker ?? (mqtt.embedded_port === undefined ? undefined : `mqtt://127.0.0.1:${mqtt.embedded_port}`),

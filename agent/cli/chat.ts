@@ -1,7 +1,7 @@
 /** A conversation on a terminal. */
 import { createInterface } from 'node:readline';
-import type { HexlingClient } from '../control/client/client.js';
 import { HexlingError } from '../errors.js';
+import type { HexlingClient } from '../operator/client/client.js';
 import { printError, printNote } from './output.js';
 import { describeSpeed, printAnswer } from './print-answer.js';
 

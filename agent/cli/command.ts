@@ -1,9 +1,9 @@
 /** `hexling command NAME`: a signed maintenance command for a device or a group. */
 import { Argument, type Command } from 'commander';
-import type { CommandArguments } from '../control/commands/messages.js';
-import { COMMAND_NAMES, type CommandName } from '../control/commands/names.js';
-import type { Outcome } from '../control/commands/send.js';
 import { HexlingError } from '../errors.js';
+import type { Outcome } from '../operator/send-command.js';
+import { COMMAND_NAMES, type CommandName } from '../protocol/command-names.js';
+import type { CommandArguments } from '../protocol/commands.js';
 import { addOperatorOptions, type OperatorFlags, operatorFrom } from './operator.js';
 import { decimal, oneOf, wholeNumber } from './options.js';
 import { oneLine, printError, printJson, printLine, printNote } from './output.js';
@@ -22,9 +22,9 @@ function print(name: CommandName, { device, result, error }: Outcome): void {
 }
 
 async function run(name: CommandName, flags: Flags): Promise<void> {
-  const { sendCommand } = await import('../control/commands/send.js');
-  const { describeTarget } = await import('../control/protocol/topics.js');
-  const { claimsToRun, Roster } = await import('../control/fleet/roster.js');
+  const { sendCommand } = await import('../operator/send-command.js');
+  const { describeTarget } = await import('../protocol/topics.js');
+  const { claimsToRun, Roster } = await import('../operator/fleet/roster.js');
   const { key, target, connected } = await operatorFrom(flags);
   const { lines, prefill, decode, repeat, timeout = SLOW.includes(name) ? 600 : 60 } = flags;
   const args = { backend: flags.backend?.trim().toLowerCase(), lines, prefill, decode, repeat };

@@ -18,9 +18,9 @@ const QUESTION = 'What is the capital of France, and what is it known for?';
 async function demo(words: string[], flags: DemoFlags): Promise<void> {
   const model = await modelPathFrom(flags);
   const [{ HexlingClient }, { loadConfig }, { loadFirstModel, startAgent }] = await Promise.all([
-    import('../control/client/client.js'),
-    import('../control/config/load.js'),
-    import('../control/start.js'),
+    import('../operator/client/client.js'),
+    import('../service/config/load.js'),
+    import('../service/start.js'),
   ]);
   const scratch = mkdtempSync(join(tmpdir(), 'hexling-demo-'));
   process.on('exit', () => rmSync(scratch, { recursive: true, force: true }));

@@ -1,5 +1,5 @@
 /** The text of `fleet`. Every cell is a device's word, so each is made harmless and cut short. */
-import type { DeviceRow } from '../control/fleet/view.js';
+import type { DeviceRow } from '../operator/fleet/view.js';
 import { formatTable, oneLine } from './output.js';
 
 export const FILTERS = {

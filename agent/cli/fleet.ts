@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
-import type { FleetView } from '../control/fleet/view.js';
-import type { Link } from '../control/mqtt/link.js';
+import type { FleetView } from '../operator/fleet/view.js';
+import type { Link } from '../protocol/mqtt/link.js';
 import { addBrokerOptions, addTargetOptions, type BrokerFlags, type TargetFlags } from './broker-options.js';
 import { FILTERS, type Filter, screenLines, selectRows, summaryOf, tableLines } from './fleet-table.js';
 import { destinationFrom } from './operator.js';
@@ -45,7 +45,7 @@ async function showOnce(view: FleetView, filters: Filter[], { wait, json }: Flee
 }
 
 async function fleet(flags: FleetFlags): Promise<void> {
-  const { FleetView } = await import('../control/fleet/view.js');
+  const { FleetView } = await import('../operator/fleet/view.js');
   const filters = (Object.keys(FILTERS) as Filter[]).filter((name) => flags[name]);
   const { target, connected } = await destinationFrom(flags);
   await connected(async (connection) => {

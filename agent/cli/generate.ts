@@ -1,9 +1,9 @@
 /** `hexling generate`: one answer, with no broker. */
 import { type Command, Option } from 'commander';
-import { replyOptionsOf, toolCallMessageOf } from '../control/prompts/reply-options.js';
 import { checkOptions, DEFAULTS, RANGES } from '../engine/request.js';
 import type { Completion, GenerationRequest, Prompt } from '../engine/types.js';
 import { HexlingError, messageOf } from '../errors.js';
+import { replyOptionsOf, toolCallMessageOf } from '../service/prompts/reply-options.js';
 import {
   addEngineOptions,
   commaList,

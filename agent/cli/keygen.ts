@@ -9,7 +9,7 @@ async function run(flags: { readonly out: string; readonly json?: boolean }): Pr
   if (/(^|\/)\.{0,2}$/.test(prefix)) {
     throw new HexlingError('usage', '--out needs the start of a file name, such as keys/fleet');
   }
-  const { writeKeyPair } = await import('../control/signing/keys.js');
+  const { writeKeyPair } = await import('../protocol/signing/keys.js');
   const files = await writeKeyPair(prefix);
   if (flags.json) return printJson(files);
   printTable([

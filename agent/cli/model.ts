@@ -1,9 +1,9 @@
 /** `hexling model push`, `rollback` and `withdraw`: a target's desired model. */
 import type { Command } from 'commander';
-import type { DeviceProgress } from '../control/updates/follow.js';
-import type { SourcedFile } from '../control/updates/manifest.js';
-import type { Releaser } from '../control/updates/release.js';
 import { HexlingError, messageOf } from '../errors.js';
+import type { DeviceProgress } from '../operator/push/follow.js';
+import type { Releaser } from '../operator/push/release.js';
+import type { SourcedFile } from '../protocol/manifest.js';
 import { addOperatorOptions, type Operator, type OperatorFlags, operatorFrom } from './operator.js';
 import { decimal, modelPathFrom, stateDirOption, wholeNumber } from './options.js';
 import { oneLine, printError, printJson, printNote, printTable } from './output.js';
@@ -29,7 +29,7 @@ function describe({ state, percent, message }: DeviceProgress): string {
 }
 
 async function release(releaser: Releaser, file: SourcedFile | undefined, flags: Flags): Promise<void> {
-  const { follow, GOOD_ENDS } = await import('../control/updates/follow.js');
+  const { follow, GOOD_ENDS } = await import('../operator/push/follow.js');
   const manifest = await releaser.publish(file, { ...flags, version: flags.modelVersion });
   printNote(
     `Published ${file ? oneLine(file.name) : 'a withdrawal'} to ${releaser.topic} as version ${manifest.version}`,
@@ -56,7 +56,7 @@ async function release(releaser: Releaser, file: SourcedFile | undefined, flags:
 }
 
 async function withReleaser({ connected, target, key }: Operator, work: (releaser: Releaser) => Promise<void>) {
-  const { Releaser } = await import('../control/updates/release.js');
+  const { Releaser } = await import('../operator/push/release.js');
   await connected(async (connection) => work(await Releaser.open(connection, target, key)));
 }
 
@@ -66,9 +66,9 @@ async function push(model: string, flags: Flags): Promise<void> {
     throw new HexlingError('usage', '--no-wait needs --url: without one, this command sends the bytes itself');
   }
   const { parseWebUrl } = await import('../model/hub/http.js');
-  const { OVER_MQTT } = await import('../control/updates/manifest.js');
-  const { describeModel } = await import('../control/updates/release.js');
-  const { sendChunks } = await import('../control/updates/chunk-sender.js');
+  const { OVER_MQTT } = await import('../protocol/manifest.js');
+  const { describeModel } = await import('../operator/push/release.js');
+  const { sendChunks } = await import('../operator/push/chunk-sender.js');
   let source = OVER_MQTT;
   try {
     if (url !== undefined) source = parseWebUrl(url, '--url').href;

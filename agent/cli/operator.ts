@@ -1,8 +1,8 @@
 /** What the operator's signed commands share: a key, a target and a link. */
 import type { Command } from 'commander';
-import type { ClientLink } from '../control/client/connect.js';
-import type { Target } from '../control/protocol/topics.js';
-import type { Key } from '../control/signing/keys.js';
+import type { ClientLink } from '../operator/client/connect.js';
+import type { Key } from '../protocol/signing/keys.js';
+import type { Target } from '../protocol/topics.js';
 import {
   addBrokerOptions,
   addTargetOptions,
@@ -30,9 +30,9 @@ export function addOperatorOptions(command: Command): Command {
 }
 
 export async function destinationFrom(flags: BrokerFlags & TargetFlags): Promise<Omit<Operator, 'key'>> {
-  const { validate } = await import('../control/protocol/fields.js');
-  const { EVERY_DEVICE, targetName } = await import('../control/protocol/topics.js');
-  const { connectLink } = await import('../control/client/connect.js');
+  const { validate } = await import('../protocol/fields.js');
+  const { EVERY_DEVICE, targetName } = await import('../protocol/topics.js');
+  const { connectLink } = await import('../operator/client/connect.js');
   const target =
     flags.device === undefined
       ? { group: validate(targetName, flags.group ?? EVERY_DEVICE, '--group', 'usage') }
@@ -48,6 +48,6 @@ export async function destinationFrom(flags: BrokerFlags & TargetFlags): Promise
 }
 
 export async function operatorFrom(flags: OperatorFlags): Promise<Operator> {
-  const { readSigningKey } = await import('../control/signing/keys.js');
+  const { readSigningKey } = await import('../protocol/signing/keys.js');
   return { ...(await destinationFrom(flags)), key: await readSigningKey(flags.key) };
 }

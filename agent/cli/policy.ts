@@ -1,7 +1,7 @@
 /** `hexling policy push`, `withdraw` and `check`: a target's desired policy. */
 import type { Command } from 'commander';
-import type { Outcome } from '../control/policy/push.js';
-import type { Policy } from '../control/policy/schema.js';
+import type { Outcome } from '../operator/push/policy.js';
+import type { Policy } from '../protocol/policy/schema.js';
 import { addBrokerOptions, addTargetOptions } from './broker-options.js';
 import { destinationFrom, type OperatorFlags } from './operator.js';
 import { decimal, jsonOption, optionWithVariable } from './options.js';
@@ -19,8 +19,8 @@ interface Flags extends Omit<OperatorFlags, 'key'> {
 const MEANINGS = { pending: 'no answer yet', offline: 'it gets the policy when it connects' };
 
 async function readPolicy(file: string): Promise<Policy> {
-  const { readDocument } = await import('../control/config/document.js');
-  const { parsePolicy } = await import('../control/policy/schema.js');
+  const { readDocument } = await import('../util/document.js');
+  const { parsePolicy } = await import('../protocol/policy/schema.js');
   return parsePolicy(await readDocument(file), file);
 }
 
@@ -29,8 +29,8 @@ function rowOf({ device, state, message }: Outcome): string[] {
 }
 
 async function publish(policy: Policy | undefined, flags: Flags): Promise<void> {
-  const { pushPolicy } = await import('../control/policy/push.js');
-  const { readSigningKey } = await import('../control/signing/keys.js');
+  const { pushPolicy } = await import('../operator/push/policy.js');
+  const { readSigningKey } = await import('../protocol/signing/keys.js');
   const { target, connected } = await destinationFrom(flags);
   const key = flags.key === undefined ? undefined : await readSigningKey(flags.key);
   const options = { key, force: flags.force, timeoutMs: flags.wait ? 1000 * flags.timeout : 0 };

@@ -1,8 +1,8 @@
 /** Asks through a client, and prints the answer as it comes. */
 import { randomUUID } from 'node:crypto';
-import { answerChanged } from '../control/client/answer-text.js';
-import type { AskOptions, HexlingClient, Prompt } from '../control/client/client.js';
-import type { DoneMessage } from '../control/protocol/messages.js';
+import { answerChanged } from '../operator/client/answer-text.js';
+import type { AskOptions, HexlingClient, Prompt } from '../operator/client/client.js';
+import type { DoneMessage } from '../protocol/messages.js';
 import { printNote, printText } from './output.js';
 import { printToolCalls, requireWhole, thoughtPrinter } from './reply-options.js';
 

@@ -1,8 +1,8 @@
 /** The flags that ask for JSON, tools and thinking, and printing what they bring. */
 import { type Command, Option } from 'commander';
-import type { PromptMessage } from '../control/protocol/prompt.js';
-import type { ToolCallMessage } from '../control/protocol/tools.js';
 import { HexlingError } from '../errors.js';
+import type { PromptMessage } from '../protocol/prompt.js';
+import type { ToolCallMessage } from '../protocol/tools.js';
 import { printText, terminalSafe } from './output.js';
 
 export interface ReplyFlags {
@@ -28,8 +28,8 @@ export async function replyFieldsFrom(flags: ReplyFlags): Promise<PromptMessage>
   if (!schemaFile && !jsonObject && !toolsFile && !callTool && think) return {};
   const [{ readJsonFile }, { section, validate }, { replyFields }] = await Promise.all([
     import('./json-input.js'),
-    import('../control/protocol/fields.js'),
-    import('../control/protocol/tools.js'),
+    import('../protocol/fields.js'),
+    import('../protocol/tools.js'),
   ]);
   const named = callTool !== undefined && !['auto', 'none', 'required'].includes(callTool);
   const fields = {

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import type { Agent } from '../control/agent.js';
-import type { Config } from '../control/config/schema.js';
+import type { Agent } from '../service/agent.js';
+import type { Config } from '../service/config/schema.js';
 import { addBrokerOptions, type BrokerFlags, brokerLayer } from './broker-options.js';
 import { addEngineOptions, type EngineFlags, repeated, wholeNumber } from './options.js';
 import { printJson } from './output.js';
@@ -17,7 +17,7 @@ interface ServeFlags extends BrokerFlags, EngineFlags, SpeculationFlags {
 }
 
 async function configFrom(flags: ServeFlags): Promise<Config> {
-  const { loadConfig } = await import('../control/config/load.js');
+  const { loadConfig } = await import('../service/config/load.js');
   return loadConfig({
     file: flags.config,
     flags: {
@@ -44,14 +44,14 @@ async function configFrom(flags: ServeFlags): Promise<Config> {
 }
 
 async function printConfig(config: Config): Promise<void> {
-  const { displayUrl } = await import('../control/mqtt/settings.js');
+  const { displayUrl } = await import('../protocol/mqtt/settings.js');
   const mqtt = { ...config.mqtt, password: config.mqtt.password && '(hidden)' };
   printJson({ ...config, broker: config.broker && displayUrl(config.broker), mqtt });
 }
 
 async function start(flags: ServeFlags): Promise<Agent> {
   const config = await configFrom(flags);
-  return (await import('../control/start.js')).startAgent(config);
+  return (await import('../service/start.js')).startAgent(config);
 }
 
 async function serve(flags: ServeFlags): Promise<void> {
@@ -61,13 +61,13 @@ async function serve(flags: ServeFlags): Promise<void> {
   let reloaded: Promise<unknown> = Promise.resolve();
   process.on('SIGHUP', () => {
     reloaded = reloaded.then(async () => {
-      const { reloadConfig } = await import('../control/service/reload.js');
+      const { reloadConfig } = await import('../service/config/reload.js');
       await reloadConfig(await starting, () => configFrom(flags));
     });
   });
   const agent = await starting;
-  const { loadFirstModel } = await import('../control/start.js');
-  const { forgivingStart } = await import('../control/placement-fallback.js');
+  const { loadFirstModel } = await import('../service/start.js');
+  const { forgivingStart } = await import('../service/placement-fallback.js');
   if (!flags.placement && !flags.prefillPlacement) agent.hooks.push(forgivingStart(agent));
   // A second signal does not wait for the drain. The journal makes that safe.
   const stop = (): void => (agent.signal.aborted ? process.exit(1) : void agent.stop());

@@ -1,5 +1,5 @@
 /** The agent's topics as an AsyncAPI 3.0 document, which refers to the JSON Schemas beside it. */
-import { DEFAULT_ROOT } from '../../agent/control/protocol/topics.js';
+import { DEFAULT_ROOT } from '../../agent/protocol/topics.js';
 import { packageVersion } from '../../agent/util/package-version.js';
 import { SCHEMAS, type SchemaName } from './json-schemas.js';
 

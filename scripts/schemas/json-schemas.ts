@@ -1,14 +1,14 @@
 /** The JSON Schema of each message and of the configuration, from the schema with which the code reads or writes it. */
 import { z } from 'zod';
-import { commandAnswerSchema, commandSchema } from '../../agent/control/commands/messages.js';
-import { configSchema } from '../../agent/control/config/schema.js';
-import { policySchema } from '../../agent/control/policy/schema.js';
-import { eventSchema, responseSchema, statusSchema } from '../../agent/control/protocol/messages.js';
-import { cancelSchema, promptSchema } from '../../agent/control/protocol/prompt.js';
-import { reportedSchema } from '../../agent/control/protocol/reported.js';
-import { telemetrySchema } from '../../agent/control/telemetry/schema.js';
-import { fetchSchema } from '../../agent/control/updates/chunks.js';
-import { manifestSchema } from '../../agent/control/updates/manifest.js';
+import { fetchSchema } from '../../agent/protocol/chunks.js';
+import { commandAnswerSchema, commandSchema } from '../../agent/protocol/commands.js';
+import { manifestSchema } from '../../agent/protocol/manifest.js';
+import { eventSchema, responseSchema, statusSchema } from '../../agent/protocol/messages.js';
+import { policySchema } from '../../agent/protocol/policy/schema.js';
+import { cancelSchema, promptSchema } from '../../agent/protocol/prompt.js';
+import { reportedSchema } from '../../agent/protocol/reported.js';
+import { telemetrySchema } from '../../agent/protocol/telemetry.js';
+import { configSchema } from '../../agent/service/config/schema.js';
 
 export const SCHEMAS = {
   prompt: [promptSchema, 'A prompt, with either "messages" or "prompt"'],

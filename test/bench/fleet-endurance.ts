@@ -7,9 +7,9 @@ import { mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { loadConfig } from '../../agent/control/config/load.js';
-import { startAgent } from '../../agent/control/start.js';
 import { HexlingClient } from '../../agent/index.js';
+import { loadConfig } from '../../agent/service/config/load.js';
+import { startAgent } from '../../agent/service/start.js';
 import { Board, runChaos } from '../support/chaos.js';
 import { Mosquitto } from '../support/mosquitto.js';
 

@@ -2,11 +2,11 @@
 import { randomBytes } from 'node:crypto';
 import { pino } from 'pino';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
-import type { Feature } from '../../agent/control/agent.js';
-import { HexlingClient } from '../../agent/control/client/client.js';
-import { loadConfig } from '../../agent/control/config/load.js';
-import { FEATURES } from '../../agent/control/features.js';
-import { loadFirstModel, startAgent } from '../../agent/control/start.js';
+import { HexlingClient } from '../../agent/operator/client/client.js';
+import type { Feature } from '../../agent/service/agent.js';
+import { loadConfig } from '../../agent/service/config/load.js';
+import { FEATURES } from '../../agent/service/features.js';
+import { loadFirstModel, startAgent } from '../../agent/service/start.js';
 import { scratchFolder } from './cli.js';
 import { LinkProxy } from './link-proxy.js';
 import { Mosquitto } from './mosquitto.js';

@@ -1,12 +1,12 @@
 // A board whose temperatures follow its load, behind real sysfs files, under the real governor, on a simulated clock.
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { Governor } from '../../agent/control/thermal/governor.js';
-import { Thermometer } from '../../agent/control/thermal/thermometer.js';
 import type { ThermalEvent } from '../../agent/placement/governor.js';
 import { rulesOf, type ThermalPolicy } from '../../agent/placement/governor-rules.js';
 import type { LayerCaps } from '../../agent/placement/placement.js';
 import type { Proposal, ThermalLevers } from '../../agent/runtime/settings.js';
+import { Governor } from '../../agent/service/thermal/governor.js';
+import { Thermometer } from '../../agent/service/thermal/thermometer.js';
 
 export const LAYERS = 32;
 

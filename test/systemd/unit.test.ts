@@ -2,7 +2,7 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import { loadConfig } from '../../agent/control/config/load.js';
+import { loadConfig } from '../../agent/service/config/load.js';
 import { packagePath } from '../../agent/util/package-path.js';
 import { CLI, scratchFolder, startCli } from '../support/cli.js';
 import { generateModel } from '../support/generated-model.js';

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { cpSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import { sign } from '../../../agent/control/signing/signed.js';
+import { sign } from '../../../agent/protocol/signing/signed.js';
 import { testBroker, testObserver } from '../../support/agent.js';
 import { runCli, runCliJson, scratchFolder, startCli } from '../../support/cli.js';
 import { generateModel } from '../../support/generated-model.js';

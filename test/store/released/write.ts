@@ -12,7 +12,7 @@ import type { AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { sign } from '../../../agent/control/signing/signed.js';
+import { sign } from '../../../agent/protocol/signing/signed.js';
 import { generateModel } from '../../support/generated-model.js';
 import { Mosquitto } from '../../support/mosquitto.js';
 import { Observer, until } from '../../support/observer.js';

@@ -1,0 +1,202 @@
+/** One prompt, from the client's side: sent, sent again while it goes unanswered, and ended by its first final message. */
+import { type ErrorCode, HexlingError } from '../../errors.js';
+import type { DoneMessage, ErrorMessage, PartMessage, ResponseMessage } from '../../protocol/messages.js';
+import { joinParts } from '../../protocol/parts.js';
+import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
+import { backoffMs } from '../../util/backoff.js';
+import { AnswerText, answerChanged } from './answer-text.js';
+import type { ClientLink } from './connect.js';
+
+export interface Listeners {
+  /** Gets each piece of the answer once, in order. */
+  readonly onText?: (text: string) => void;
+  /** The same, for a reasoning model's thinking. */
+  readonly onReasoning?: (text: string) => void;
+  /**
+   * A second run said something else: what `onText` or `onReasoning` has had is void, and it gets the whole next.
+   * Without this, the prompt then fails with `answer_changed`.
+   */
+  readonly onRestart?: (part: 'text' | 'reasoning') => void;
+}
+
+export interface ExchangeOptions extends Listeners {
+  readonly id: string;
+  readonly payload: string;
+  readonly target: Target;
+  readonly resendMs: number;
+  readonly waitMs: number;
+}
+
+// Once a device has the prompt, it is worth waiting out a restart or a dead link.
+const LEAST_PATIENCE_MS = 120_000;
+const LONGEST_RESEND_FACTOR = 8;
+const FIRST_RETRY_MS = 250;
+const MOST_PARTS = 1_000_000;
+
+export class Exchange {
+  readonly result: Promise<DoneMessage>;
+  private resolve: (done: DoneMessage) => void = () => {};
+  private reject: (error: unknown) => void = () => {};
+  private readonly text: AnswerText;
+  private readonly reasoning: AnswerText;
+  private readonly parts = new Map<string, PartMessage[]>();
+  /** The device that last showed that it has the prompt. */
+  private holder?: string;
+  private readonly holders = new Set<string>();
+  private refusal?: ErrorMessage;
+  private failures = 0;
+  private sending = false;
+  private cancelling = false;
+  private ended = false;
+  private resendTimer?: NodeJS.Timeout;
+  private patienceTimer?: NodeJS.Timeout;
+
+  constructor(
+    private readonly client: ClientLink,
+    private readonly options: ExchangeOptions,
+  ) {
+    this.text = new AnswerText(options.onText);
+    this.reasoning = new AnswerText(options.onReasoning);
+    this.result = new Promise((resolve, reject) => {
+      this.resolve = resolve;
+      this.reject = reject;
+    });
+    this.waitFor(options.waitMs);
+    this.send();
+  }
+
+  /**
+   * The device that has the prompt is asked first: it confirms, or repeats its answer, and no second device starts on
+   * it. Only if that device stays silent does the prompt go to the group again.
+   */
+  send(): void {
+    if (this.ended) return;
+    const { link, root } = this.client;
+    const { payload, target, resendMs, waitMs } = this.options;
+    this.sendAfter(resendMs + backoffMs(this.failures, resendMs, resendMs * LONGEST_RESEND_FACTOR) / 2);
+    if (!link.online || this.sending) return;
+    const topic = `${targetTopic(root, this.holder ? { device: this.holder } : target)}/prompt`;
+    this.holder = undefined;
+    this.failures++;
+    this.sending = true;
+    // A broker need not keep a prompt for an absent device longer than we wait.
+    void link.publish({ topic, payload, expirySeconds: Math.ceil(waitMs / 1000) }).then((outcome) => {
+      this.sending = false;
+      if (outcome !== 'refused' || this.holders.size > 0) return;
+      this.fail(
+        new HexlingError('broker_failed', `The broker refused the prompt on ${topic}. Check its access rules.`),
+      );
+    });
+    if (this.cancelling) this.publishCancel();
+  }
+
+  receive(message: ResponseMessage): void {
+    if (this.ended) return;
+    if (message.type === 'done') this.receiveDone(message);
+    else if (message.type === 'error') this.receiveError(message);
+    else {
+      this.noteHolder(message.device);
+      if (message.type === 'delta') this.text.add(message);
+      if (message.type === 'reasoning') this.reasoning.add(message);
+      if (message.type === 'part' && message.index < MOST_PARTS) {
+        const parts = this.parts.get(message.device) ?? [];
+        this.parts.set(message.device, parts);
+        parts[message.index] = message;
+      }
+    }
+  }
+
+  /** The device then ends it with `cancelled` and the text so far. */
+  cancel(): void {
+    this.cancelling = true;
+    this.publishCancel();
+  }
+
+  fail(error: unknown): void {
+    if (this.ended) return;
+    this.end();
+    this.reject(error);
+  }
+
+  private receiveDone({ parts: count, ...done }: DoneMessage): void {
+    if (count !== undefined) {
+      const parts = (this.parts.get(done.device) ?? []).filter((part) => part !== undefined);
+      // A resend brings every part again.
+      if (parts.length !== count) return void this.noteHolder(done.device);
+      Object.assign(done, joinParts(parts));
+    }
+    const { id, onRestart } = this.options;
+    const restart = (part: 'text' | 'reasoning') => (): void => {
+      if (!onRestart) throw answerChanged(id);
+      onRestart(part);
+    };
+    if (this.cancelling && done.finish_reason === 'cancelled' && !done.text.startsWith(this.text.passedOn)) {
+      // The text so far is what the reader has, although a second run had not come as far.
+      done.text = this.text.passedOn;
+    } else {
+      this.reasoning.finish(done.reasoning_content ?? '', restart('reasoning'));
+      this.text.finish(done.text, restart('text'));
+    }
+    this.end();
+    this.holders.delete(done.device);
+    if (this.holders.size > 0) this.publishCancel();
+    this.resolve(done);
+  }
+
+  private receiveError(error: ErrorMessage): void {
+    if (!error.retryable) return void this.fail(new HexlingError(error.code as ErrorCode, error.message));
+    if (this.holder) return;
+    this.refusal = error;
+    this.sendAfter(backoffMs(this.failures, FIRST_RETRY_MS, this.options.resendMs));
+  }
+
+  private noteHolder(device: string): void {
+    // A cancel may have gone out before the prompt arrived.
+    if (this.cancelling && !this.holders.has(device)) this.publishCancel();
+    this.holder = device;
+    this.holders.add(device);
+    this.refusal = undefined;
+    this.failures = 0;
+    this.sendAfter(this.options.resendMs);
+    this.waitFor(Math.max(this.options.waitMs, LEAST_PATIENCE_MS));
+  }
+
+  private sendAfter(ms: number): void {
+    clearTimeout(this.resendTimer);
+    this.resendTimer = setTimeout(() => this.send(), ms);
+  }
+
+  private waitFor(ms: number): void {
+    clearTimeout(this.patienceTimer);
+    this.patienceTimer = setTimeout(() => {
+      this.publishCancel();
+      this.fail(this.reasonToGiveUp(ms / 1000));
+    }, ms);
+  }
+
+  private reasonToGiveUp(seconds: number): HexlingError {
+    if (this.refusal) return new HexlingError(this.refusal.code as ErrorCode, this.refusal.message);
+    const who = describeTarget(this.options.target);
+    if (!this.client.link.online) {
+      return new HexlingError('broker_failed', `Lost the broker while waiting for ${who}. Check the network.`);
+    }
+    const message =
+      this.holders.size > 0
+        ? `The ${who} took the prompt, then was silent for ${seconds} s. Check its status, and send the prompt again.`
+        : `Nobody answered for ${who} within ${seconds} s. Check the name, and that \`hexling serve\` runs on this broker.`;
+    return new HexlingError('unavailable', message);
+  }
+
+  private publishCancel(): void {
+    const { link, root } = this.client;
+    const { id, target } = this.options;
+    if (link.online)
+      void link.publish({ topic: `${targetTopic(root, target)}/cancel`, payload: JSON.stringify({ id }) });
+  }
+
+  private end(): void {
+    this.ended = true;
+    clearTimeout(this.resendTimer);
+    clearTimeout(this.patienceTimer);
+  }
+}

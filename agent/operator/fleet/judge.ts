@@ -1,0 +1,83 @@
+/** What is amiss with a device, from what it reports and what the broker retains for it. */
+import { CPU, splitName } from '../../backend/names.js';
+import { parsePlacement } from '../../placement/notation.js';
+import { refusalOfManifest } from '../../protocol/model-report.js';
+import { leavesOf } from '../../protocol/policy/layers.js';
+import type { Reported } from '../../protocol/reported.js';
+
+/** What is retained for one target. */
+export interface Wanted {
+  model?: { readonly version?: number; readonly sha256?: string };
+  policyDigest?: string;
+}
+
+function modelLag({ model }: Reported, wanted: ReadonlyMap<string, Wanted>): string | undefined {
+  for (const [target, { model: { version, sha256 } = {} }] of wanted) {
+    if (version === undefined) continue;
+    const refusal = refusalOfManifest(model?.refused, { target, version, sha256 });
+    if (refusal) return `model refused (${refusal.code})`;
+    if ((model?.accepted?.[target] ?? 0) < version) return 'model not received';
+  }
+  // A device that a rollout leaves out is where it should be.
+  const { state = 'active', bytes, size = 0 } = model?.update ?? {};
+  if (state === 'active' || state === 'held') return undefined;
+  const share = state === 'downloading' && bytes !== undefined ? ` ${Math.floor((100 * bytes) / size)}%` : '';
+  return `model ${state.replace('_', ' ')}${share}`;
+}
+
+function policyLag({ policy }: Reported, wanted: ReadonlyMap<string, Wanted>): string | undefined {
+  for (const [target, { policyDigest }] of wanted) {
+    if (policyDigest === undefined) continue;
+    const refusal = policy?.refused?.find((each) => each.target === target && each.digest === policyDigest);
+    if (refusal) return `policy refused (${refusal.key ?? refusal.code})`;
+    if (policy?.accepted?.[target]?.digest === policyDigest) continue;
+    return policy?.pending?.[target]?.digest === policyDigest ? 'policy pending' : 'policy not received';
+  }
+  return undefined;
+}
+
+/** Why it is not in its desired state. `wanted` holds the device's own targets, the strongest first. */
+export function lagOf(reported: Reported, wanted: ReadonlyMap<string, Wanted>): string[] {
+  return [modelLag(reported, wanted), policyLag(reported, wanted)].flatMap((lag) => lag ?? []);
+}
+
+/** What a push to `all` would not change, because a stronger target sets it. */
+export function pinsOf({ model, policy }: Reported, weakest: string): string[] {
+  const nameOf = (target: string): string =>
+    target.split('/').at(-2) === 'devices' ? 'device' : `group ${target.split('/').at(-1)}`;
+  const sources = Object.entries(policy?.sources ?? {});
+  if (model?.desired) sources.unshift(['model', model.desired]);
+  const targets = new Set(sources.map(([, target]) => target).filter((target) => target !== weakest));
+  return [...targets].map((target) => {
+    const keys = sources.filter(([, source]) => source === target).map(([key]) => key);
+    return `${nameOf(target)} pins ${keys.join(', ')}`;
+  });
+}
+
+export function limitsOf({ policy }: Reported): Record<string, number> {
+  const limits = leavesOf(Object(policy?.limits));
+  return Object.fromEntries(limits.flatMap(([key, value]) => (typeof value === 'number' ? [[key, value]] : [])));
+}
+
+function backendsOf(placement: unknown): string[] {
+  try {
+    const items = parsePlacement(String(placement ?? 'auto'));
+    return items === 'auto' ? [] : items.map(({ backend }) => backend);
+  } catch {
+    return [];
+  }
+}
+
+/** The accelerators whose layers are elsewhere: quarantined ones, and those that it is asked to use in vain. */
+export function fallbacksOf({ quarantined = [], policy, placement, configured_placement }: Reported): string[] {
+  const faulty = quarantined.map(({ backend }) => backend);
+  const inUse = [CPU, ...faulty, ...backendsOf(placement)];
+  const allowed = policy?.backends;
+  const isAllowed = (name: string): boolean => !Array.isArray(allowed) || allowed.includes(splitName(name).kind);
+  const wanted = backendsOf(policy?.placement ?? configured_placement).filter(isAllowed);
+  const unused = new Set(placement ? wanted.filter((name) => !inUse.includes(name)) : []);
+  return [
+    ...quarantined.map(({ backend, cause }) => `${backend} quarantined (${cause})`),
+    ...[...unused].map((name) => `${name} unused`),
+  ];
+}

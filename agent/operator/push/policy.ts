@@ -1,0 +1,120 @@
+/** The operator's side: publishes a target's policy, and hears what each device makes of it. */
+import { isDeepStrictEqual } from 'node:util';
+import { HexlingError } from '../../errors.js';
+import { leavesOf } from '../../protocol/policy/layers.js';
+import { claimsOf, digestOf } from '../../protocol/policy/payload.js';
+import { type Policy, policySchema } from '../../protocol/policy/schema.js';
+import type { Key } from '../../protocol/signing/keys.js';
+import { looksSigned, sign } from '../../protocol/signing/signed.js';
+import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
+import type { ClientLink } from '../client/connect.js';
+import { isOnline, type Member, Roster } from '../fleet/roster.js';
+import { RetainedTopic } from './retained-topic.js';
+import { MOST_CLAIMED_VERSION, pushVersioned } from './versioned-push.js';
+
+export interface Outcome {
+  readonly device: string;
+  /** `pending`: it is online, and has yet to say. */
+  readonly state: 'applied' | 'overridden' | 'refused' | 'pending' | 'offline';
+  /** The stronger targets that give some of its keys other values. */
+  readonly by?: readonly string[];
+  readonly key?: string;
+  readonly message?: string;
+}
+
+export interface PushOptions {
+  readonly key?: Key;
+  /** Publishes whatever the version. */
+  readonly force?: boolean;
+  /** 0 waits for nobody. */
+  readonly timeoutMs: number;
+}
+
+export interface Pushed {
+  readonly target: string;
+  readonly version: number;
+  readonly devices: readonly Outcome[];
+}
+
+/** The keys of `policy` that have another value on the device, each with the target that sets it. */
+function overridesOf({ reported }: Member, target: string, { version, ...directives }: Policy): [string, string][] {
+  const inForce = new Map(leavesOf(reported.policy ?? {}));
+  return leavesOf(directives).flatMap(([key, value]) => {
+    const source = reported.policy?.sources?.[key] ?? target;
+    return source === target || isDeepStrictEqual(value, inForce.get(key)) ? [] : [[key, source]];
+  });
+}
+
+function outcomeOf(member: Member, target: string, digest: string, policy: Policy): Outcome {
+  const { accepted, refused } = member.reported.policy ?? {};
+  const device = member.id;
+  const refusal = refused?.find((each) => each.target === target && each.digest === digest);
+  if (refusal) return { device, state: 'refused', key: refusal.key, message: refusal.message };
+  if (accepted?.[target]?.digest !== digest) return { device, state: isOnline(member) ? 'pending' : 'offline' };
+  const overrides = overridesOf(member, target, policy);
+  if (overrides.length === 0) return { device, state: 'applied' };
+  const by = [...new Set(overrides.map(([, source]) => source))];
+  return { device, state: 'overridden', by, message: overrides.map(([key]) => key).join(', ') };
+}
+
+/** The versions that bind the next push. A signed one replaces, at any version, what no trusted key signed. */
+function versionsTaken(members: readonly Member[], target: string, isSigned: boolean): number[] {
+  return members.flatMap(({ reported: { policy, trusted_keys: keys = [] } }) => {
+    const receipt = policy?.accepted?.[target];
+    const isFree = isSigned && keys.length > 0 && !keys.includes(receipt?.signed_by ?? '');
+    return receipt && !isFree ? [receipt.version] : [];
+  });
+}
+
+/** Without a policy it publishes one that has no keys: unlike an empty payload, that is signed, and waits for absent devices. */
+export async function pushPolicy(
+  connection: ClientLink,
+  to: Target,
+  given: Policy | undefined,
+  { key, force, timeoutMs }: PushOptions,
+): Promise<Pushed> {
+  const target = targetTopic(connection.root, to);
+  const topic = await RetainedTopic.watch(connection.link, `${target}/policy`);
+  const roster = await Roster.watch(connection, to);
+  const policyIn = (payload: Buffer): Policy | undefined =>
+    key && !looksSigned(payload) ? undefined : policySchema.safeParse(claimsOf(payload).body).data;
+
+  // Devices would refuse a version that is too low, and it would still take the place of the good one on the broker.
+  const retained = topic.read();
+  const present = policyIn(retained);
+  const isRefused = (member: Member): boolean =>
+    !!present && outcomeOf(member, target, digestOf(retained), present).state === 'refused';
+  const taken = versionsTaken(roster.members, target, key !== undefined);
+  if (present && !roster.members.some(isRefused)) taken.push(present.version);
+  const highest = Math.max(-1, ...taken.filter((each) => each < MOST_CLAIMED_VERSION));
+  const policy = given ?? { version: Math.max(highest, 0) + 1 };
+  const differs = present?.version === policy.version && !isDeepStrictEqual(present, policy);
+  if (!force && (policy.version < highest || (policy.version === highest && differs))) {
+    const reason = `The policy has version ${policy.version}, and ${describeTarget(to)} is at version ${highest}`;
+    throw new HexlingError('invalid_request', `${reason}. Raise the version to ${highest + 1}.`);
+  }
+
+  const { version, payload } = await pushVersioned(topic, {
+    version: policy.version,
+    isFixed: given !== undefined,
+    async payloadOf(each) {
+      const body = { ...policy, version: each };
+      return key ? sign(body, { kind: 'policy', target }, key) : JSON.stringify(body);
+    },
+    versionOf: (other) => (isDeepStrictEqual(policyIn(other), policy) ? undefined : policyIn(other)?.version),
+  });
+  const outcomes = (): Outcome[] =>
+    roster.members.map((member) => outcomeOf(member, target, digestOf(payload), policy));
+  const deadline = performance.now() + timeoutMs;
+  for (;;) {
+    if (await topic.isReplaced()) {
+      throw new HexlingError(
+        'interrupted',
+        'Another push has replaced this one. See `hexling fleet` for what is in force.',
+      );
+    }
+    const [devices, leftMs] = [outcomes(), deadline - performance.now()];
+    if (leftMs <= 0 || devices.every(({ state }) => state !== 'pending')) return { target, version, devices };
+    await roster.nextChange(Math.min(1000, leftMs));
+  }
+}

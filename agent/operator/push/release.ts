@@ -1,0 +1,117 @@
+/** The operator's side of a manifest: what to put in it, and publishing it. */
+import { createPublicKey } from 'node:crypto';
+import { basename } from 'node:path';
+import { HexlingError } from '../../errors.js';
+import { hashFile } from '../../model/hub/digest.js';
+import { openModel } from '../../model/model.js';
+import type { JobOptions } from '../../model/progress.js';
+import { validate } from '../../protocol/fields.js';
+import { KEPT, type Manifest, manifestSchema, OVER_MQTT, type SourcedFile } from '../../protocol/manifest.js';
+import type { Key } from '../../protocol/signing/keys.js';
+import { readUnverified, sign, verify } from '../../protocol/signing/signed.js';
+import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
+import type { ClientLink } from '../client/connect.js';
+import { Roster } from '../fleet/roster.js';
+import { RetainedTopic } from './retained-topic.js';
+import { MOST_CLAIMED_VERSION, pushVersioned } from './versioned-push.js';
+
+export interface ReleaseOptions {
+  readonly version?: number;
+  readonly rollout?: number;
+  readonly expiresDays: number;
+  readonly rollback?: boolean;
+}
+
+/** Refuses here, once, what every device would download and then refuse. */
+export async function describeModel(path: string, source: string, job: JobOptions): Promise<SourcedFile> {
+  const { gguf } = await openModel(path);
+  if (gguf.parts.length > 1) {
+    throw new HexlingError('usage', `${path} is one of several parts. Make one file with \`hexling convert\`.`);
+  }
+  const name = basename(path, '.gguf').slice(0, 128);
+  return { name, size: gguf.fileBytes, sha256: await hashFile(path, 'sha256', job), source };
+}
+
+export class Releaser {
+  private constructor(
+    readonly connection: ClientLink,
+    readonly target: Target,
+    readonly key: Key,
+    readonly roster: Roster,
+    readonly onBroker: RetainedTopic,
+    /** What the broker retains, whoever signed it. */
+    private readonly retained?: Manifest,
+    /** Whether our own key did. Nothing else of it is ever signed again. */
+    private readonly isOurs = false,
+  ) {}
+
+  static async open(connection: ClientLink, target: Target, key: Key): Promise<Releaser> {
+    const topic = targetTopic(connection.root, target);
+    const onBroker = await RetainedTopic.watch(connection.link, `${topic}/model`);
+    const roster = await Roster.watch(connection, target);
+    const payload = onBroker.read();
+    const ours = [{ id: key.id, object: createPublicKey(key.object) }];
+    const verified = await verify(payload, { kind: 'model', target: topic }, ours).catch(() => undefined);
+    const retained = manifestSchema.safeParse(verified?.body ?? readUnverified(payload)).data;
+    return new Releaser(connection, target, key, roster, onBroker, retained, verified !== undefined);
+  }
+
+  get topic(): string {
+    return targetTopic(this.connection.root, this.target);
+  }
+
+  /** The model before the target's present one: by its manifest, else as most of its devices report. */
+  previous(): SourcedFile {
+    const present = this.retained?.withdrawn ? undefined : this.retained;
+    const named = this.isOurs ? present?.previous : undefined;
+    // Running a rollback again because it failed must not bring the bad model back.
+    if (
+      present?.rollback &&
+      named &&
+      this.roster.members.some(({ reported }) => reported.model?.sha256 === named.sha256)
+    ) {
+      const { name, size, sha256, source } = present;
+      return { name, size, sha256, source };
+    }
+    if (named) return { ...named, source: named.source === OVER_MQTT ? KEPT : named.source };
+    const kept = this.roster.members.flatMap(({ reported: { model } }) =>
+      model?.previous && (present ? model.sha256 === present.sha256 : model.target === this.topic)
+        ? [model.previous]
+        : [],
+    );
+    const votes = (sha256: string): number => kept.filter((file) => file.sha256 === sha256).length;
+    const [likeliest] = kept.toSorted((a, b) => votes(b.sha256) - votes(a.sha256));
+    if (likeliest) return { ...likeliest, source: KEPT };
+    const reason = `No earlier model is known for ${describeTarget(this.target)}`;
+    throw new HexlingError('model_not_found', `${reason}. Send the one that you want with \`hexling model push\`.`);
+  }
+
+  /** Without a file, it withdraws the target's manifest. */
+  async publish(
+    file: SourcedFile | undefined,
+    { rollout, rollback, expiresDays, ...options }: ReleaseOptions,
+  ): Promise<Manifest> {
+    const { topic, retained } = this;
+    const accepted = this.roster.members.map(({ reported: { model } }) => model?.accepted?.[topic] ?? 0);
+    const claims = [retained?.version ?? 0, ...accepted].filter((each) => each < MOST_CLAIMED_VERSION);
+    const highest = Math.max(0, ...claims, retained && this.isOurs ? retained.version : 0);
+    // The time keeps versions rising when the broker has lost what it retained.
+    const { version = Math.max(highest + 1, Math.floor(Date.now() / 1000)) } = options;
+    if (version <= highest) {
+      const reason = `${describeTarget(this.target)} is at version ${highest}`;
+      throw new HexlingError('usage', `${reason}. Give a higher --model-version, or leave it out.`);
+    }
+    const present = this.isOurs && !retained?.withdrawn ? retained : undefined;
+    const previous = present?.sha256 === file?.sha256 ? present?.previous : present;
+    const expires = new Date(Date.now() + expiresDays * 86_400_000).toISOString();
+    const body = { expires, ...(file ? { ...file, rollout, previous, rollback } : { withdrawn: true }) };
+    const manifest = validate(manifestSchema, { version, ...body }, 'The manifest', 'usage');
+    const pushed = await pushVersioned(this.onBroker, {
+      version,
+      isFixed: options.version !== undefined,
+      payloadOf: (each) => sign({ ...manifest, version: each }, { kind: 'model', target: topic }, this.key),
+      versionOf: (payload) => manifestSchema.safeParse(readUnverified(payload)).data?.version,
+    });
+    return { ...manifest, version: pushed.version };
+  }
+}

@@ -1,0 +1,80 @@
+/** From a payload's bytes to text and values. */
+import type { z } from 'zod';
+import { HexlingError, messageOf } from '../errors.js';
+import { decodeText } from '../util/text.js';
+
+/** Of any message but a prompt, whose limit is configured. */
+export const MOST_MESSAGE_BYTES = 1_000_000;
+const MOST_DEPTH = 128;
+const MOST_VALUES = 50_000;
+
+/** "At least", since a payload far over the limit is cut as it arrives. */
+export function checkSize(bytes: number, mostBytes: number, subject: string, remedy: string): void {
+  if (bytes <= mostBytes) return;
+  throw new HexlingError(
+    'payload_too_large',
+    `${subject} has at least ${bytes} bytes, and this device takes ${mostBytes}. ${remedy}`,
+  );
+}
+
+/** Parsed and validated, a value costs far more memory than its text, and depth overflows recursive readers. */
+function checkShape(text: string, subject: string): void {
+  let [depth, values, inString] = [0, 0, false];
+  for (let index = 0; index < text.length; index++) {
+    const character = text[index];
+    if (character === '"') inString = !inString;
+    else if (inString) index += character === '\\' ? 1 : 0;
+    else if (character === ']' || character === '}') depth--;
+    else if (character === ',' || character === '[' || character === '{') {
+      if (character !== ',' && ++depth > MOST_DEPTH) {
+        throw new HexlingError('invalid_request', `${subject} must nest at most ${MOST_DEPTH} deep. Flatten it.`);
+      }
+      if (++values > MOST_VALUES) {
+        throw new HexlingError('payload_too_large', `${subject} has more than ${MOST_VALUES} values. Shorten it.`);
+      }
+    }
+  }
+}
+
+export function parseJson(text: string, subject: string): unknown {
+  checkShape(text, subject);
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    // The parser's message may quote the payload, which must not reach a log.
+    const position = /at position \d+/.exec(messageOf(error))?.[0];
+    const remedy = 'Check its quotes, commas and braces.';
+    throw new HexlingError(
+      'invalid_request',
+      `${subject} is not valid JSON${position ? ` ${position}` : ''}. ${remedy}`,
+    );
+  }
+}
+
+/** For readers of what devices publish: anything else on the topic is passed over. */
+export function readMessage<T>(schema: z.ZodType<T>, payload: Buffer): T | undefined {
+  if (payload.length > MOST_MESSAGE_BYTES) return undefined;
+  try {
+    return schema.parse(parseJson(decodeText(payload, 'The message'), 'The message'));
+  } catch {
+    return undefined;
+  }
+}
+
+/** Cuts text between characters, into pieces of at most `mostBytes` each once escaped for JSON. */
+export function splitText(text: string, mostBytes: number): string[] {
+  const escapedBytes = (piece: string): number => Buffer.byteLength(JSON.stringify(piece)) - 2;
+  if (escapedBytes(text) <= mostBytes) return [text];
+  const pieces: string[] = [];
+  let room = 0;
+  for (const character of text) {
+    const bytes = escapedBytes(character);
+    if (bytes > room) {
+      pieces.push('');
+      room = mostBytes;
+    }
+    pieces[pieces.length - 1] += character;
+    room -= bytes;
+  }
+  return pieces;
+}

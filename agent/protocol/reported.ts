@@ -1,0 +1,54 @@
+/** `reported`: what is in force on a device. Each feature fills its own sections, so any may be absent. */
+import { z } from 'zod';
+import { reportedModelSchema } from './model-report.js';
+import { reportedPolicySchema } from './policy/report.js';
+
+const byName = z.record(z.string(), z.string());
+
+export const reportedSchema = z
+  .looseObject({
+    groups: z.array(z.string()),
+    policy: reportedPolicySchema.nullable(),
+    model: reportedModelSchema.extend({ name: z.string().optional(), context: z.int().optional() }).nullable(),
+    placement: z.string().nullable(),
+    /** What the configuration asks for, if anything. A policy overrides it. */
+    configured_placement: z.string(),
+    /** Only if it differs. */
+    prefill_placement: z.string(),
+    thermal: z.looseObject({ state: z.string() }),
+    backends: z.array(z.looseObject({ name: z.string(), device: z.string(), emulated: z.boolean() })),
+    quarantined: z.array(
+      z.looseObject({
+        backend: z.string(),
+        cause: z.string(),
+        reason: z.string(),
+        faults: z.int(),
+        permanent: z.boolean(),
+      }),
+    ),
+    versions: z
+      .looseObject({ agent: z.string(), node: z.string(), kernel: z.string(), plugins: byName, drivers: byName })
+      .partial(),
+    trusted_keys: z.array(z.string()),
+    drained: z.boolean(),
+    /** Why it refuses prompts at present. */
+    paused: z.string(),
+    /** The interval of its telemetry. 0: it sends none. */
+    telemetry_seconds: z.number(),
+    /** Stored files that were set aside, as found at the start. */
+    unreadable_files: z.array(z.string()),
+    /** Why the journal cannot be written, while that lasts. */
+    journal_error: z.string(),
+    /** The outcome of the last reload. */
+    configuration: z.looseObject({ error: z.string(), needs_restart: z.array(z.string()) }).partial(),
+  })
+  .partial();
+
+export type Reported = z.output<typeof reportedSchema>;
+
+const sectionsSchema = z.object(
+  Object.fromEntries(Object.entries(reportedSchema.shape).map(([name, schema]) => [name, z.catch(schema, undefined)])),
+);
+
+/** For readers: a section that another version of the agent writes differently does not take the rest with it. */
+export const readableReportSchema = sectionsSchema as z.ZodType<Reported>;

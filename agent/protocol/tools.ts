@@ -1,0 +1,53 @@
+/** The parts of a prompt that ask for JSON, tools or thinking, in OpenAI's shapes. */
+import { z } from 'zod';
+import { MAX_NESTING, MAX_TOOLS, TOOL_NAME } from '../engine/request.js';
+import { isRecord, nestsDeeperThan } from '../util/values.js';
+import { booleanField, choiceField, section, textField } from './fields.js';
+
+const jsonSchemaField = z
+  .custom<Record<string, unknown>>(isRecord, 'must be a JSON Schema object')
+  .refine((schema) => !nestsDeeperThan(schema, MAX_NESTING), `must nest at most ${MAX_NESTING} deep`);
+
+const name = textField().regex(TOOL_NAME, 'must be 1 to 64 letters, digits, _, . or -');
+const type = choiceField(['function']);
+const described = { description: textField().optional(), strict: booleanField().optional() };
+
+const toolsField = z
+  .array(
+    section({ type, function: section({ name, ...described, parameters: jsonSchemaField.optional() }) }),
+    'must be a list of {"type": "function", "function"}',
+  )
+  .max(MAX_TOOLS, `must have at most ${MAX_TOOLS} tools`);
+
+// A call is sent back as it came, and OpenAI's libraries add keys of their own to it.
+export const toolCallSchema = z.object({
+  id: textField(),
+  type: z.literal('function', 'must be "function"').default('function'),
+  function: z.object({ name, arguments: textField() }, 'must have "name" and "arguments"'),
+});
+
+export type ToolCallMessage = z.output<typeof toolCallSchema>;
+
+export const replyFields = {
+  response_format: section({
+    type: choiceField(['text', 'json_object', 'json_schema']),
+    json_schema: section({ name: textField().optional(), ...described, schema: jsonSchemaField }).optional(),
+  })
+    .refine(
+      (format) => (format.type === 'json_schema') === (format.json_schema !== undefined),
+      'must have "json_schema" if that is its type, and only then',
+    )
+    .optional(),
+  tools: toolsField.optional(),
+  tool_choice: z
+    .union(
+      [choiceField(['auto', 'none', 'required']), section({ type, function: section({ name }) })],
+      'must be auto, none, required or {"type": "function", "function": {"name"}}',
+    )
+    .optional(),
+  parallel_tool_calls: booleanField().optional(),
+  enable_thinking: booleanField().optional(),
+  // How OpenAI's clients, and those of other servers, say the same.
+  reasoning_effort: choiceField(['none', 'minimal', 'low', 'medium', 'high', 'xhigh']).optional(),
+  chat_template_kwargs: section({ enable_thinking: booleanField().optional() }).optional(),
+};

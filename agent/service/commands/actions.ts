@@ -1,0 +1,91 @@
+/** What each command does. */
+
+import { HexlingError } from '../../errors.js';
+import type { CommandName } from '../../protocol/command-names.js';
+import type { CommandArguments } from '../../protocol/commands.js';
+import { pluginCacheFolder } from '../../store/state-folder.js';
+import type { BenchRecord } from '../../tools/bench/bench.js';
+import type { Agent } from '../agent.js';
+import { clockOf } from '../clock.js';
+import { inPlaceOfEngine, inTurnToLoad } from '../updates/switch.js';
+import type { Ledger } from './ledger.js';
+import { recentLogLines } from './recent-logs.js';
+
+type Action = (args: CommandArguments) => unknown;
+
+async function bench(agent: Agent, { prefill = 128, decode = 32, repeat = 3 }: CommandArguments): Promise<unknown> {
+  if ([...agent.prompts.pauses].some(({ code }) => code === 'overheated')) {
+    throw new HexlingError('overheated', 'The device is pausing to cool. Send the command later.');
+  }
+  const { bench: measure } = await import('../../tools/bench/bench.js');
+  const resume = agent.pause(
+    new HexlingError('unavailable', 'The device is running a benchmark. Send the prompt again.'),
+  );
+  let record: BenchRecord | undefined;
+  try {
+    await agent.prompts.whenIdle();
+    const { threads, context, activations } = agent.config;
+    const placement = agent.engine.status()?.placement;
+    const cacheFolder = pluginCacheFolder(agent.stateFolder);
+    await inPlaceOfEngine(agent, async (modelPath) => {
+      const options = { modelPath, placement, threads, context, activations, cacheFolder };
+      const cooling = { sysfsRoot: agent.config.sysfs_root, coolWaitSeconds: 30, signal: agent.signal };
+      record = await measure({ ...options, ...cooling, prefill, decode, repeat, depth: 0 }, () =>
+        agent.signal.throwIfAborted(),
+      );
+      return undefined;
+    });
+  } finally {
+    resume();
+  }
+  return record;
+}
+
+async function doctor(agent: Agent, { backend }: CommandArguments): Promise<unknown> {
+  const { examine } = await import('../../tools/doctor/doctor.js');
+  const plugins = { cacheFolder: pluginCacheFolder(agent.stateFolder) };
+  return examine({ backends: backend ? [backend] : undefined, sysfsRoot: agent.config.sysfs_root, plugins });
+}
+
+export function commandActions(agent: Agent, ledger: Ledger): Record<CommandName, Action> {
+  let undrain: (() => void) | undefined;
+  const applyDrain = (): void => {
+    if (ledger.drained) undrain ??= agent.pause(new HexlingError('unavailable', 'The device is drained. Ask another.'));
+    else {
+      undrain?.();
+      undrain = undefined;
+    }
+    agent.report('drained', ledger.drained);
+  };
+  applyDrain();
+
+  // Two at once would disturb each other's figures.
+  let isExamining = false;
+  const alone = async (work: () => Promise<unknown>): Promise<unknown> => {
+    if (isExamining) throw new HexlingError('unavailable', 'A doctor or bench is running. Send the command after it.');
+    isExamining = true;
+    return work().finally(() => {
+      isExamining = false;
+    });
+  };
+
+  return {
+    doctor: (args) => alone(() => doctor(agent, args)),
+    // A repair of the model needs the turn to load, so bench does not wait for one while it holds that.
+    bench: (args) => alone(() => agent.engine.whenSettled().then(() => inTurnToLoad(agent, () => bench(agent, args)))),
+    logs: ({ lines = 100 }) => ({ lines: recentLogLines(lines) }),
+    async drain() {
+      await ledger.setDrained(true).finally(applyDrain);
+      await agent.prompts.whenIdle();
+      return { drained: true };
+    },
+    async resume() {
+      await ledger.setDrained(false).finally(applyDrain);
+      return { drained: false };
+    },
+    // The stop follows the answer.
+    restart: () => ({ boot_id: agent.bootId }),
+    'clear-quarantine': ({ backend }) => ({ cleared: agent.engine.current?.device?.quarantine.clear(backend) ?? [] }),
+    clock: () => ({ system: new Date().toISOString(), in_use: new Date(clockOf(agent).now()).toISOString() }),
+  };
+}
