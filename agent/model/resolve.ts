@@ -10,8 +10,6 @@ import { type HubModel, isHubSpec, parseHubSpec } from './hub/spec.js';
 
 export const DEFAULT_MODEL = 'smollm2-135m';
 
-export type ResolveOptions = PullOptions;
-
 export interface ResolvedSource {
   /** A GGUF file or a folder of safetensors. */
   readonly path: string;
@@ -50,7 +48,7 @@ async function locate(spec: string): Promise<(HubModel & { usualQuant?: string }
 }
 
 /** The path of the model's GGUF file, fetched and converted if it is not in `options.folder` yet. */
-export async function resolveModel(spec: string, options: ResolveOptions): Promise<string> {
+export async function resolveModel(spec: string, options: PullOptions): Promise<string> {
   const place = await locate(spec);
   if (typeof place !== 'string') return pullModel({ ...place, quant: place.quant ?? place.usualQuant }, options);
   if (await isFolder(place)) {
@@ -64,7 +62,7 @@ export async function resolveModel(spec: string, options: ResolveOptions): Promi
 }
 
 /** What to convert from. Unless the user named a type, that is the most precise form that the model comes in. */
-export async function resolveSource(spec: string, options: ResolveOptions): Promise<ResolvedSource> {
+export async function resolveSource(spec: string, options: PullOptions): Promise<ResolvedSource> {
   const place = await locate(spec);
   if (typeof place === 'string') return { path: place };
   const path = await (place.quant === undefined ? pullSource : pullModel)(place, options);

@@ -2,9 +2,8 @@
 import { describe, expect, it } from 'vitest';
 import type { Backend, RunRequest, SessionOptions } from '../../agent/backend/backend.js';
 import type { Op } from '../../agent/model/ops.js';
-import { roundToHalf } from '../../agent/model/quant/half.js';
 import { isQuantized } from '../../agent/model/weight-types.js';
-import { part } from '../reference/ops.js';
+import { part, roundToHalf } from '../reference/ops.js';
 import { type LoadedOp, ReferenceBackend, type Row } from '../reference/reference-backend.js';
 import { largest } from './op-bounds.js';
 import { OPTIONAL, runOpCases } from './op-cases.js';

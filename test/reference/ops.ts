@@ -10,7 +10,9 @@ import type {
   NormOp,
   RopeOp,
 } from '../../agent/model/ops.js';
-import { roundToHalf } from '../../agent/model/quant/half.js';
+import { floatToHalf, halfToFloat } from '../../agent/model/quant/half.js';
+
+export const roundToHalf = (value: number): number => halfToFloat(floatToHalf(value));
 
 export const sigmoid = (x: number) => 1 / (1 + Math.exp(-x));
 export const silu = (x: number) => x * sigmoid(x);

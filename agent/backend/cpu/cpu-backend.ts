@@ -67,7 +67,7 @@ export class CpuBackend implements Backend {
         const module = compileKernels(variant);
         if (module) modules.set(variant, module);
       }
-      const chosen = await pool.onFirst<Variant | undefined>({ call: 'choose', modules });
+      const chosen = await pool.onFirst<Variant | undefined>(['choose', modules]);
       const module = chosen && modules.get(chosen);
       insist(module !== undefined, `the ${variants.join(', ')} kernels do not work here; use Node 20.19 or later`);
       this.opened = { session, pool, module };
@@ -97,7 +97,7 @@ export class CpuBackend implements Backend {
     const { arena, base } = await this.findRoom(plan);
     this.layers.set(layer.id, { plan, arena });
     try {
-      await pool.onAll({ call: 'load', layer, arena: arena.id, base }, () => loadMs(layer));
+      await pool.onAll(['load', layer, arena.id, base], () => loadMs(layer));
     } catch (error) {
       await this.drop(layer.id).catch(() => undefined);
       throw error;
@@ -106,10 +106,10 @@ export class CpuBackend implements Backend {
 
   async drop(layerId: number): Promise<void> {
     const { pool } = this.require();
-    await pool.onAll({ call: 'drop', layer: layerId });
+    await pool.onAll(['drop', layerId]);
     const emptied = this.evict(layerId);
     if (emptied === undefined) return;
-    await pool.onAll({ call: 'detach', arena: emptied });
+    await pool.onAll(['detach', emptied]);
     collectGarbage();
   }
 
@@ -141,7 +141,7 @@ export class CpuBackend implements Backend {
     const pace = bytesPerSecond ? { bytesPerSecond, start: clock() } : undefined;
     const allowedMs = (): number => runMs(layers, request) + pacedMs(layers, request);
     const perRow = { slots, positions, tokens, coordinates, side };
-    await pool.onAll({ call: 'run', first, last, ...perRow, outputs, speculative, pace }, allowedMs);
+    await pool.onAll(['run', { first, last, ...perRow, outputs, speculative }, pace], allowedMs);
 
     const rows = [...(narrow ? outputs.keys() : outputs)];
     const result = topK ? topKOfRows(exit.arena, value, rows, topK) : wholeRows(exit.arena, value, rows);
@@ -153,17 +153,17 @@ export class CpuBackend implements Backend {
   async copy(from: number, to: number, length: number): Promise<void> {
     this.checkSlot(from, length);
     this.checkSlot(to, length);
-    if (from !== to) await this.require().pool.onAll({ call: 'copy', from, to, length });
+    if (from !== to) await this.require().pool.onAll(['copy', from, to, length]);
   }
 
   async save(layerId: number, slot: number, length: number): Promise<LayerState> {
     this.checkSlot(slot, length);
-    return this.require().pool.onFirst({ call: 'save', layer: this.loaded(layerId).plan.layer.id, slot, length });
+    return this.require().pool.onFirst(['save', this.loaded(layerId).plan.layer.id, slot, length]);
   }
 
   async restore(layerId: number, slot: number, state: LayerState): Promise<void> {
     this.checkSlot(slot, state.length);
-    await this.require().pool.onFirst({ call: 'restore', layer: this.loaded(layerId).plan.layer.id, slot, state });
+    await this.require().pool.onFirst(['restore', this.loaded(layerId).plan.layer.id, slot, state]);
   }
 
   /** The kernel's own governor sets the CPU's clocks; the thread count and the byte rate are the levers here. */
@@ -204,7 +204,7 @@ export class CpuBackend implements Backend {
     }
     const { pool, module } = this.require();
     const arena = new Arena(this.arenasMade++, this.options.arenaBytes ?? ARENA_BYTES, plan, module);
-    await pool.onAll({ call: 'attach', arena: arena.id, memory: arena.memory, module });
+    await pool.onAll(['attach', arena.id, arena.memory, module]);
     this.arenas.add(arena);
     return this.findRoom(plan);
   }

@@ -1,12 +1,12 @@
 /** Moves a slot's KV cache: to another slot, and to and from the 16-bit format that back ends share. */
-import { opStateBytes, savedPositions } from '../../model/layer.js';
+import { savedPositions } from '../../model/layer.js';
 import type { AttentionOp } from '../../model/ops.js';
 import { GROUP, roundUp } from './formats.js';
 import { slotLayout } from './kv-layout.js';
 import type { PlacedLayer } from './placed-layer.js';
 
 /** Passes each saved head through the thread's scratch memory, in which the kernels have its key and then its value. */
-function convert(
+export function convertCache(
   to: 'save' | 'restore',
   placed: PlacedLayer,
   op: AttentionOp,
@@ -40,22 +40,6 @@ function convert(
       }
     }
   }
-}
-
-export function saveCache(placed: PlacedLayer, op: AttentionOp, slot: number, length: number): Uint8Array {
-  const saved = new Uint8Array(opStateBytes(op, length));
-  convert('save', placed, op, slot, length, saved);
-  return saved;
-}
-
-export function restoreCache(
-  placed: PlacedLayer,
-  op: AttentionOp,
-  slot: number,
-  length: number,
-  saved: Uint8Array,
-): void {
-  convert('restore', placed, op, slot, length, saved);
 }
 
 /** Only the positions in use, so that the rest of the target's pages stay untouched. */

@@ -4,7 +4,7 @@ import type { ConvOp, DeltaOp } from '../../model/ops.js';
 import type { LayerState, OpState } from '../backend.js';
 import { insist } from './batch.js';
 import { GROUP, roundUp, rowStride } from './formats.js';
-import { copyCache, restoreCache, saveCache } from './kv-state.js';
+import { convertCache, copyCache } from './kv-state.js';
 import type { PlacedLayer } from './placed-layer.js';
 import { replayLayout } from './replay-log.js';
 import { settleReplayLog } from './stages/recurrent.js';
@@ -13,8 +13,14 @@ function elementTypeOf(op: StatefulOp): OpState['elementType'] {
   return op.op === 'attention' ? 'f16' : 'f32';
 }
 
-/** Calls `visit` with each element's index in the slot, in the order of the shared format. */
-function forEachElement(op: ConvOp | DeltaOp, visit: (index: number) => void): void {
+/** Walks the slot's elements in the order of the shared format. */
+function convertRecurrent(to: 'save' | 'restore', op: ConvOp | DeltaOp, slot: Uint8Array, bytes: Uint8Array): void {
+  const [held, saved] = [slot, bytes].map((each) => new Uint32Array(each.buffer, each.byteOffset, each.length / 4));
+  let next = 0;
+  const visit = (index: number): void => {
+    if (to === 'save') saved[next++] = held[index];
+    else held[index] = saved[next++];
+  };
   if (op.op === 'conv') {
     const channels = op.kernel.length / op.taps;
     for (let tap = 0; tap < op.taps - 1; tap++) {
@@ -31,10 +37,6 @@ function forEachElement(op: ConvOp | DeltaOp, visit: (index: number) => void): v
   }
 }
 
-function words({ buffer, byteOffset, length }: Uint8Array): Uint32Array {
-  return new Uint32Array(buffer, byteOffset, length / 4);
-}
-
 function slotOf(placed: PlacedLayer, op: StatefulOp, slot: number): Uint8Array {
   const { state, slotBytes } = placed.resident(op);
   return placed.arena.bytes.subarray(state + slot * slotBytes, state + (slot + 1) * slotBytes);
@@ -42,15 +44,11 @@ function slotOf(placed: PlacedLayer, op: StatefulOp, slot: number): Uint8Array {
 
 export function saveState(placed: PlacedLayer, slot: number, length: number): LayerState {
   const ops = placed.plan.layer.ops.filter(isStatefulOp).map((op): OpState => {
-    if (op.op === 'attention') return { elementType: 'f16', bytes: saveCache(placed, op, slot, length) };
-    if (length > 0) settleReplayLog(placed, op, slot, length);
+    if (op.op !== 'attention' && length > 0) settleReplayLog(placed, op, slot, length);
     const bytes = new Uint8Array(opStateBytes(op, length));
-    const [saved, held] = [words(bytes), words(slotOf(placed, op, slot))];
-    let next = 0;
-    forEachElement(op, (index) => {
-      saved[next++] = held[index];
-    });
-    return { elementType: 'f32', bytes };
+    if (op.op === 'attention') convertCache('save', placed, op, slot, length, bytes);
+    else convertRecurrent('save', op, slotOf(placed, op, slot), bytes);
+    return { elementType: elementTypeOf(op), bytes };
   });
   return { length, ops };
 }
@@ -62,16 +60,12 @@ export function restoreState(placed: PlacedLayer, slot: number, { length, ops: s
   insist(ops.length === states.length && ops.every(fits), `the saved state is not of layer ${placed.plan.layer.name}`);
   for (const [at, op] of ops.entries()) {
     if (op.op === 'attention') {
-      restoreCache(placed, op, slot, length, states[at].bytes);
+      convertCache('restore', placed, op, slot, length, states[at].bytes);
       continue;
     }
     slotOf(placed, op, slot).fill(0, replayLayout(op).stateBytes);
     // A copy, since the caller's bytes need not be aligned.
-    const [saved, held] = [words(new Uint8Array(states[at].bytes)), words(slotOf(placed, op, slot))];
-    let next = 0;
-    forEachElement(op, (index) => {
-      held[index] = saved[next++];
-    });
+    convertRecurrent('restore', op, slotOf(placed, op, slot), new Uint8Array(states[at].bytes));
   }
 }
 

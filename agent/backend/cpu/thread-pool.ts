@@ -5,8 +5,8 @@ import { HexlingError, messageOf } from '../../errors.js';
 import { packagePath } from '../../util/package-path.js';
 import type { SessionOptions } from '../backend.js';
 import { COMPILE_MS } from '../plugin/deadline.js';
-import type { Command, Reply, ThreadSetup } from './commands.js';
 import { abort, createCounters } from './jobs.js';
+import type { Command, Reply, ThreadSetup } from './thread.js';
 
 /** A thread makes only short-lived objects, so a small young generation saves memory and costs no time. */
 const RESOURCE_LIMITS = { maxYoungGenerationSizeMb: 3 };

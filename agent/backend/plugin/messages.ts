@@ -42,13 +42,21 @@ function message<Request, Reply>(name: string, type: number, request: Codec<Requ
   return { name, type, request, reply } satisfies Message<Request, Reply>;
 }
 
+/** A plugin's text as a bounded line that is safe in a log. */
+export function plainLine(text: string, most = 600): string {
+  const line = text.replace(/[\p{Cc}\s]+/gu, ' ').trim();
+  return line.length > most ? `${line.slice(0, most)}…` : line;
+}
+
+const line = field.via(text, (value: string) => value, plainLine);
+
 const figures = field.via<Figures, readonly { name: string; value: number }[]>(
   field.list(struct({ name: text, value: i64 })),
   (record) => Object.entries(record).map(([name, value]) => ({ name, value })),
   (entries) => Object.fromEntries(entries.map(({ name, value }) => [name, value])),
 );
 
-const finding = struct<Finding>({ severity: field.choice(SEVERITIES), subject: text, detail: text, remedy: text });
+const finding = struct<Finding>({ severity: field.choice(SEVERITIES), subject: line, detail: line, remedy: line });
 
 const session = struct<PluginSession>({
   index: u32,
@@ -69,7 +77,7 @@ const someFloats = withDefault(field.floats, new Float32Array(0));
 
 const handshake = struct<Handshake>({
   name: text,
-  device: text,
+  device: line,
   unit: field.choice(UNITS),
   emulated: field.flag,
   ops: field.mask(OP_FORMS),
@@ -119,5 +127,5 @@ export const SET_POWER = message('set_power', 9, field.choice(POWER_MODES), noth
 export const PREPARE = message('prepare', 10, struct({ bytesPerSecond: i64, layers: field.list(layerCodec) }), nothing);
 
 export const OK = { type: 128 };
-export const ERROR = { type: 129, payload: text };
+export const ERROR = { type: 129, payload: line };
 export const BUSY = { type: 130, payload: struct({ seconds: u32, what: text }) };

@@ -23,7 +23,7 @@ import { splitName } from '../names.js';
 import { CALL_MS, COMPILE_MS, EMULATION_FACTOR, loadMs, pacedMs, runMs, stateMs } from './deadline.js';
 import { findPlugin } from './discovery.js';
 import * as messages from './messages.js';
-import { PluginProcess, plainLine } from './process.js';
+import { PluginProcess } from './process.js';
 
 export interface PluginOptions {
   /** Where to look, in place of the usual folders. */
@@ -91,13 +91,7 @@ export class PluginBackend implements Backend {
   /** What the plugin finds on this machine. Needs no `open`. */
   async diagnose(): Promise<Finding[]> {
     await this.start();
-    const findings = await this.call(messages.DIAGNOSE, undefined, COMPILE_MS);
-    return findings.map(({ severity, subject, detail, remedy }) => ({
-      severity,
-      subject: plainLine(subject),
-      detail: plainLine(detail),
-      remedy: plainLine(remedy),
-    }));
+    return [...(await this.call(messages.DIAGNOSE, undefined, COMPILE_MS))];
   }
 
   async open(options: SessionOptions): Promise<PluginCapabilities> {
@@ -109,7 +103,7 @@ export class PluginBackend implements Backend {
     this.able = handshake;
     this.compilesSplits = handshake.facts.compiles_splits === 1;
     if (handshake.emulated) this.scale *= EMULATION_FACTOR;
-    return { ...handshake, device: plainLine(handshake.device), binaryHash };
+    return { ...handshake, binaryHash };
   }
 
   async load(given: Layer): Promise<void> {
@@ -160,7 +154,10 @@ export class PluginBackend implements Backend {
       .map((op) => `${opStateBytes(op, length)} bytes of ${op.op === 'attention' ? 'f16' : 'f32'}`);
     const got = ops.map(({ bytes, elementType }) => `${bytes.length} bytes of ${elementType}`);
     if (got.join() !== due.join()) {
-      throw this.running().fail('malformed_frame', `saved [${plainLine(got.join(', '))}], not [${due.join(', ')}]`);
+      throw this.running().fail(
+        'malformed_frame',
+        `saved [${messages.plainLine(got.join(', '))}], not [${due.join(', ')}]`,
+      );
     }
     return { length, ops };
   }

@@ -6,7 +6,7 @@ import { BackendFault, type FaultKind } from '../fault.js';
 import { decode, MalformedFrame } from './codec.js';
 import { Deadline } from './deadline.js';
 import { CHANNEL, encodeFrame, FrameSplitter, type Header, PROTOCOL_VERSION } from './frames.js';
-import { BUSY, ERROR, type Message, OK } from './messages.js';
+import { BUSY, ERROR, type Message, OK, plainLine } from './messages.js';
 
 /** Room in any reply for texts and counters, besides its data. */
 const SMALL_REPLY_BYTES = 1 << 16;
@@ -28,12 +28,6 @@ export interface CallLimits {
   readonly ms: number;
   /** Of results or state in the reply. */
   readonly dataBytes?: number;
-}
-
-/** A plugin's text as a bounded line that is safe in a log. */
-export function plainLine(text: string, most = 600): string {
-  const line = text.replace(/[\p{Cc}\s]+/gu, ' ').trim();
-  return line.length > most ? `${line.slice(0, most)}…` : line;
 }
 
 export class PluginProcess {
@@ -174,7 +168,7 @@ export class PluginProcess {
     }
     if (type === OK.type) call.accept(payload);
     else {
-      const reason = plainLine(decode(ERROR.payload, payload));
+      const reason = decode(ERROR.payload, payload);
       call.reject(new BackendFault(this.name, 'error', `failed in ${call.name}: ${reason}`));
     }
     this.endCall();

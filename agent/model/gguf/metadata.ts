@@ -31,23 +31,13 @@ function finiteNumber({ value }: GgufValue): number | undefined {
 }
 
 /** Each getter throws when the key is absent, unless it is given a fallback. */
-export class Metadata implements Iterable<[string, GgufValue]> {
+export class Metadata extends Map<string, GgufValue> {
   constructor(
-    private readonly values: ReadonlyMap<string, GgufValue>,
+    values: Iterable<readonly [string, GgufValue]>,
     /** The file, for messages. */
     readonly path: string,
-  ) {}
-
-  has(key: string): boolean {
-    return this.values.has(key);
-  }
-
-  get(key: string): GgufValue | undefined {
-    return this.values.get(key);
-  }
-
-  [Symbol.iterator](): Iterator<[string, GgufValue]> {
-    return this.values.entries();
+  ) {
+    super(values);
   }
 
   string(key: string, fallback?: string): string {
@@ -85,7 +75,7 @@ export class Metadata implements Iterable<[string, GgufValue]> {
   }
 
   private typed<T>(key: string, fallback: T | undefined, kind: string, read: (found: GgufValue) => T | undefined): T {
-    const found = this.values.get(key);
+    const found = this.get(key);
     const value = found ? read(found) : fallback;
     if (value !== undefined) return value;
     throw damaged(this.path, found ? `metadata ${key} is not ${kind}` : `metadata ${key} is missing`);

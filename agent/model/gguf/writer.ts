@@ -1,6 +1,6 @@
 /** Writes a GGUF file a chunk at a time. It appears under its name only when it is whole and on disk. */
 import { randomUUID } from 'node:crypto';
-import { mkdir, open, rename, rm, writeFile } from 'node:fs/promises';
+import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { HexlingError, messageOf } from '../../errors.js';
 import { storedBytes, WEIGHT_TYPES } from '../weight-types.js';
@@ -56,8 +56,8 @@ function tensorBytes({ name, type, shape }: TensorShape): number {
 }
 
 function layOut({ metadata, tensors }: GgufContents<TensorShape>) {
-  const values = new Map(metadata);
-  const alignment = new Metadata(values, 'the new file').integer('general.alignment', DEFAULT_ALIGNMENT);
+  const values = new Metadata(metadata, 'the new file');
+  const alignment = values.integer('general.alignment', DEFAULT_ALIGNMENT);
   const pieces: Uint8Array[] = [Buffer.from(MAGIC), u32(VERSION), u64(tensors.length), u64(values.size)];
   for (const [key, value] of values) pieces.push(text(key), ...encodeValue(value));
   let dataBytes = 0;
@@ -97,13 +97,7 @@ export async function writeGguf(path: string, contents: GgufContents, signal?: A
   const temporary = `${path}.${randomUUID().slice(0, 8)}.partial`;
   try {
     await mkdir(dirname(path), { recursive: true });
-    const file = await open(temporary, 'wx');
-    try {
-      await writeFile(file, encode(contents), { signal });
-      await file.sync();
-    } finally {
-      await file.close();
-    }
+    await writeFile(temporary, encode(contents), { flag: 'wx', flush: true, signal });
     await rename(temporary, path);
   } catch (error) {
     await rm(temporary, { force: true }).catch(() => {});

@@ -30,10 +30,6 @@ export function floatToHalf(value: number): number {
   return sign | shiftRounded((magnitude & 0x7fffff) | 0x800000, 126 - exponent);
 }
 
-export function roundToHalf(value: number): number {
-  return halfToFloat(floatToHalf(value));
-}
-
 /** Rounds to nearest, ties to even. */
 export function floatToBfloat(value: number): number {
   float[0] = value;

@@ -15,9 +15,10 @@ import { noise, selfTestLayers, WIDTH, writeTable } from '../../../agent/backend
 import { bytesPerStep, defineLayer, inputsOf, outputOf } from '../../../agent/model/layer.js';
 import { formsOf, OP_FORMS } from '../../../agent/model/op-forms.js';
 import { ACTIVATIONS, type Layer, OP_NAMES, type Op, type Weight } from '../../../agent/model/ops.js';
-import { halfToFloat, roundToHalf } from '../../../agent/model/quant/half.js';
+import { halfToFloat } from '../../../agent/model/quant/half.js';
 import { storedBytes } from '../../../agent/model/weight-types.js';
 import { packagePath } from '../../../agent/util/package-path.js';
+import { roundToHalf } from '../../reference/ops.js';
 import { scratchFolder } from '../../support/cli.js';
 import { isRunning } from '../../support/faulty-plugin.js';
 import { SeededRandom } from '../../support/random-weights.js';
