@@ -1,6 +1,7 @@
 // Cases for the ops that have neither a matrix product nor a state.
 import { ok, rejects } from 'node:assert';
 import { ACTIVATIONS, type Activation, type NormOp, RESIDUAL, type RopeOp } from '../../agent/model/ops.js';
+import { roundToHalf } from '../reference/ops.js';
 import { SELECT_WIDTH } from './op-data.js';
 import { type OpCase, SESSION } from './op-rig.js';
 
@@ -15,7 +16,8 @@ function normCase(kind: NormOp['kind'], size: number, runs: number, output: stri
       await rig.loadOps(width, { op: 'norm', kind, size, input: RESIDUAL, output, ...given, epsilon: 1e-5 });
       const noise = (scale: number) => data.floats(width, -scale, scale);
       // The outlier's square overflows a half float, and in the small row epsilon decides the result.
-      const rows = [noise(1), noise(1).with(3, 26_000), noise(0.002), noise(0), noise(500)];
+      // That row is in half floats already: the norm would magnify the rounding of its subnormal values 300 times.
+      const rows = [noise(1), noise(1).with(3, 26_000), noise(0.002).map(roundToHalf), noise(0), noise(500)];
       // A variance taken as mean(x²) − mean(x)² is lost in this one.
       if (kind === 'layer') rows.push(data.floats(width, 99, 101));
       await rig.compare({ spans: [[0, 0, rows.length]], input: Float32Array.from(rows.flatMap((row) => [...row])) });
