@@ -1,23 +1,29 @@
-/** The back ends that Hexling knows by name, and what each can run, without starting any. */
-import { OP_FORMS, type OpForm } from '../model/op-forms.js';
+/** What is known of back ends without starting any: plugins/registry.json. A handshake has the last word. */
+import { readFileSync } from 'node:fs';
+import { OP_FORMS } from '../model/op-forms.js';
 import { WEIGHT_TYPE_NAMES } from '../model/weight-types.js';
+import { packagePath } from '../util/package-path.js';
 import type { Capabilities } from './backend.js';
-import { CPU_SUPPORT } from './cpu/support.js';
+import { CPU } from './names.js';
 import { discoverPlugins } from './plugin/discovery.js';
 
-export type Support = Pick<Capabilities, 'ops' | 'weightTypes'>;
+export interface Registration extends Pick<Capabilities, 'unit' | 'ops' | 'weightTypes'> {
+  /** A variable that stands in for the unit's device node, when it has this value or, without one, any. */
+  readonly standIn?: { readonly variable: string; readonly value?: string };
+  /** The layers of a written placement come here when they may not stay. */
+  readonly takesDisplacedLayers?: boolean;
+}
 
-const PLAIN: readonly OpForm[] = ['embed', 'norm', 'matmul', 'rope', 'attention', 'glu', 'conv', 'delta'];
+const plugins = JSON.parse(readFileSync(packagePath('plugins/registry.json'), 'utf8'));
 
-/** For `obstacleTo`. A running plugin's handshake has the last word. */
-export const KNOWN_BACKENDS: Readonly<Record<string, Support>> = {
-  cpu: CPU_SUPPORT,
-  opencl: { ops: OP_FORMS.filter((form) => form !== 'int8 attention'), weightTypes: WEIGHT_TYPE_NAMES },
-  htp: { ops: PLAIN, weightTypes: ['Q4_0', 'Q4_1', 'Q8_0'] },
-  qnn: { ops: ['norm', 'matmul', 'rope', 'attention', 'glu', 'gainless norm'], weightTypes: ['Q4_0', 'Q8_0'] },
-};
+export const KNOWN_BACKENDS: ReadonlyMap<string, Registration> = new Map(
+  Object.entries<Registration>({ [CPU]: { unit: 'cpu' }, ...plugins }).map(([kind, entry]) => [
+    kind,
+    { ...entry, ops: entry.ops ?? OP_FORMS, weightTypes: entry.weightTypes ?? WEIGHT_TYPE_NAMES },
+  ]),
+);
 
 /** The known back ends, installed or not, then any other plugins in the folders. */
 export function backendKinds(folders?: readonly string[]): string[] {
-  return [...new Set([...Object.keys(KNOWN_BACKENDS), ...discoverPlugins(folders).keys()])];
+  return [...new Set([...KNOWN_BACKENDS.keys(), ...discoverPlugins(folders).keys()])];
 }

@@ -32,7 +32,7 @@ interface ConvertFlags extends ModelFlags {
 }
 
 async function typesOfBackend(name: string): Promise<readonly WeightType[]> {
-  const known = new Map(Object.entries((await import('../backend/registry.js')).KNOWN_BACKENDS));
+  const known = (await import('../backend/registry.js')).KNOWN_BACKENDS;
   const backend = known.get(name.toLowerCase());
   if (backend) return backend.weightTypes;
   throw new HexlingError(

@@ -2,17 +2,22 @@
  * The thermal governor's second half, also pure: how many layers each accelerator may hold. `wantedMove` names a step,
  * the planner prices it, and it is taken unless there is an objection. The planner chooses where displaced layers go.
  */
+import type { Unit } from '../backend/backend.js';
 import { sum } from '../util/sum.js';
 import { eventOf, type Heat, rangeOf, type ThermalEvent, type UnitState } from './governor.js';
-import { type Accelerator, BACKENDS_OF, type Rules } from './governor-rules.js';
+import type { Rules } from './governor-rules.js';
 
 /** Layers leave in four steps and return in eight. */
 const STEPS = { off: 4, back: 8 };
+/** The CPU takes what is left, so layers are never moved off it. */
 const ACCELERATORS = ['npu', 'gpu'] as const;
 /** A move must win back the time that it takes within this, or within the dwell if that is longer. */
 const PAYBACK_SECONDS = 120;
 
-type LayerCounts = Readonly<Record<string, number>>;
+type Accelerator = (typeof ACCELERATORS)[number];
+type LayerCounts = Readonly<Partial<Record<Unit, number>>>;
+/** By kind of back end. */
+type Units = ReadonlyMap<string, Unit>;
 
 interface Hold {
   /** Most layers on the unit. Undefined is no limit. */
@@ -33,7 +38,7 @@ export interface Move {
   readonly home: number;
   /** The unit's state that called for it. */
   readonly cause: UnitState;
-  /** Layers by kind of back end, before it. */
+  /** Layers by unit, before it. */
   readonly from: LayerCounts;
 }
 
@@ -45,19 +50,23 @@ export interface Price {
   readonly moveMs: number;
 }
 
-const layersOn = (unit: Accelerator, layers: LayerCounts): number =>
-  sum(BACKENDS_OF[unit].map((kind) => layers[kind] ?? 0));
+const layersOn = (unit: Accelerator, layers: LayerCounts): number => layers[unit] ?? 0;
+
+export function layersByUnit(byKind: Readonly<Record<string, number>>, units: Units): LayerCounts {
+  const counts: Partial<Record<Unit, number>> = {};
+  for (const [kind, unit] of units) counts[unit] = (counts[unit] ?? 0) + (byKind[kind] ?? 0);
+  return counts;
+}
 
 export function idleUnits(layers: LayerCounts): Accelerator[] {
   return ACCELERATORS.filter((unit) => layersOn(unit, layers) === 0);
 }
 
 /** By kind of back end, as the engine takes them; with `move`, as they would be after it. */
-export function capsOf(holds: Holds, move?: Move): Record<string, number> {
-  const units = Object.entries({ ...holds, ...(move && { [move.unit]: move }) }) as [Accelerator, { cap?: number }][];
-  return Object.fromEntries(
-    units.flatMap(([unit, { cap }]) => (cap === undefined ? [] : BACKENDS_OF[unit].map((kind) => [kind, cap]))),
-  );
+export function capsOf(holds: Holds, units: Units, move?: Move): Record<string, number> {
+  const after: Partial<Record<Unit, { readonly cap?: number }>> = { ...holds, ...(move && { [move.unit]: move }) };
+  const caps = [...units].map(([kind, unit]) => [kind, after[unit]?.cap]);
+  return Object.fromEntries(caps.filter(([, cap]) => cap !== undefined));
 }
 
 function timesDeclined(hold: Hold | undefined, direction: Move['direction']): number {

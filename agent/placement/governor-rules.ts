@@ -1,10 +1,6 @@
 /** The thermal governor's thresholds, from what a policy says and the defaults for what it leaves out. */
 import type { ThermalUnit } from '../device/thermal.js';
 
-/** The back ends that heat each unit. The CPU takes what is left, so layers are never moved off it. */
-export const BACKENDS_OF = { gpu: ['opencl'], npu: ['htp', 'qnn'] } as const;
-export type Accelerator = keyof typeof BACKENDS_OF;
-
 export interface Thresholds {
   readonly hot_celsius?: number;
   readonly cool_celsius?: number;

@@ -2,7 +2,7 @@
 import type { Backend, Capabilities, PowerMode, RunOutput, RunRequest, SessionOptions } from '../backend/backend.js';
 import { CpuBackend } from '../backend/cpu/cpu-backend.js';
 import { BackendFault } from '../backend/fault.js';
-import { CPU } from '../backend/names.js';
+import { CPU, splitName } from '../backend/names.js';
 import { PluginBackend, type PluginCapabilities } from '../backend/plugin/plugin-backend.js';
 import { selfTest } from '../backend/self-test.js';
 import { HexlingError } from '../errors.js';
@@ -70,6 +70,7 @@ export class Backends {
     this.opened.add(backend);
     try {
       const capabilities = await backend.open(session);
+      this.device.units.set(splitName(name).kind, capabilities.unit);
       this.closed.throwIfAborted();
       return { backend, capabilities, layers: new Set(), busyMs: 0, counters: {} };
     } catch (error) {

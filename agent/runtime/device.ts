@@ -1,6 +1,7 @@
 /** A board's resources, which all its models share: back ends, the time to compute, limits, thermal caps and memory. */
 import { BackendFault } from '../backend/fault.js';
 import type { PluginOptions } from '../backend/plugin/plugin-backend.js';
+import { KNOWN_BACKENDS } from '../backend/registry.js';
 import { messageOf } from '../errors.js';
 import type { LayerCaps } from '../placement/placement.js';
 import { Mutex } from '../util/mutex.js';
@@ -55,6 +56,8 @@ export class Device implements ThermalLevers {
   readonly lock = new Mutex();
   /** The loaded models. */
   readonly tenants = new Set<Tenant>();
+  /** As registered, until a back end's handshake says. */
+  readonly units = new Map([...KNOWN_BACKENDS].map(([kind, { unit }]) => [kind, unit]));
   caps: LayerCaps = {};
   private lastToCompute?: AbortSignal;
 

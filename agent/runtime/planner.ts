@@ -2,6 +2,7 @@
 import { obstacleTo } from '../backend/backend.js';
 import { BackendFault } from '../backend/fault.js';
 import { CPU, splitName } from '../backend/names.js';
+import { KNOWN_BACKENDS } from '../backend/registry.js';
 import type { Model } from '../model/model.js';
 import { residentBytes } from '../placement/assign.js';
 import { bytesOn, moveCost, predict } from '../placement/cost-model.js';
@@ -12,9 +13,6 @@ import { installedKinds } from './profiler/presence.js';
 import { Profiler } from './profiler/profiler.js';
 import { isAllowed, type ResolvedSettings } from './resolve-settings.js';
 import type { Proposal } from './settings.js';
-
-/** Where the layers of a written placement go when they may not stay. */
-const REFUGE = 'htp';
 
 export function isPlanned({ fixed }: ResolvedSettings): boolean {
   return !fixed.decode || !fixed.prefill;
@@ -108,13 +106,14 @@ export class Planner {
     if (counts.every(([kind, count]) => count <= (all[kind] ?? count))) return placement;
 
     const [{ layers }, { session }] = [this.model, resolved];
-    const usable = all[REFUGE] !== 0 && (await this.candidates(resolved)).includes(REFUGE);
-    const npu = usable ? await this.backends.get(REFUGE).catch(() => undefined) : undefined;
+    const open = (await this.candidates(resolved)).filter((kind) => all[kind] !== 0);
+    const refuge = open.find((kind) => KNOWN_BACKENDS.get(kind)?.takesDisplacedLayers) ?? CPU;
+    const on = refuge === CPU ? undefined : await this.backends.get(refuge).catch(() => undefined);
     return withinCaps(placement, all, (id, soFar) => {
-      if (!npu || obstacleTo(layers[id], npu.capabilities)) return CPU;
-      const bytes = bytesOn({ layers, session }, soFar, REFUGE) + residentBytes(layers[id], session);
-      const isFull = (countLayers(soFar)[REFUGE] ?? 0) >= (all[REFUGE] ?? Number.POSITIVE_INFINITY);
-      return isFull || bytes > npu.capabilities.memoryBytes ? CPU : REFUGE;
+      if (!on || obstacleTo(layers[id], on.capabilities)) return CPU;
+      const bytes = bytesOn({ layers, session }, soFar, refuge) + residentBytes(layers[id], session);
+      const isFull = (countLayers(soFar)[refuge] ?? 0) >= (all[refuge] ?? Number.POSITIVE_INFINITY);
+      return isFull || bytes > on.capabilities.memoryBytes ? CPU : refuge;
     });
   }
 }

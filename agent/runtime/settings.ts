@@ -1,5 +1,5 @@
 /** What can be changed in a running engine, in mid-answer too. */
-import type { PowerMode } from '../backend/backend.js';
+import type { PowerMode, Unit } from '../backend/backend.js';
 import { type ErrorCode, HexlingError, messageOf } from '../errors.js';
 import type { LayerCaps } from '../placement/placement.js';
 
@@ -59,6 +59,8 @@ export interface Proposal {
 
 /** Caps and duty outlast `Engine.configure`, and bind the models that are loaded later too. */
 export interface ThermalLevers {
+  /** The unit that each kind of back end heats. */
+  readonly units: ReadonlyMap<string, Unit>;
   /** Layers by kind of back end, as they run now. */
   layers(): Readonly<Record<string, number>>;
   /** Moves nothing. The first call may take seconds, to start and profile other back ends; answers go on meanwhile. */

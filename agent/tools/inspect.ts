@@ -44,7 +44,7 @@ export interface Inspection {
 }
 
 function describeLayer(layer: Layer): LayerReport {
-  const verdicts = Object.entries(KNOWN_BACKENDS).map(([name, able]) => [name, obstacleTo(layer, able)] as const);
+  const verdicts = [...KNOWN_BACKENDS].map(([name, able]) => [name, obstacleTo(layer, able)] as const);
   return {
     name: layer.name,
     types: [...new Set(weightsOf(layer).map((weight) => weight.type))].sort(),

@@ -45,11 +45,16 @@ export class CaseRunner {
     private readonly options: SuiteOptions = {},
   ) {}
 
+  async open(): Promise<Rig> {
+    this.rig ??= await Rig.open(await this.create(), this.options);
+    return this.rig;
+  }
+
   /** Gives the reason when the case is outside the back end's capabilities. */
   async run(opCase: OpCase): Promise<string | undefined> {
-    this.rig ??= await Rig.open(await this.create(), this.options);
+    const rig = await this.open();
     try {
-      const obstacle = await this.rig.check(opCase);
+      const obstacle = await rig.check(opCase);
       const isListed = this.options.skips?.some((pattern) => pattern.test(opCase.name));
       if (obstacle && !isListed) throw new Error(`"${opCase.name}" is not among the skips, and ${obstacle}`);
       if (!obstacle && isListed) throw new Error(`"${opCase.name}" is among the skips, and it ran`);

@@ -15,8 +15,8 @@ export async function policyScene(fleet: ReturnType<typeof useFleet>) {
   const scene = await updateScene(fleet);
   const { observer, device, root, reported } = scene;
   const folder = scratchFolder();
-  for (const kind of ['opencl', 'htp']) {
-    const script = `#!/bin/sh\nexec "${FAULTY_FOLDER}/hexling-faulty" "$@"\n`;
+  for (const [kind, unit] of Object.entries({ opencl: 'gpu', htp: 'npu' })) {
+    const script = `#!/bin/sh\nFAULTY_UNIT=${unit} exec "${FAULTY_FOLDER}/hexling-faulty" "$@"\n`;
     writeFileSync(join(folder, `hexling-${kind}`), script, { mode: 0o755 });
   }
   // The variable says that there is an NPU.

@@ -28,6 +28,7 @@ const LAG_SECONDS = 25;
 /** Stands in for the planner: it fills the GPU, then the NPU, then the CPU. */
 export class SimulatedLevers implements ThermalLevers {
   duty = 1;
+  readonly units = new Map(Object.entries({ cpu: 'cpu', opencl: 'gpu', htp: 'npu' } as const));
   caps: LayerCaps = {};
   moveMsPerLayer = 40;
 

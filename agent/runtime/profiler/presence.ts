@@ -1,31 +1,20 @@
 /** Which back ends are worth a look, known without starting any: a board without accelerators pays nothing for `auto`. */
 import { discoverPlugins } from '../../backend/plugin/discovery.js';
 import type { PluginOptions } from '../../backend/plugin/plugin-backend.js';
+import { KNOWN_BACKENDS } from '../../backend/registry.js';
 import { findDeviceNodes } from '../../device/device-nodes.js';
-
-interface Need {
-  readonly purpose: 'GPU' | 'NPU';
-  /** Stands in for the device, when it has this value or, without one, any. */
-  readonly variable: string;
-  readonly value?: string;
-}
-
-const NPU: Need = { purpose: 'NPU', variable: 'HEXLING_HTP_EMULATOR', value: '1' };
-const NEEDS = new Map<string, Need>([
-  ['opencl', { purpose: 'GPU', variable: 'HEXLING_OPENCL_DEVICE' }],
-  ['htp', NPU],
-  ['qnn', NPU],
-]);
 
 /** Each installed kind of plugin, with the reason to pass it over, if there is one. */
 export async function installedKinds(options: PluginOptions = {}): Promise<Map<string, string | undefined>> {
   const env = { ...process.env, ...options.env };
   const nodes = await findDeviceNodes(env.HEXLING_DEV_ROOT || undefined);
-  const absence = (need: Need | undefined): string | undefined => {
-    if (!need || nodes.some(({ purpose }) => purpose === need.purpose)) return undefined;
-    const given = env[need.variable];
-    if (given && given === (need.value ?? given)) return undefined;
-    return `this machine has no ${need.purpose} device node; set ${need.variable}=${need.value ?? 'NAME'} to try it anyway`;
+  const absence = (kind: string): string | undefined => {
+    const { unit, standIn } = KNOWN_BACKENDS.get(kind) ?? {};
+    const wanted = unit?.toUpperCase();
+    if (!standIn || nodes.some(({ purpose }) => purpose === wanted)) return undefined;
+    const { variable, value } = standIn;
+    if (env[variable] && env[variable] === (value ?? env[variable])) return undefined;
+    return `this machine has no ${wanted} device node; set ${variable}=${value ?? 'NAME'} to try it anyway`;
   };
-  return new Map([...discoverPlugins(options.folders).keys()].map((kind) => [kind, absence(NEEDS.get(kind))]));
+  return new Map([...discoverPlugins(options.folders).keys()].map((kind) => [kind, absence(kind)]));
 }

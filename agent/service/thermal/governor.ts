@@ -8,16 +8,16 @@ import {
   evacuation,
   type Holds,
   idleUnits,
+  layersByUnit,
   type Move,
   needsPrice,
   objectionTo,
-  type Price,
   taken,
   type Verdict,
   wantedMove,
 } from '../../placement/governor-moves.js';
 import type { Rules } from '../../placement/governor-rules.js';
-import type { ThermalLevers } from '../../runtime/settings.js';
+import type { Proposal, ThermalLevers } from '../../runtime/settings.js';
 
 export interface Surroundings {
   /** `isFixed`: the operator wrote the placement of either phase. */
@@ -30,7 +30,7 @@ export interface Surroundings {
 const PRICE_PATIENCE_MS = 2000;
 
 /** The first price may need a profile of other back ends. A hot unit does not wait for that, and moves without one. */
-async function priceOf({ direction }: Move, proposal: Promise<Price>): Promise<Price | undefined> {
+async function priceOf({ direction }: Move, proposal: Promise<Proposal>): Promise<Proposal | undefined> {
   if (direction === 'back') return proposal;
   return Promise.race([proposal.catch(() => undefined), sleep(PRICE_PATIENCE_MS, undefined, { ref: false })]);
 }
@@ -39,6 +39,8 @@ export class Governor {
   private heat: Heat = {};
   private holds: Holds = {};
   private levers?: ThermalLevers;
+  /** Outlasts the levers, as the caps do. */
+  private units: ThermalLevers['units'] = new Map();
   private moving?: Promise<void>;
 
   constructor(private readonly surroundings: Surroundings) {}
@@ -48,13 +50,14 @@ export class Governor {
   }
 
   get caps(): Record<string, number> {
-    return capsOf(this.holds);
+    return capsOf(this.holds, this.units);
   }
 
   /** A new engine is as hot as the one before it. */
   async steer(levers: ThermalLevers | undefined): Promise<void> {
     if (levers === this.levers) return;
     this.levers = levers;
+    this.units = levers?.units ?? this.units;
     levers?.setDuty(this.duty);
     await this.moving;
     if (Object.keys(this.caps).length > 0) await levers?.cap(this.caps);
@@ -64,7 +67,7 @@ export class Governor {
   async sample(celsius: Temperatures): Promise<void> {
     const { surroundings, levers, duty } = this;
     const [rules, now] = [surroundings.rules(), surroundings.now()];
-    const layers = levers?.layers() ?? {};
+    const layers = layersByUnit(levers?.layers() ?? {}, this.units);
     const { heat, events } = observe(this.heat, celsius, rules, now, idleUnits(layers));
     this.heat = heat;
     if (this.duty !== duty) levers?.setDuty(this.duty);
@@ -82,15 +85,15 @@ export class Governor {
   }
 
   private async attempt(move: Move, levers: ThermalLevers): Promise<Verdict> {
-    const { holds, surroundings } = this;
-    const caps = capsOf(holds, move);
+    const { holds, surroundings, units } = this;
+    const caps = capsOf(holds, units, move);
     try {
       const rules = surroundings.rules();
       const price = needsPrice(move, rules.isFixed) ? await priceOf(move, levers.propose(caps)) : undefined;
-      const objection = price && objectionTo(move, price, rules);
+      const objection = price && objectionTo(move, { ...price, layers: layersByUnit(price.layers, units) }, rules);
       if (objection) return decline(holds, move, objection, surroundings.now());
       const { layers } = await levers.cap(caps);
-      return taken(holds, move, layers, surroundings.now());
+      return taken(holds, move, layersByUnit(layers, units), surroundings.now());
     } catch (error) {
       return decline(holds, move, `the move failed (${messageOf(error)})`, surroundings.now());
     }

@@ -9,7 +9,6 @@ import type { Finding } from '../../../agent/backend/finding.js';
 import { stepBytes } from '../../../agent/backend/plugin/deadline.js';
 import type { Handshake, PluginSession } from '../../../agent/backend/plugin/messages.js';
 import type { Busy, ServedBackend } from '../../../agent/backend/plugin/serve.js';
-import { KNOWN_BACKENDS } from '../../../agent/backend/registry.js';
 import { HexlingError } from '../../../agent/errors.js';
 import { outputWidth } from '../../../agent/model/layer.js';
 import type { Layer } from '../../../agent/model/ops.js';
@@ -29,6 +28,11 @@ import { openMemory } from './shared-memory.js';
 
 /** What one process can map on the DSP. */
 const ADDRESSABLE_BYTES = 3.3e9;
+const SUPPORT = {
+  ops: ['norm', 'matmul', 'rope', 'attention', 'glu', 'gainless norm'],
+  weightTypes: ['Q4_0', 'Q8_0'],
+} as const;
+
 /** A split's weights are in its graph for a chunk, and again in its graph for a row. */
 const WEIGHT_COPIES = 2;
 const MAX_SLOTS = 64;
@@ -85,7 +89,7 @@ export class QnnBackend implements ServedBackend {
     const graphs = new ResidentGraphs(session, provider, compiler, memory);
     this.state = { session, limits, provider, compiler, memory, graphs };
     return {
-      ...KNOWN_BACKENDS.qnn,
+      ...SUPPORT,
       name: this.name,
       device: describeNpu(npu),
       unit: 'npu',
@@ -106,7 +110,7 @@ export class QnnBackend implements ServedBackend {
   }
 
   async load(layer: Layer): Promise<void> {
-    const obstacle = obstacleTo(layer, KNOWN_BACKENDS.qnn);
+    const obstacle = obstacleTo(layer, SUPPORT);
     if (obstacle) throw new HexlingError('unsupported_model', `layer ${layer.name}: ${obstacle}; place it elsewhere`);
     if (this.layers.has(layer.id)) await this.drop(layer.id);
     this.layers.set(layer.id, { layer, cache: new KvCache(layer, this.opened.session, this.opened.memory) });

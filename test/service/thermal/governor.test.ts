@@ -1,9 +1,12 @@
 import fc from 'fast-check';
-import { describe, expect, test, vi } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { openEngine } from '../../../agent/engine/engine.js';
 import { SILENCE_SECONDS, type Temperatures } from '../../../agent/placement/governor.js';
 import { rulesOf, type ThermalPolicy } from '../../../agent/placement/governor-rules.js';
 import { hasWrittenPlacement } from '../../../agent/service/thermal/watch.js';
 import { scratchFolder } from '../../support/cli.js';
+import { faultyPlugin } from '../../support/faulty-plugin.js';
+import { generateModel } from '../../support/generated-model.js';
 import {
   BOARD_ZONES,
   type BoardName,
@@ -24,6 +27,27 @@ async function bench(policy?: ThermalPolicy) {
 }
 
 describe('layers', () => {
+  test('leave a plugin that is not registered, when the unit of its handshake is hot', async () => {
+    const modelPath = await generateModel({ family: 'llama', type: 'Q8_0', blocks: 2 });
+    const plugins = faultyPlugin({ capabilities: { unit: 'gpu' } });
+    const engine = await openEngine({ modelPath, threads: 1, context: 64, placement: 'faulty', plugins });
+    onTestFinished(() => engine.close());
+    const { rig, feed, moves } = await bench({ samples: 1 });
+    expect(engine.device.layers().faulty).toBe(4);
+    await rig.governor.steer(engine.device);
+    // A real price would take a profile.
+    vi.spyOn(engine.device, 'propose').mockResolvedValue({
+      layers: {},
+      msPerToken: 1,
+      currentMsPerToken: 1,
+      movedLayers: 1,
+      moveMs: 0,
+    });
+    await feed({ gpu: 70 });
+    expect(engine.device.layers().faulty).toBe(3);
+    expect(moves()).toEqual([[0, 3]]);
+  });
+
   test('leave a hot GPU a quarter each dwell, hold in between, and return half as fast', async () => {
     const { feed, moves, levers } = await bench();
     await feed({ gpu: 59.9 }, 10);

@@ -78,7 +78,8 @@ servePlugin((busy) => {
       index = options.index;
       const capabilities = await cpu.open({ ...options, threads: 1 });
       const device = `a test plugin, session ${index}, cache ${options.cacheFolder || 'none'}`;
-      return finish('open', { ...capabilities, device, facts: { vtcm_bytes: 2 ** 33 }, ...settings.capabilities });
+      const own = { device, unit: process.env.FAULTY_UNIT ?? 'cpu', facts: { vtcm_bytes: 2 ** 33 } };
+      return finish('open', { ...capabilities, ...own, ...settings.capabilities });
     },
     async load(layer) {
       selfTesting = layer.ops.some((op) => op.weight?.name.startsWith('self-test'));

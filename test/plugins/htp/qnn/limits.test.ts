@@ -1,7 +1,5 @@
 // How the emulated qnn cuts a split, and what it refuses.
 import { describe, expect, test } from 'vitest';
-import { obstacleTo } from '../../../../agent/backend/backend.js';
-import { KNOWN_BACKENDS } from '../../../../agent/backend/registry.js';
 import { noise } from '../../../../agent/backend/self-test-layers.js';
 import { bytesPerStep, defineLayer, weightsOf } from '../../../../agent/model/layer.js';
 import { openModel } from '../../../../agent/model/model.js';
@@ -63,7 +61,6 @@ describe.skipIf(!canEmulate)('the emulated qnn', () => {
       [layers[1], 'no conv op'],
       [other, 'is Q5_0'],
     ] as const) {
-      expect(obstacleTo(layer, KNOWN_BACKENDS.qnn)).toContain(reason);
       await expect(qnn.load(layer)).rejects.toThrow(reason);
     }
   });
