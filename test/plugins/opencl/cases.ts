@@ -15,7 +15,7 @@ async function closeToReference(rig: Rig, position: number, rows: number): Promi
   ok(size > 0 && actual.every((value, i) => Math.abs(value - expected[i]) <= 2e-3 * size), 'the layer differs');
 }
 
-function attentionOps(data: CaseData, headSize: number, keyMagnitude: number): Op[] {
+function attentionOps(data: CaseData, headSize: number, keyMagnitude: number, form: object = {}): Op[] {
   const frequencies = data.floats(headSize / 2 - 1, 0, 1);
   const norm = (value: string): Op => ({
     op: 'norm',
@@ -49,6 +49,7 @@ function attentionOps(data: CaseData, headSize: number, keyMagnitude: number): O
       kvHeads: 2,
       headSize,
       scale: 0.1,
+      ...form,
     },
   ];
 }
@@ -123,6 +124,19 @@ const OWN_CASES: OpCase[] = [
         await closeToReference(rig, 0, 7);
         await closeToReference(rig, 7, 5);
       }
+    },
+  },
+  {
+    name: 'own: norms and ropes before attention that keeps a ring, or nothing',
+    async check(rig, data) {
+      await rig.loadOps(SELECT_WIDTH, ...attentionOps(data, 20, 1.25, { window: 5 }));
+      const state = { elementType: 'f16', bytes: encodeFloats('F16', data.floats(2 * 5 * 40, -1, 1)) } as const;
+      // The ring has the window, a run and a chain: 138 places. These rows lie on both sides of its second turn.
+      await rig.both((each) => each.restore(1, 0, { length: 274, ops: [state] }));
+      await closeToReference(rig, 274, 4);
+      await rig.compareSaved(0, 274);
+      await rig.loadOps(SELECT_WIDTH, ...attentionOps(data, 20, 1.25, { cache: 'none' }));
+      await closeToReference(rig, 0, 7);
     },
   },
 ];
