@@ -19,9 +19,10 @@ it('drops a subscriber that has stopped reading, and holds nobody up for it', as
   const stopped = await testObserver(url, { clientId: 'stopped' });
   stopped.client.stream.unpipe().pause();
   const reader = await testObserver(url);
-  for (let index = 1; index <= 60; index++) {
-    await sender.publish('t', LARGE);
-    await until(() => reader.heard.length === index);
+  // aedes stalls once 100 messages wait for a full socket.
+  for (let count = 20; count <= 300; count += 20) {
+    for (let index = 0; index < 20; index++) await sender.publish('t', LARGE.subarray(0, 100_000));
+    await until(() => reader.heard.length === count);
   }
   expect(warnings).toEqual([expect.stringContaining('dropped "stopped"')]);
 });
