@@ -3,15 +3,7 @@ import { totalmem } from 'node:os';
 import { HexlingError } from '../../errors.js';
 import { isRowWise } from '../../model/layer.js';
 import { type Layer, RESIDUAL } from '../../model/ops.js';
-import {
-  type Backend,
-  type Capabilities,
-  type LayerState,
-  obstacleTo,
-  type RunRequest,
-  type RunResult,
-  type SessionOptions,
-} from '../backend.js';
+import type { Backend, Capabilities, LayerState, RunRequest, RunResult, SessionOptions } from '../backend.js';
 import { loadMs, pacedMs, runMs } from '../plugin/deadline.js';
 import { ARENA_BYTES, Arena } from './arena.js';
 import { checkRange, checkRows, insist } from './batch.js';
@@ -90,8 +82,6 @@ export class CpuBackend implements Backend {
 
   async load(layer: Layer): Promise<void> {
     const { session, pool } = this.require();
-    const obstacle = obstacleTo(layer, CPU_SUPPORT);
-    insist(!obstacle, `layer ${layer.name} cannot run here: ${obstacle}`);
     await this.drop(layer.id);
     const plan = planLayer(layer, session);
     const { arena, base } = await this.findRoom(plan);

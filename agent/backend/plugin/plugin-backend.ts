@@ -10,7 +10,6 @@ import { stateFolderAround } from '../../store/state-folder.js';
 import {
   asHeldBy,
   type Backend,
-  type Capabilities,
   type LayerState,
   type PowerMode,
   type RunRequest,
@@ -61,8 +60,7 @@ export class PluginBackend implements Backend {
   private binaryHash = '';
   private scale: number;
   private closed = false;
-  private able: Pick<Capabilities, 'ops'> = { ops: [] };
-  private compilesSplits = false;
+  private able: Pick<messages.Handshake, 'ops' | 'facts'> = { ops: [], facts: {} };
   private readonly layers = new Map<number, { layer: Layer; facts: messages.Figures }>();
   /** Kinds of run that have been seen since the last load. A driver may compile at the first of each. */
   private readonly warm = new Set<string>();
@@ -101,7 +99,6 @@ export class PluginBackend implements Backend {
     const handshake = await this.call(messages.OPEN, session, COMPILE_MS);
     if (handshake.maxRows === 0) throw this.running().fail('malformed_frame', 'claims to take no rows');
     this.able = handshake;
-    this.compilesSplits = handshake.facts.compiles_splits === 1;
     if (handshake.emulated) this.scale *= EMULATION_FACTOR;
     return { ...handshake, binaryHash };
   }
@@ -114,7 +111,7 @@ export class PluginBackend implements Backend {
 
   /** Has a plugin that compiles whole splits do so now, and not in a run. The layers need not be loaded. */
   async prepare(given: readonly Layer[], bytesPerSecond = 0): Promise<void> {
-    if (!this.compilesSplits) return;
+    if (this.able.facts.compiles_splits !== 1) return;
     const layers = given.map((layer) => asHeldBy(this.able, layer));
     const ms = layers.reduce((sum, layer) => sum + loadMs(layer), 0);
     await this.call(messages.PREPARE, { bytesPerSecond: Math.ceil(bytesPerSecond), layers }, ms);

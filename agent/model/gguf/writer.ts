@@ -2,7 +2,8 @@
 import { randomUUID } from 'node:crypto';
 import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { HexlingError, messageOf } from '../../errors.js';
+import { HexlingError } from '../../errors.js';
+import { explainDiskError } from '../disk.js';
 import { storedBytes, WEIGHT_TYPES } from '../weight-types.js';
 import {
   ARRAY_OF,
@@ -101,10 +102,6 @@ export async function writeGguf(path: string, contents: GgufContents, signal?: A
     await rename(temporary, path);
   } catch (error) {
     await rm(temporary, { force: true }).catch(() => {});
-    if (!(error as NodeJS.ErrnoException).syscall) throw error;
-    throw new HexlingError(
-      'io_failed',
-      `cannot write ${path} (${messageOf(error)}); check the folder and its free space`,
-    );
+    throw explainDiskError(error, path);
   }
 }
