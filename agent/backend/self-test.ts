@@ -3,83 +3,31 @@ import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { explainDiskError, isFolder, roomIn } from '../model/disk.js';
-import { defineLayer, isHead, isRecurrent, isStateful, outputWidth, weightsOf } from '../model/layer.js';
+import { defineLayer, isStateful, weightsOf } from '../model/layer.js';
 import { type Layer, RESIDUAL } from '../model/ops.js';
 import { dequantize } from '../model/quant/dequantize.js';
 import type { WeightType } from '../model/weight-types.js';
-import { type Backend, type Capabilities, obstacleTo, type RunRequest, type SessionOptions } from './backend.js';
+import { type Backend, type Capabilities, obstacleTo, type SessionOptions } from './backend.js';
 import { CpuBackend } from './cpu/cpu-backend.js';
 import { BackendFault } from './fault.js';
-import { noise, selfTestLayers, TABLE_ROWS, type Table, WIDTH, writeTable } from './self-test-layers.js';
+import { selfTestLayers, TABLE_ROWS, type Table, WIDTH, writeTable } from './self-test-layers.js';
+import { choosesWrongly, contributions, distance, requestsFor } from './trial-runs.js';
 
 /** A prefill chunk and two decode steps, as a device has kernels for each. */
 const STEPS = [17, 1, 1];
-/** Of the first step's rows, where the back end takes such. The last is then taken back. */
-const SPECULATIVE_ROWS = 3;
-const TOP_K = 40;
 const IN_MEMORY = '/dev/shm';
 
 /** Fractions of what a layer adds to its input. Rounding activations to int8 takes about a third of each. */
 const BOUNDS = { block: { median: 0.04, worst: 0.08 }, end: { median: 0.015, worst: 0.02 } };
-
-function requestsFor(layer: Layer, session: SessionOptions, takesSpeculative = false): RunRequest[] {
-  const requests: RunRequest[] = [];
-  let start = 0;
-  for (const wanted of STEPS) {
-    const rows = Math.min(wanted, session.maxRows, session.context - start);
-    if (rows === 0) break;
-    const returned = isHead(layer) ? Math.min(rows, session.maxOutputs) : rows;
-    const positions = Int32Array.from({ length: rows }, (_, row) => start + row);
-    const takesBack = takesSpeculative && isRecurrent(layer) && rows > SPECULATIVE_ROWS;
-    requests.push({
-      first: layer.id,
-      last: layer.id,
-      slots: new Int32Array(rows),
-      positions,
-      tokens: positions.map((position) => (position * 101 + 7) % TABLE_ROWS),
-      input: noise(rows * layer.inputWidth, 200 + start),
-      outputs: Int32Array.from({ length: returned }, (_, index) => rows - returned + index),
-      speculative: takesBack ? positions.slice(-SPECULATIVE_ROWS).map((position) => position - start) : undefined,
-    });
-    start += takesBack ? rows - 1 : rows;
-  }
-  return requests;
-}
-
-/** Each returned row, less its input where the layer adds to that. */
-async function contributions(backend: Backend, layer: Layer, requests: RunRequest[]): Promise<Float32Array[]> {
-  const width = outputWidth(layer);
-  const adds = layer.inputWidth > 0 && layer.output === RESIDUAL;
-  const rows: Float32Array[] = [];
-  for (const request of requests) {
-    const { output } = await backend.run(request);
-    for (const [index, row] of request.outputs.entries()) {
-      const values = output.subarray(index * width, (index + 1) * width);
-      rows.push(adds ? values.map((value, column) => value - request.input[row * width + column]) : values);
-    }
-  }
-  return rows;
-}
 
 function failure(backend: Backend, what: string): BackendFault {
   const remedy = 'update its driver and plugin, or place the layers elsewhere';
   return new BackendFault(backend.name, 'wrong_values', `failed its self-test: ${what}; ${remedy}`);
 }
 
-/** `request` returns one row of a head. A wrong choice would look like any other to the checks of a run. */
-async function checkTopK(backend: Backend, request: RunRequest, topK: number): Promise<void> {
-  const { output: whole } = await backend.run(request);
-  const order = [...whole.keys()].sort((a, b) => whole[b] - whole[a] || a - b);
-  const due = [...order.slice(0, topK), ...[...order.slice(0, topK), order[order.length - 1]].map((id) => whole[id])];
-  const { ids = [], output } = await backend.run({ ...request, topK });
-  if ([...ids, ...output].join() !== due.join()) throw failure(backend, 'it does not choose the highest logits');
-}
-
 /** Returns the median row's error. */
 function judge(backend: Backend, layer: Layer, got: Float32Array[], due: Float32Array[]): number {
-  const errors = due.map((row, index) => {
-    return Math.hypot(...row.map((value, column) => value - got[index][column])) / Math.hypot(...row);
-  });
+  const errors = due.map((row, index) => distance(row, got[index]) / distance(row));
   const sorted = Float64Array.from(errors).sort();
   const [median, worst] = [sorted[sorted.length >> 1], sorted[sorted.length - 1]];
   const bounds = isStateful(layer) ? BOUNDS.block : BOUNDS.end;
@@ -130,11 +78,12 @@ export async function selfTest(
         const layers = selfTestLayers(await tableOf(type)).filter((each) => !obstacleTo(each, capabilities));
         for (const layer of layers) {
           for (const each of [backend, cpu]) await each.load(layer);
-          const requests = requestsFor(layer, limits, capabilities.takesSpeculative);
+          const requests = requestsFor(layer, STEPS, limits, capabilities.takesSpeculative);
           const got = await contributions(backend, layer, requests);
           errors.push(judge(backend, layer, got, await contributions(cpu, layer, requests)));
-          const topK = isHead(layer) ? Math.min(TOP_K, capabilities.maxTopK ?? 0) : 0;
-          if (topK > 0) await checkTopK(backend, requestsFor(layer, { ...limits, maxOutputs: 1 })[0], topK);
+          if (await choosesWrongly(backend, capabilities, layer, requests[0])) {
+            throw failure(backend, 'it does not choose the highest logits');
+          }
         }
         // Together, as giving memory back is the slow part.
         for (const layer of layers) for (const each of [backend, cpu]) await each.drop(layer.id);
@@ -165,7 +114,7 @@ export function selfTestCpu(
           return sum;
         });
       const layer = defineLayer(0, 'matrix product', WIDTH, [{ op: 'matmul', input: RESIDUAL, output: 'y', weight }]);
-      const requests = requestsFor(layer, session);
+      const requests = requestsFor(layer, STEPS, session);
       const due = requests.flatMap(({ input, outputs }) => [...outputs].map((row) => product(input, row * WIDTH)));
       await cpu.load(layer);
       errors.push(judge(cpu, layer, await contributions(cpu, layer, requests), due));

@@ -13,10 +13,12 @@ import { sum } from '../util/sum.js';
 import { bytesRead } from './batch.js';
 import type { Device } from './device.js';
 import { Usage } from './usage.js';
+import { Verdicts } from './verdicts.js';
 
 export interface Instance {
   readonly backend: Backend;
   readonly capabilities: Capabilities & Partial<Pick<PluginCapabilities, 'binaryHash' | 'facts'>>;
+  readonly session: SessionOptions;
   readonly layers: Set<Layer>;
   busyMs: number;
   counters: Readonly<Record<string, number>>;
@@ -35,6 +37,7 @@ export function weightCopiesOf(on: Instance | undefined): number {
 
 export class Backends {
   readonly usage = new Usage();
+  readonly verdicts: Verdicts;
   /** By name: the instances that take layers. */
   readonly running = new Map<string, Instance>();
   /** Those, and any that have been replaced and still hold layers. */
@@ -55,7 +58,9 @@ export class Backends {
     private readonly layers: readonly Layer[],
     /** For those that start from now on. */
     public session: SessionOptions,
-  ) {}
+  ) {
+    this.verdicts = new Verdicts(this, layers);
+  }
 
   /** The running instance of that name, started if need be. */
   async get(name: string): Promise<Instance> {
@@ -72,7 +77,7 @@ export class Backends {
       const capabilities = await backend.open(session);
       this.device.units.set(splitName(name).kind, capabilities.unit);
       this.closed.throwIfAborted();
-      return { backend, capabilities, layers: new Set(), busyMs: 0, counters: {} };
+      return { backend, capabilities, session, layers: new Set(), busyMs: 0, counters: {} };
     } catch (error) {
       await this.discard(backend);
       throw error;
@@ -90,6 +95,8 @@ export class Backends {
       }
       const weightTypes = [...new Set(this.layers.flatMap(weightsOf).map(({ type }) => type))];
       if (name !== CPU) await selfTest(backend, capabilities, session, weightTypes);
+      // After a restart the driver may be another, and the layers are about to return.
+      await this.verdicts.require(on, [...(this.verdicts.granted.get(name)?.values() ?? [])]);
       if (this.power) await backend.setPower(this.power);
       return on;
     } catch (error) {
@@ -128,6 +135,13 @@ export class Backends {
   hasRoom(on: Instance, more: readonly Layer[]): boolean {
     const bytes = [...new Set([...on.layers, ...more])].map((layer) => residentBytes(layer, this.session));
     return on.backend.name === CPU || sum(bytes) <= on.capabilities.memoryBytes;
+  }
+
+  /** The one way in which a back end gets a layer. Callers that can do without it ask `verdicts` first. */
+  async load(on: Instance, layer: Layer): Promise<void> {
+    await this.verdicts.require(on, [layer]);
+    await on.backend.load(layer);
+    on.layers.add(layer);
   }
 
   /** The one way in which rows reach a back end: under the limits, and counted. `layers` are those of the request. */

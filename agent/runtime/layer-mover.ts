@@ -79,10 +79,7 @@ export class LayerMover {
   }
 
   private async move(layer: Layer, targets: readonly Instance[]): Promise<void> {
-    for (const to of targets.filter((each) => !each.layers.has(layer))) {
-      await to.backend.load(layer);
-      to.layers.add(layer);
-    }
+    for (const to of targets.filter((each) => !each.layers.has(layer))) await this.backends.load(to, layer);
     for (const from of this.backends.holdersOf(layer).filter((each) => !targets.includes(each))) {
       for (const [slot, place] of this.states.get(layer) ?? []) {
         if (place === from) await this.carry(layer, slot, targets[0]);

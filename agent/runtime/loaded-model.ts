@@ -83,7 +83,9 @@ export class LoadedModel {
       traffic: { ...this.backends.usage.traffic, boundaries: splitsOf(actual.decode).length - 1 },
       backends: [...this.backends.running].map(([name, { capabilities, busyMs, counters }]) => {
         const { device, emulated, binaryHash } = capabilities;
-        return { name, device, emulated, busyMs, counters, ...(binaryHash && { binaryHash }) };
+        const refused = this.backends.verdicts.reasonsAgainst(name);
+        const known = { ...(binaryHash && { binaryHash }), ...(refused.length > 0 && { refused }) };
+        return { name, device, emulated, busyMs, counters, ...known };
       }),
       quarantined: this.device.quarantine.list(),
     };

@@ -6,8 +6,16 @@ import { KNOWN_BACKENDS } from '../backend/registry.js';
 import type { Model } from '../model/model.js';
 import { residentBytes } from '../placement/assign.js';
 import { bytesOn, moveCost, predict } from '../placement/cost-model.js';
-import { backendsOf, countLayers, type LayerCaps, type Placement, withinCaps } from '../placement/placement.js';
+import {
+  backendsOf,
+  countLayers,
+  holdersOf,
+  type LayerCaps,
+  type Placement,
+  withinCaps,
+} from '../placement/placement.js';
 import { type Problem, planPlacement } from '../placement/planner.js';
+import { kindOf, type Profile } from '../placement/profile.js';
 import type { Backends } from './backends.js';
 import { installedKinds } from './profiler/presence.js';
 import { Profiler } from './profiler/profiler.js';
@@ -64,17 +72,28 @@ export class Planner {
     if (!problem || backendsOf(written).some((backend) => !problem.profile[splitName(backend).kind])) return written;
     return planPlacement({
       ...problem,
+      profile: this.trusted(problem.profile),
       fixed: { decode: fixed.decode && written.decode, prefill: fixed.prefill && written.prefill },
     });
   }
 
-  /** `choose` under the device's caps, with its back ends running. One that does not start is quarantined. */
+  /**
+   * `choose` under the device's caps, with its back ends running. One that does not start is quarantined, and one that
+   * disagrees with the CPU on a layer is planned without such layers.
+   */
   async chooseAndStart(resolved: ResolvedSettings): Promise<Placement> {
-    const { device, closed } = this.backends;
+    const { device, closed, verdicts } = this.backends;
     const placement = await this.choose(resolved, device.caps);
     try {
       const plugins = backendsOf(placement).filter((name) => name !== CPU && !device.quarantine.of(name));
-      for (const name of plugins) await this.backends.get(name);
+      for (const name of plugins) {
+        const own = this.model.layers.filter((_, id) => holdersOf(placement, id).includes(name));
+        const wasBarred = own.some((layer) => verdicts.bars(splitName(name).kind, layer));
+        const fault = await verdicts.faultOf(await this.backends.get(name), own);
+        // Only a written placement names a barred layer, and another plan would name it again.
+        if (fault && wasBarred) throw fault;
+        if (fault) return this.chooseAndStart(resolved);
+      }
       return placement;
     } catch (error) {
       if (!(error instanceof BackendFault) || closed.aborted) throw error;
@@ -98,6 +117,16 @@ export class Planner {
     };
   }
 
+  /** Without the times of layers that a back end gets wrong, so that no plan gives it those. */
+  private trusted(profile: Profile): Profile {
+    const entries = Object.entries(profile).map(([backend, on]) => {
+      const barred = this.model.layers.filter((layer) => this.backends.verdicts.bars(backend, layer)).map(kindOf);
+      const layers = Object.entries(on.layers).filter(([kind]) => !barred.includes(kind));
+      return [backend, { ...on, layers: Object.fromEntries(layers) }];
+    });
+    return Object.fromEntries(entries);
+  }
+
   /** A back end that is not allowed has a cap of 0. */
   private async held(placement: Placement, resolved: ResolvedSettings, caps: LayerCaps): Promise<Placement> {
     const counts = Object.entries(countLayers(placement)).filter(([kind]) => kind !== CPU);
@@ -110,7 +139,7 @@ export class Planner {
     const refuge = open.find((kind) => KNOWN_BACKENDS.get(kind)?.takesDisplacedLayers) ?? CPU;
     const on = refuge === CPU ? undefined : await this.backends.get(refuge).catch(() => undefined);
     return withinCaps(placement, all, (id, soFar) => {
-      if (!on || obstacleTo(layers[id], on.capabilities)) return CPU;
+      if (!on || obstacleTo(layers[id], on.capabilities) || this.backends.verdicts.bars(refuge, layers[id])) return CPU;
       const bytes = bytesOn({ layers, session }, soFar, refuge) + residentBytes(layers[id], session);
       const isFull = (countLayers(soFar)[refuge] ?? 0) >= (all[refuge] ?? Number.POSITIVE_INFINITY);
       return isFull || bytes > on.capabilities.memoryBytes ? CPU : refuge;

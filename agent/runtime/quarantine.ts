@@ -61,6 +61,11 @@ export class Quarantine {
     return { faults, retryInSeconds: timer ? waitMs / 1000 : null };
   }
 
+  /** Keeps it out with no further try, until it is cleared. */
+  hold(key: string, subject: Subject): void {
+    this.records.set(key, { faults: 0, dueAt: 0, out: subject });
+  }
+
   /** It is back in use. Its faults still count against it for a while. */
   release(key: string): void {
     const record = this.records.get(key);

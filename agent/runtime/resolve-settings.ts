@@ -61,7 +61,7 @@ function checkAllowed(given: EngineSettings, text = 'auto'): void {
   throw placementError(`${barred.backend} is not among the allowed back ends; allow it, or place its layers elsewhere`);
 }
 
-/** Starts the plugins that the placement names, to learn what they can run. Undefined for `auto`. */
+/** Starts the plugins that the placement names, to learn what they can run, and run rightly. Undefined for `auto`. */
 async function resolvePlacement(
   { layers }: Model,
   backends: Backends,
@@ -83,7 +83,15 @@ async function resolvePlacement(
   for (const { backend } of items.filter((item) => item.backend !== CPU)) {
     plugins.set(backend, (await backends.get(backend).catch(refuseFault)).capabilities);
   }
-  return assignLayers(items, layers, backends.session, (backend) => plugins.get(backend) ?? cpu);
+  const placement = assignLayers(items, layers, backends.session, (backend) => plugins.get(backend) ?? cpu);
+  for (const name of plugins.keys()) {
+    const own = layers.filter((_, id) => placement[id] === name);
+    await backends
+      .get(name)
+      .then((on) => backends.verdicts.require(on, own))
+      .catch(refuseFault);
+  }
+  return placement;
 }
 
 /** Each phase fits by itself. This is about both together. */

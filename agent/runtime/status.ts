@@ -18,6 +18,8 @@ export interface BackendStatus {
   readonly counters: Readonly<Record<string, number>>;
   /** SHA-256 of a plugin's executable. */
   readonly binaryHash?: string;
+  /** Why it gets no layers of some kinds. */
+  readonly refused?: readonly string[];
 }
 
 export interface QuarantineStatus {

@@ -1,5 +1,5 @@
 // The back end `faulty`: a real plugin process that gives the CPU's exact results until it is told to go wrong.
-import { readFileSync } from 'node:fs';
+import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Capabilities } from '../../agent/backend/backend.js';
 import type { Finding } from '../../agent/backend/finding.js';
@@ -12,7 +12,7 @@ export const FAULTY_FOLDER = packagePath('test/support/plugins');
 export interface FaultySettings {
   /** A key of FAULTS in plugins/faulty.mjs. */
   fault?: string;
-  /** A call such as `run` (the default) or `save`; or `self-test run`, as the self-test's calls count apart. */
+  /** A call such as `run` (the default) or `save`; or `self-test run` or `trial run`, as those calls count apart. */
   during?: string;
   /** From which such call on, in each process. */
   at?: number;
@@ -21,6 +21,8 @@ export interface FaultySettings {
   /** The session that goes wrong; 0 by default. */
   session?: number;
   slowMs?: number;
+  /** Read at each start: `{version, wrongAbove: {rows, columns}}`, the sizes of matrix past which results are wrong. */
+  driverFile?: string;
   capabilities?: Partial<Capabilities>;
   findings?: Finding[];
 }
@@ -41,6 +43,14 @@ export function faultedProcesses({ env }: PluginOptions): number[] {
     .trim()
     .split('\n')
     .map(Number);
+}
+
+/** The layers that have been compared with the CPU since the last call. */
+export function takeTrials({ env }: PluginOptions): string[] {
+  const path = `${JSON.parse(env?.FAULTY ?? '').log}.trials`;
+  const names = readFileSync(path, { encoding: 'utf8', flag: 'a+' }).split('\n').slice(0, -1);
+  rmSync(path);
+  return names;
 }
 
 /** A zombie that nobody has reaped yet counts as gone. */

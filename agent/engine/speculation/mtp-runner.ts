@@ -50,7 +50,7 @@ export class MtpRunner {
   readonly computed = new Map<number, number>();
   /** The model's. */
   readonly head: Layer;
-  /** Back ends that failed to load it once. Another try would cost the model's layers their place again. */
+  /** Back ends that failed to load it once, or get it wrong. Another try would cost the model's layers their place again. */
   private readonly unfit = new Set<string>();
   private runner?: Runner;
 
@@ -103,7 +103,9 @@ export class MtpRunner {
     const { name } = on.backend;
     const added = layersToDraft(mtp, beside.graph.layers);
     const runs = added.every((layer) => !obstacleTo(layer, on.capabilities));
-    const place = runs && backends.hasRoom(on, added) && !this.unfit.has(name) ? name : CPU;
+    const fits = runs && backends.hasRoom(on, added) && !this.unfit.has(name);
+    if (fits) await backends.verdicts.require(on, added).catch(() => this.unfit.add(name));
+    const place = fits && !this.unfit.has(name) ? name : CPU;
     // A head of its own lets a whole draft be one call, and costs such a back end no memory.
     const hasOwnHead = added.length > 1 || (place === name && on.capabilities.sharesWeights);
     const layers = hasOwnHead ? [mtp.block, mtp.head] : [added[0], this.head];

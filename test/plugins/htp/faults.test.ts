@@ -63,7 +63,8 @@ describe.skipIf(!canEmulate)('a fault on htp', () => {
     const calls = board.log('call').length;
     expect((await engine.generate(REQUEST)).tokens).toEqual(tokens);
     expect(engine.status().placement).toBe('htp:embed,htp:0-3,htp:head');
-    expect(board.log('open')).toHaveLength(2);
+    // The start, its trials and the restart, which repeats no trial.
+    expect(board.log('open')).toHaveLength(3);
     expect(board.log('call').length - calls).toBeGreaterThanOrEqual(REQUEST.maxTokens);
   });
 

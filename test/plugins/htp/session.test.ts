@@ -56,7 +56,8 @@ describe.skipIf(!canEmulate)('an htp session', () => {
       const before = runs();
       for (let step = 0; step < 10; step++) await stepper.step(wholeModel(model, step));
       expect(runs() - before).toBe(30);
-      expect(board.log('open').sort()).toEqual(['session=0', 'session=3']);
+      // Each is opened once more for its trials.
+      expect(board.log('open').sort()).toEqual(['session=0', 'session=0', 'session=3', 'session=3']);
     } finally {
       await stepper.close();
     }

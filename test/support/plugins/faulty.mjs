@@ -8,6 +8,7 @@ import { servePlugin } from '../../../dist/agent/backend/plugin/serve.js';
 
 const settings = JSON.parse(process.env.FAULTY ?? '{}');
 const { fault, during = 'run', at = 1, times = 1, session = 0, log } = settings;
+const driver = settings.driverFile ? JSON.parse(readFileSync(settings.driverFile, 'utf8')) : {};
 const channel = new Socket({ fd: 3 });
 const write = channel.write.bind(channel);
 
@@ -51,6 +52,12 @@ const FAULTS = {
   skew: ({ output }) => output.set(output.map((value) => value * 1.05)),
 };
 
+/** A driver's fault that shows only in matrices above some size. */
+function isTooLarge({ ops }) {
+  const { rows = Number.POSITIVE_INFINITY, columns = Number.POSITIVE_INFINITY } = driver.wrongAbove ?? {};
+  return ops.some(({ op, weight }) => op === 'matmul' && (weight.rows > rows || weight.columns > columns));
+}
+
 /** The log outlives restarts, so `times` counts across them. */
 function faultsSoFar() {
   return log && existsSync(log) ? readFileSync(log, 'utf8').split('\n').length - 1 : 0;
@@ -58,11 +65,12 @@ function faultsSoFar() {
 
 servePlugin((busy) => {
   const cpu = new CpuBackend();
-  let [index, calls, selfTesting] = [0, 0, false];
+  const wrong = new Set();
+  let [index, calls, stage] = [0, 0, ''];
 
   /** The fault comes after the work, so the state that it leaves behind has advanced. */
   async function finish(call, result) {
-    const phase = selfTesting && call !== 'open' ? `self-test ${call}` : call;
+    const phase = stage ? `${stage} ${call}` : call;
     if (fault && phase === during && index === session && ++calls >= at && faultsSoFar() < times) {
       if (log) appendFileSync(log, `${process.pid}\n`);
       await FAULTS[fault](result, busy);
@@ -77,18 +85,24 @@ servePlugin((busy) => {
     async open(options) {
       index = options.index;
       const capabilities = await cpu.open({ ...options, threads: 1 });
-      const device = `a test plugin, session ${index}, cache ${options.cacheFolder || 'none'}`;
+      const device = `a test plugin, session ${index}, cache ${options.cacheFolder || 'none'}${driver.version ?? ''}`;
       const own = { device, unit: process.env.FAULTY_UNIT ?? 'cpu', facts: { vtcm_bytes: 2 ** 33 } };
       return finish('open', { ...capabilities, ...own, ...settings.capabilities });
     },
     async load(layer) {
-      selfTesting = layer.ops.some((op) => op.weight?.name.startsWith('self-test'));
+      const isSelfTest = layer.ops.some((op) => op.weight?.name.startsWith('self-test'));
+      stage = isSelfTest ? 'self-test' : layer.name.endsWith('(trial)') ? 'trial' : '';
+      if (stage === 'trial' && log) appendFileSync(`${log}.trials`, `${layer.name.split(' ')[0]}\n`);
+      wrong[isTooLarge(layer) ? 'add' : 'delete'](layer.id);
       await finish('load', await cpu.load(layer));
     },
     async run(request) {
       if (request.slots.length > (settings.capabilities?.maxRows ?? Number.POSITIVE_INFINITY))
         throw new Error('too many rows');
-      return finish('run', await cpu.run(request));
+      const result = await cpu.run(request);
+      if ([...wrong].some((id) => request.first <= id && id <= request.last))
+        result.output.set(result.output.map((value, at) => (at % 16 === 0 ? -value : value)));
+      return finish('run', result);
     },
     drop: async (id) => finish('drop', await cpu.drop(id)),
     copy: async (...args) => finish('copy', await cpu.copy(...args)),

@@ -6,6 +6,7 @@ import { openEngine } from '../../../../agent/engine/engine.js';
 import type { EngineEvent, EngineOptions } from '../../../../agent/engine/types.js';
 import { randomTokens } from '../../../support/agreement.js';
 import { scratchFolder } from '../../../support/cli.js';
+import { isRunning } from '../../../support/faulty-plugin.js';
 import { generateModel } from '../../../support/generated-model.js';
 import { until } from '../../../support/observer.js';
 import { canEmulate, EMULATOR, SMALLEST } from './emulator.js';
@@ -42,14 +43,16 @@ describe.skipIf(!canEmulate)('an engine with the emulated qnn', () => {
     const events: EngineEvent[] = [];
     const engine = await openEngine({
       ...{ ...base, cacheFolder, ...options },
-      plugins: { env: EMULATOR, launcher: ['sh', '-c', 'echo $$ > "$0"; exec "$1"', pidFile] },
+      plugins: { env: EMULATOR, launcher: ['sh', '-c', 'echo $$ >> "$0"; exec "$1"', pidFile] },
       quarantine: { backoffMs: 3_600_000 },
       onEvent: (event) => events.push(event),
     });
     onTestFinished(() => engine.close());
     const seen = (type: string) => events.filter((event) => event.type === type);
     const counters = () => engine.status().backends.find(({ name }) => name === 'qnn')?.counters;
-    return { engine, seen, counters, pid: () => Number(readFileSync(pidFile, 'utf8')) };
+    // The process of the trials comes later, and has ended.
+    const pid = () => readFileSync(pidFile, 'utf8').trim().split('\n').map(Number).findLast(isRunning) as number;
+    return { engine, seen, counters, pid };
   }
 
   test('answers on the CPU while a graph compiles and when the compiler is killed, and later takes the prompts', async () => {
