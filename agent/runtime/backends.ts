@@ -14,6 +14,7 @@ import { bytesRead } from './batch.js';
 import type { Device } from './device.js';
 import { Usage } from './usage.js';
 import { Verdicts } from './verdicts.js';
+import { WeightWatch } from './weight-watch.js';
 
 export interface Instance {
   readonly backend: Backend;
@@ -49,6 +50,8 @@ export class Backends {
   private readonly starting = new Map<string, Promise<Instance>>();
   /** Those that failed to start, and so are due a restart after their quarantine. */
   private readonly asked = new Set<string>();
+  /** Only in a service. A command ends soon, and would pay for the reading with its own time. */
+  private readonly weights?: WeightWatch;
   private readonly closing = new AbortController();
   /** Aborts when the model is unloaded, with the error that its requests get. */
   readonly closed = this.closing.signal;
@@ -60,6 +63,7 @@ export class Backends {
     public session: SessionOptions,
   ) {
     this.verdicts = new Verdicts(this, layers);
+    if (device.options.prepareInBackground) this.weights = new WeightWatch(this.closed, device.options.onEvent);
   }
 
   /** The running instance of that name, started if need be. */
@@ -140,8 +144,10 @@ export class Backends {
   /** The one way in which a back end gets a layer. Callers that can do without it ask `verdicts` first. */
   async load(on: Instance, layer: Layer): Promise<void> {
     await this.verdicts.require(on, [layer]);
+    await this.weights?.requireUnchanged(layer);
     await on.backend.load(layer);
     on.layers.add(layer);
+    this.weights?.remember(layer);
   }
 
   /** The one way in which rows reach a back end: under the limits, and counted. `layers` are those of the request. */

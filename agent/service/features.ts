@@ -5,6 +5,7 @@ import { reportVersions } from './commands/versions.js';
 import { watchForDuplicateId } from './duplicate-id.js';
 import { reportEngine } from './engine-report.js';
 import { serveChatApi } from './http/start.js';
+import { restartOnChangedModel } from './model-changed.js';
 import { followPolicies } from './policy/feature.js';
 import { answerPrompts } from './prompts/topics.js';
 import { reportSetAside } from './set-aside-report.js';
@@ -22,6 +23,7 @@ export const FEATURES: readonly Feature[] = [
   answerPrompts,
   reportVersions,
   updateModels,
+  restartOnChangedModel,
   runCommands,
   notifySystemd,
   followPolicies,

@@ -92,6 +92,14 @@ describe.skipIf(!MOSQUITTO)('a damaged model', () => {
     expect(agent.engine.current).not.toBe(before);
   });
 
+  it('restarts the agent if layers are to be read from it again', async () => {
+    const { agent, event } = await delivered();
+    const { threads = 1 } = agent.config;
+    await expect(agent.engine.current?.configure?.({ threads: threads + 1 })).rejects.toThrow('has changed');
+    await event('model_changed');
+    expect(await agent.stopped).toBe(75);
+  });
+
   it('is not loaded again after a benchmark', async () => {
     const { agent } = await delivered();
     await expect(inPlaceOfEngine(agent, async () => undefined)).rejects.toThrow('is damaged');
