@@ -32,6 +32,7 @@ async function demo(words: string[], flags: DemoFlags): Promise<void> {
     env: {},
     flags: {
       ...engine,
+      kv_type: flags.kvType,
       device_id: 'demo',
       state_dir: scratch,
       mqtt: { embedded_port: 0 },

@@ -1,8 +1,10 @@
 /** `hexling inspect`: a model's family, types, sizes and possible back ends. */
+import type { ModelOptions } from '../model/model.js';
 import type { Command } from 'commander';
 import type { Inspection, LayerReport } from '../tools/inspect.js';
 import {
   jsonOption,
+  kvTypeOption,
   type ModelFlags,
   modelPathFrom,
   optionWithVariable,
@@ -36,7 +38,7 @@ function print(model: Inspection): void {
       'Per token',
       `${formatBytes(model.bytes_per_token)} read, ${(100 * model.head_share).toFixed(1)}% of it in the output head`,
     ],
-    ['Memory', `${formatBytes(model.memory_bytes)} with ${formatBytes(model.cache_bytes)} of cache`],
+    ['Memory', `${formatBytes(model.memory_bytes)} with ${formatBytes(model.cache_bytes)} of ${model.kv_type} cache`],
     ['Context', `${model.context} tokens, of ${model.trained_context} at most`],
   ]);
   printLine();
@@ -52,12 +54,13 @@ export function register(program: Command): void {
     .description("show a model's family, types, size, memory need and bytes per token by layer")
     .argument('<model>', 'a path, a name from the catalog, or hf:owner/repo[:quant]')
     .addOption(optionWithVariable('--context <n>', 'tokens for which to state the memory').argParser(wholeNumber(1)))
+    .addOption(kvTypeOption())
     .addOption(stateDirOption())
     .addOption(jsonOption())
-    .action(async (model: string, flags: ModelFlags & { context?: number; json?: boolean }) => {
+    .action(async (model: string, flags: ModelFlags & ModelOptions & { json?: boolean }) => {
       const { openModel } = await import('../model/model.js');
       const { inspectModel } = await import('../tools/inspect.js');
       const path = await modelPathFrom({ ...flags, model });
-      (flags.json ? printJson : print)(inspectModel(await openModel(path, { context: flags.context })));
+      (flags.json ? printJson : print)(inspectModel(await openModel(path, flags)));
     });
 }

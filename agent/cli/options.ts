@@ -1,4 +1,5 @@
 /** Options that several commands share, with their HEXLING_* variables, and strict parsers for values. */
+import { KV_TYPES, type KvType } from '../model/ops.js';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { Range } from '../engine/request.js';
 import type { EngineOptions } from '../engine/types.js';
@@ -70,6 +71,10 @@ export function jsonOption(): Option {
   return new Option('--json', 'print one JSON value');
 }
 
+export function kvTypeOption(): Option {
+  return optionWithVariable('--kv-type <type>', 'f16, or int8 for a KV cache of half the size').argParser(oneOf(KV_TYPES));
+}
+
 export function stateDirOption(): Option {
   return optionWithVariable('--state-dir <folder>', 'where models and other state are kept');
 }
@@ -86,6 +91,7 @@ export interface ModelFlags {
 export interface EngineFlags extends ModelFlags {
   readonly threads?: number;
   readonly context?: number;
+  readonly kvType?: KvType;
   readonly placement?: string;
   readonly prefillPlacement?: string;
   readonly activations?: 'int8' | 'f32';
@@ -101,6 +107,7 @@ export function addSessionOptions(command: Command): Command {
   return addModelOptions(command)
     .addOption(optionWithVariable('--threads <n>', 'CPU threads').argParser(wholeNumber(1, 256)))
     .addOption(optionWithVariable('--context <n>', 'tokens of prompt and answer together').argParser(wholeNumber(1)))
+    .addOption(kvTypeOption())
     .addOption(optionWithVariable('--activations <type>', 'int8 or f32').argParser(oneOf(['int8', 'f32'])));
 }
 
@@ -130,11 +137,12 @@ export async function modelPathFrom(flags: ModelFlags): Promise<string> {
 
 /** For `openEngine`. Events, such as a back end's fault, are printed on stderr. */
 export async function engineOptionsFrom(flags: EngineFlags): Promise<EngineOptions> {
-  const { threads, context, placement, prefillPlacement, activations } = flags;
+  const { threads, context, kvType, placement, prefillPlacement, activations } = flags;
   return {
     modelPath: await modelPathFrom(flags),
     threads,
     context,
+    kvType,
     placement,
     prefillPlacement,
     activations,

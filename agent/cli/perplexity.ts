@@ -29,6 +29,7 @@ function toJson(result: PerplexityResult): object {
     scored_tokens: result.scoredTokens,
     windows: result.windows,
     context: result.context,
+    kv_type: result.kvType,
     placement: result.placement,
   };
 }

@@ -28,6 +28,7 @@ function toJson({ model, problem, placement, prediction, alternatives, passedOve
   });
   return {
     ...entry(placement, prediction),
+    kv_type: model.kvType,
     prompt_tokens: problem.mix.promptTokens,
     output_tokens: problem.mix.outputTokens,
     backends: Object.entries(problem.profile).map(([name, { device, emulated }]) => ({ name, device, emulated })),

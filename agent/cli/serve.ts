@@ -32,6 +32,7 @@ async function configFrom(flags: ServeFlags): Promise<Config> {
       prefill_placement: flags.prefillPlacement,
       threads: flags.threads,
       context: flags.context,
+      kv_type: flags.kvType,
       activations: flags.activations,
       speculation: flags.speculation,
       draft_tokens: flags.draftTokens,

@@ -77,6 +77,7 @@ class ModelEngine implements Engine {
       model: loaded.model.name,
       modelPath: loaded.model.gguf.path,
       context: loaded.model.context,
+      kvType: loaded.model.kvType,
       ...loaded.status(),
       running,
       queued: unfinished.length - running,
@@ -152,7 +153,7 @@ export async function openEngine(options: EngineOptions): Promise<Engine> {
   // One token of prompt and one of answer.
   checkCount('the context', options.context, 2);
 
-  const model = await openModel(options.modelPath, { context: options.context });
+  const model = await openModel(options.modelPath, options);
   for (const message of model.warnings) options.onEvent?.({ type: 'model_warning', message });
   // Before the weights, so that an unusable vocabulary is refused quickly.
   const engine = await load(model, new PromptEncoder(model), options);

@@ -1,5 +1,6 @@
 /** What the engine offers to the commands and to the MQTT side. */
 
+import type { KvType } from '../model/ops.js';
 import type { Device } from '../runtime/device.js';
 import type { LoadOptions } from '../runtime/loaded-model.js';
 import type { EngineSettings } from '../runtime/settings.js';
@@ -129,6 +130,7 @@ export interface EngineStatus
   readonly model: string;
   readonly modelPath?: string;
   readonly context: number;
+  readonly kvType?: KvType;
   readonly running: number;
   readonly queued: number;
 }
@@ -136,6 +138,7 @@ export interface EngineStatus
 export interface EngineOptions extends Omit<LoadOptions, 'slots' | 'maxOutputs'>, SlotOptions {
   readonly modelPath: string;
   readonly context?: number;
+  readonly kvType?: KvType;
   /** Fixes the length of drafts under `ngram` and `mtp`. */
   readonly draftTokens?: number;
   /** Most positions that the MTP block attends over. */

@@ -1,16 +1,16 @@
 /** Turns a placement that somebody wrote into a back end for each layer, or says why it cannot be had. */
 import { type Capabilities, obstacleTo, type SessionOptions } from '../backend/backend.js';
 import { CPU } from '../backend/names.js';
-import { stateBytes, weightBytes, weightsOf } from '../model/layer.js';
+import { savedBytes, weightBytes, weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { formatBytes } from '../model/progress.js';
 import { layerId, type PhasePlacement, type PlacementItem, placementError } from './notation.js';
 
 export type Ability = Pick<Capabilities, 'ops' | 'weightTypes' | 'memoryBytes'>;
 
-/** What a loaded layer holds on its back end: weights, and state for every slot. */
+/** The most that a loaded layer holds on its back end: weights, and state for every slot with a 16-bit cache. */
 export function residentBytes(layer: Layer, { context, slots }: Pick<SessionOptions, 'context' | 'slots'>): number {
-  return weightsOf(layer).reduce((sum, weight) => sum + weightBytes(weight), slots * stateBytes(layer, context));
+  return weightsOf(layer).reduce((sum, weight) => sum + weightBytes(weight), slots * savedBytes(layer, context));
 }
 
 /** Ranges are served first. Then each bare back end, in order, takes what it can of the rest, and the CPU the remainder. */

@@ -2,7 +2,7 @@
 
 import type { SessionOptions } from '../backend/backend.js';
 import { splitName } from '../backend/names.js';
-import { bytesPerStep, isStateful, stateBytes } from '../model/layer.js';
+import { bytesPerStep, isStateful, savedBytes } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { sum } from '../util/sum.js';
 import { residentBytes } from './assign.js';
@@ -100,7 +100,7 @@ export function phaseCost(situation: Situation, placement: PhasePlacement): Cost
 
 function stateMoveMs(situation: Situation, layer: Layer, from: string, to: string): number {
   if (from === to || !isStateful(layer)) return 0;
-  const megabytes = stateBytes(layer, situation.mix.depth) / 1e6;
+  const megabytes = savedBytes(layer, situation.mix.depth) / 1e6;
   const ends = [from, to].flatMap((backend) => profileOf(situation, backend) ?? []);
   return sum(ends.map(({ callMs, stateMsPerMb }) => callMs + megabytes * stateMsPerMb));
 }

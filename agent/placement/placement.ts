@@ -1,10 +1,11 @@
 /** Where the layers run in each phase. A layer on two back ends has its weights on both. */
+import { savedBytes, stateBytes } from '../model/layer.js';
 import type { SessionOptions } from '../backend/backend.js';
 import { CPU, splitName } from '../backend/names.js';
 import type { Layer } from '../model/ops.js';
 import { residentBytes } from './assign.js';
 import type { PhasePlacement } from './notation.js';
-import type { Phase } from './profile.js';
+import type { Footprint, Phase } from './profile.js';
 
 export type Placement = Readonly<Record<Phase, PhasePlacement>>;
 
@@ -46,18 +47,21 @@ export function countLayers(placement: Placement): Record<string, number> {
   return Object.fromEntries(counts);
 }
 
-/** Memory beyond one copy of the model. */
+/** Memory beyond one copy of the model on the CPU. */
 export function extraBytes(
   placement: Placement,
   layers: readonly Layer[],
   session: Pick<SessionOptions, 'context' | 'slots'>,
-  weightCopies: (backend: string) => number,
+  footprintOf: (backend: string) => Footprint,
 ): number {
   let bytes = 0;
   for (const layer of layers) {
-    const [resident, weights] = [residentBytes(layer, session), residentBytes(layer, { ...session, slots: 0 })];
-    for (const backend of holdersOf(placement, layer.id)) bytes += resident + (weightCopies(backend) - 1) * weights;
-    bytes -= resident;
+    const weights = residentBytes(layer, { ...session, slots: 0 });
+    const [state, widened] = [stateBytes, savedBytes].map((of) => session.slots * of(layer, session.context));
+    for (const { weightCopies, lacksInt8Cache } of holdersOf(placement, layer.id).map(footprintOf)) {
+      bytes += weightCopies * weights + (lacksInt8Cache ? widened : state);
+    }
+    bytes -= weights + state;
   }
   return bytes;
 }

@@ -44,7 +44,7 @@ export function obstacleToPlacement(problem: Problem, placement: Placement): str
     const [bytes, { memoryBytes }] = [bytesOn(problem, placement, backend), profileOf(problem, backend)];
     if (bytes > memoryBytes) return `${backend} would hold ${formatBytes(bytes)}, and has ${formatBytes(memoryBytes)}`;
   }
-  const extra = extraBytes(placement, layers, session, (backend) => profileOf(problem, backend).weightCopies);
+  const extra = extraBytes(placement, layers, session, (backend) => profileOf(problem, backend));
   if (extra > spareBytes) return `the second copy takes ${formatBytes(extra)}, and ${formatBytes(spareBytes)} is spare`;
   const peak = compilerPeak(placement, layers, (backend) => profileOf(problem, backend).compiler);
   if (peak > spareBytes) return `compiling takes ${formatBytes(peak)}, and ${formatBytes(spareBytes)} is spare`;

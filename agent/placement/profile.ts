@@ -22,14 +22,20 @@ export interface CrowdingPoint {
   readonly factor: number;
 }
 
-export interface BackendProfile {
+/** What makes a layer larger on a back end than on the CPU. */
+export interface Footprint {
+  /** How many times it holds each weight. */
+  readonly weightCopies: number;
+  /** It keeps 16 bits where the model asks for int8. */
+  readonly lacksInt8Cache?: boolean;
+}
+
+export interface BackendProfile extends Footprint {
   readonly device: string;
   readonly emulated: boolean;
   /** Of each session. */
   readonly memoryBytes: number;
   readonly sessions: number;
-  /** How many times it holds each weight. */
-  readonly weightCopies: number;
   readonly compiler?: CompilerMemory;
   /** A prompt costs as much as the next multiple of this many rows. */
   readonly paddedRows: number;

@@ -1,4 +1,5 @@
 /** One model's instances of the device's back ends, and the layers that each holds. */
+import type { Footprint } from '../placement/profile.js';
 import type { Backend, Capabilities, PowerMode, RunOutput, RunRequest, SessionOptions } from '../backend/backend.js';
 import { CpuBackend } from '../backend/cpu/cpu-backend.js';
 import { BackendFault } from '../backend/fault.js';
@@ -32,8 +33,11 @@ export function compilesSplits({ capabilities }: Instance): boolean {
   return capabilities.facts?.compiles_splits === 1;
 }
 
-export function weightCopiesOf(on: Instance | undefined): number {
-  return Math.max(1, on?.capabilities.facts?.weight_copies ?? 1);
+export function footprintOf(on: Instance | undefined): Footprint {
+  return {
+    weightCopies: Math.max(1, on?.capabilities.facts?.weight_copies ?? 1),
+    lacksInt8Cache: on !== undefined && !on.capabilities.ops.includes('int8 attention'),
+  };
 }
 
 export class Backends {

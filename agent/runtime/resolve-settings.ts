@@ -12,7 +12,7 @@ import { compilerMemoryIn, compilerPeak } from '../placement/compiler-memory.js'
 import { bytesOn } from '../placement/cost-model.js';
 import { layerId, type PhasePlacement, parsePlacement, placementError } from '../placement/notation.js';
 import { backendsOf, extraBytes, type Placement } from '../placement/placement.js';
-import { type Backends, weightCopiesOf } from './backends.js';
+import { type Backends, footprintOf } from './backends.js';
 import { type Budget, budgetOf } from './memory.js';
 import { blaming, type EngineSettings, SettingError } from './settings.js';
 
@@ -101,9 +101,9 @@ function checkCopies({ layers }: Model, { running }: Backends, resolved: Resolve
   if (!decode || !prefill) return;
   const placement = { decode, prefill };
   const key = settings.prefillPlacement === undefined ? 'placement' : 'prefillPlacement';
-  const extra = extraBytes(placement, layers, session, (backend) => weightCopiesOf(running.get(backend)));
+  const extra = extraBytes(placement, layers, session, (backend) => footprintOf(running.get(backend)));
   if (extra > spareBytes) {
-    const reason = `the placement holds ${formatBytes(extra)} of layers twice, and ${formatBytes(spareBytes)} is spare; allow more memory, or place fewer layers twice`;
+    const reason = `the placement holds ${formatBytes(extra)} of layers twice or of wider caches, and ${formatBytes(spareBytes)} is spare; allow more memory, or place fewer layers twice`;
     throw new SettingError(key, 'out_of_memory', reason);
   }
   const peak = compilerPeak(placement, layers, (name) => compilerMemoryIn(running.get(name)?.capabilities.facts));

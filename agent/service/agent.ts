@@ -147,6 +147,7 @@ export class Agent {
       prefillPlacement: config.prefill_placement,
       threads: config.threads,
       context: config.context,
+      kvType: config.kv_type,
       activations: config.activations,
       speculation: config.speculation,
       draftTokens: config.draft_tokens,

@@ -10,7 +10,7 @@ export function reportEngine(agent: Agent): void {
   const refresh = (): void => {
     const status = agent.engine.status();
     if (!status) return;
-    agent.report('model', { name: status.model, context: status.context });
+    agent.report('model', { name: status.model, context: status.context, kv_type: status.kvType });
     agent.report('placement', status.placement);
     agent.report('prefill_placement', status.prefillPlacement);
     agent.report('quarantined', status.quarantined ?? []);

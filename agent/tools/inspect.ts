@@ -30,6 +30,7 @@ export interface Inspection {
   readonly vocab_size: number;
   readonly trained_context: number;
   readonly context: number;
+  readonly kv_type: string;
   readonly has_mtp: boolean;
   readonly types: Record<string, { tensors: number; bytes: number }>;
   /** Weights read to decode one token. */
@@ -73,6 +74,7 @@ export function inspectModel(model: Model): Inspection {
     vocab_size: model.vocabSize,
     trained_context: model.trainedContext,
     context,
+    kv_type: model.kvType,
     has_mtp: model.mtp !== undefined,
     types,
     bytes_per_token: bytesPerToken,

@@ -4,6 +4,7 @@
  * Two models run in step, so no more than a few rows of logits exist at a time.
  */
 
+import type { KvType } from '../model/ops.js';
 import { argmax, klDivergence, logSumExp } from '../engine/logits.js';
 import { HexlingError } from '../errors.js';
 import { type Model, openModel } from '../model/model.js';
@@ -21,6 +22,8 @@ export interface PerplexityOptions extends Omit<LoadOptions, 'chunk' | 'maxOutpu
   readonly text: string;
   /** Tokens in a window. */
   readonly context?: number;
+  /** Of the model. The reference keeps 16 bits. */
+  readonly kvType?: KvType;
   readonly maxWindows?: number;
   /** The reference, usually the unquantized file. It runs on `cpu`. */
   readonly againstPath?: string;
@@ -42,6 +45,7 @@ export interface PerplexityResult {
   readonly scoredTokens: number;
   readonly windows: number;
   readonly context: number;
+  readonly kvType: KvType;
   readonly placement: string;
   readonly against?: Comparison;
 }
@@ -130,9 +134,9 @@ async function scoreWindow(window: number[], readers: Reader[], vocabSize: numbe
 }
 
 export async function measurePerplexity(options: PerplexityOptions): Promise<PerplexityResult> {
-  let model = await openModel(options.modelPath, { context: options.context });
+  let model = await openModel(options.modelPath, options);
   if (options.context === undefined && model.context > DEFAULT_WINDOW) {
-    model = await openModel(options.modelPath, { context: DEFAULT_WINDOW });
+    model = await openModel(options.modelPath, { ...options, context: DEFAULT_WINDOW });
   }
   if (model.context < SHORTEST_WINDOW) {
     throw new HexlingError('usage', `a context of ${model.context} scores no token; give ${SHORTEST_WINDOW} or more`);
@@ -157,6 +161,7 @@ export async function measurePerplexity(options: PerplexityOptions): Promise<Per
       scoredTokens: scores.count,
       windows: windows.length,
       context: model.context,
+      kvType: model.kvType,
       placement: prefillPlacement ?? placement,
       against: reference && scores.comparison,
     };

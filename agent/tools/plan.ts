@@ -65,7 +65,7 @@ async function measureProfile(model: Model, options: PlanOptions): Promise<Findi
 }
 
 export async function reportPlan(options: PlanOptions): Promise<PlanReport> {
-  const model = await openModel(options.modelPath, { context: options.context });
+  const model = await openModel(options.modelPath, options);
   const { profilePath, promptTokens = DEFAULT_MIX.promptTokens, outputTokens = DEFAULT_MIX.outputTokens } = options;
   // A saved profile is of another device, whose memory is not ours.
   const room = profilePath ? undefined : await readMemoryRoom();

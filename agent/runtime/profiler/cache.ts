@@ -10,7 +10,7 @@ import { packageVersion } from '../../util/package-version.js';
 import type { Instance } from '../backends.js';
 
 export interface ProfileSubject {
-  readonly model: Pick<Model, 'family' | 'fileBytes' | 'layers'>;
+  readonly model: Pick<Model, 'family' | 'fileBytes' | 'kvType' | 'layers'>;
   readonly session: Pick<SessionOptions, 'activations' | 'maxRows'>;
   /** The CPU's `device` names its threads. */
   readonly capabilities: Pick<Instance['capabilities'], 'device' | 'binaryHash'>;
@@ -21,7 +21,7 @@ export interface ProfileSubject {
 /** Times follow from the model's shapes and types, so those are hashed and not its gigabytes of weights. */
 export function profileKey({ model, session, capabilities, hardware }: ProfileSubject): string {
   const key = [
-    [model.family, model.fileBytes, model.layers.map(kindOf)],
+    [model.family, model.fileBytes, model.kvType, model.layers.map(kindOf)],
     [hardware.board, hardware.soc, hardware.cpu, hardware.kernel],
     [capabilities.device, capabilities.binaryHash, packageVersion(), process.version],
     [session.activations, session.maxRows],

@@ -10,7 +10,7 @@ import { compilerMemoryIn } from '../../placement/compiler-memory.js';
 import type { BackendProfile, Profile } from '../../placement/profile.js';
 import type { VersionedFile } from '../../store/versioned-file.js';
 import { Mutex } from '../../util/mutex.js';
-import { type Backends, compilesSplits, type Instance, weightCopiesOf } from '../backends.js';
+import { type Backends, compilesSplits, type Instance, footprintOf } from '../backends.js';
 import { cachedProfileFile } from './cache.js';
 import { timeLayers, timingSession } from './timing.js';
 
@@ -34,7 +34,7 @@ function described(on: Instance) {
   const sessions = Math.max(1, facts?.max_sessions ?? 1);
   const paddedRows = compilesSplits(on) ? maxRows : 1;
   const compiler = compilerMemoryIn(facts);
-  return { device, emulated, memoryBytes, sessions, weightCopies: weightCopiesOf(on), compiler, paddedRows };
+  return { device, emulated, memoryBytes, sessions, ...footprintOf(on), compiler, paddedRows };
 }
 
 export class Profiler {

@@ -24,11 +24,11 @@ async function bench(agent: Agent, { prefill = 128, decode = 32, repeat = 3 }: C
   let record: BenchRecord | undefined;
   try {
     await agent.prompts.whenIdle();
-    const { threads, context, activations } = agent.config;
+    const { threads, context, kv_type: kvType, activations } = agent.config;
     const placement = agent.engine.status()?.placement;
     const cacheFolder = pluginCacheFolder(agent.stateFolder);
     await inPlaceOfEngine(agent, async (modelPath) => {
-      const options = { modelPath, placement, threads, context, activations, cacheFolder };
+      const options = { modelPath, placement, threads, context, kvType, activations, cacheFolder };
       const cooling = { sysfsRoot: agent.config.sysfs_root, coolWaitSeconds: 30, signal: agent.signal };
       record = await measure({ ...options, ...cooling, prefill, decode, repeat, depth: 0 }, () =>
         agent.signal.throwIfAborted(),

@@ -2,6 +2,7 @@
  * The configuration. Each key is also a variable (`mqtt.ca_file` is HEXLING_MQTT_CA_FILE), and a key that ends in
  * `_file`, `_files` or `_dir` is a path, relative to the configuration file.
  */
+import { KV_TYPES } from '../../model/ops.js';
 import type { z } from 'zod';
 import {
   booleanField,
@@ -30,6 +31,7 @@ export const configSchema = section({
   prefill_placement: textField().optional(),
   threads: integerField(1, 256).optional(),
   context: integerField(1).optional(),
+  kv_type: choiceField(KV_TYPES).optional(),
   activations: choiceField(['int8', 'f32']).optional(),
   speculation: choiceField(SPECULATION_MODES).optional(),
   draft_tokens: integerField(1, 7).optional(),

@@ -55,6 +55,7 @@ export interface AnswersRecord extends Conditions, Provenance {
   /** What was asked, and how. Null is the default. */
   readonly request: Readonly<Record<string, unknown>>;
   readonly context: number;
+  readonly kv_type: string;
   /** Over both sides' runs, and the warm-up. */
   readonly backends: Readonly<Record<string, BackendRecord>>;
   readonly threads: number;
@@ -167,7 +168,7 @@ export async function benchAnswers(
     const conditions = await observe(options, async () => {
       speculation = await runPairs(engine, requests, side, onPair);
     });
-    const { placement, prefillPlacement = placement, traffic, backends, context } = engine.status();
+    const { placement, prefillPlacement = placement, traffic, backends, context, kvType = 'f16' } = engine.status();
     const { prompt, temperature, maxTokens } = requests[0];
     const { activations = null, draftTokens = null, draftWindow = null } = options;
     return {
@@ -187,6 +188,7 @@ export async function benchAnswers(
         draft_window: draftWindow,
       },
       context,
+      kv_type: kvType,
       threads: options.threads ?? (await defaultThreads()),
       placement,
       prefill_placement: prefillPlacement,

@@ -28,9 +28,9 @@ export interface Bench {
 export async function openBench(options: EngineOptions & Workload): Promise<Bench> {
   const needed = contextFor(options);
   const context = options.context ?? (needed > DEFAULT_CONTEXT ? needed : undefined);
-  let model = await openModel(options.modelPath, { context });
+  let model = await openModel(options.modelPath, { ...options, context });
   // Asking for what the work needs makes the model name its own limit.
-  if (model.context < needed) model = await openModel(options.modelPath, { context: needed });
+  if (model.context < needed) model = await openModel(options.modelPath, { ...options, context: needed });
   const reader = await Reader.open(model, options);
   const { loaded } = reader;
   const trials = new TrialRunner(reader, options, model.vocabSize, model.layers.some(isRecurrent));
@@ -76,6 +76,7 @@ export async function bench(options: BenchOptions, onTrial?: (trial: Trial) => v
       bandwidth_mb_per_second: (bytes * decodeTps) / 1e6,
       runs,
       ...{ prefill, decode, depth, context: model.context, threads: session.threads, activations: session.activations },
+      kv_type: model.kvType,
       placement,
       prefill_placement: prefillPlacement,
       boundaries: traffic.boundaries,

@@ -8,7 +8,7 @@ const FIGURES = ['prefill_tps', 'decode_tps', 'bandwidth_mb_per_second', 'peak_r
 /** What a run was given, or ran under. A difference in any of these can explain one in the figures. */
 // biome-ignore format: a list
 const SETUP = [
-  'device', 'software', 'model_sha256', 'binaries', 'context', 'threads', 'activations', 'placement',
+  'device', 'software', 'model_sha256', 'binaries', 'context', 'kv_type', 'threads', 'activations', 'placement',
   'prefill_placement', 'emulated', 'prefill', 'decode', 'depth', 'condition', 'cool_celsius', 'request',
   'speculation.mode', 'speculation.parallel',
 ] as const;
@@ -22,6 +22,8 @@ const recordSchema = z.looseObject({
   bandwidth_mb_per_second: figure.optional(),
   peak_rss_mb: figure,
   condition: z.string(),
+  // A record without one is from before there was a choice.
+  kv_type: z.string().default('f16'),
 });
 
 export type StoredRecord = z.infer<typeof recordSchema>;

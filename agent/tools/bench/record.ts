@@ -21,6 +21,7 @@ export interface BackendRecord {
 export interface BenchRecord extends Trial, Workload, Conditions, Provenance {
   readonly format: typeof RECORD_FORMAT;
   readonly context: number;
+  readonly kv_type: string;
   readonly threads: number;
   readonly activations: string;
   readonly placement: string;
