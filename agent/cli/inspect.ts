@@ -1,6 +1,7 @@
 /** `hexling inspect`: a model's family, types, sizes and possible back ends. */
-import type { ModelOptions } from '../model/model.js';
+
 import type { Command } from 'commander';
+import type { ModelOptions } from '../model/model.js';
 import type { Inspection, LayerReport } from '../tools/inspect.js';
 import {
   jsonOption,

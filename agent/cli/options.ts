@@ -1,9 +1,10 @@
 /** Options that several commands share, with their HEXLING_* variables, and strict parsers for values. */
-import { KV_TYPES, type KvType } from '../model/ops.js';
+
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { Range } from '../engine/request.js';
 import type { EngineOptions } from '../engine/types.js';
 import { messageOf } from '../errors.js';
+import { KV_TYPES, type KvType } from '../model/ops.js';
 import { parsePlacement } from '../placement/notation.js';
 import { pluginCacheFolder, stateFolder, statePath } from '../store/state-folder.js';
 import { printNote } from './output.js';
@@ -72,7 +73,9 @@ export function jsonOption(): Option {
 }
 
 export function kvTypeOption(): Option {
-  return optionWithVariable('--kv-type <type>', 'f16, or int8 for a KV cache of half the size').argParser(oneOf(KV_TYPES));
+  return optionWithVariable('--kv-type <type>', 'f16, or int8 for a KV cache of half the size').argParser(
+    oneOf(KV_TYPES),
+  );
 }
 
 export function stateDirOption(): Option {

@@ -1,7 +1,8 @@
 /** Where the layers run in each phase. A layer on two back ends has its weights on both. */
-import { savedBytes, stateBytes } from '../model/layer.js';
+
 import type { SessionOptions } from '../backend/backend.js';
 import { CPU, splitName } from '../backend/names.js';
+import { savedBytes, stateBytes } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { residentBytes } from './assign.js';
 import type { PhasePlacement } from './notation.js';

@@ -9,7 +9,9 @@ export const reportedSchema = z
   .looseObject({
     groups: z.array(z.string()),
     policy: reportedPolicySchema.nullable(),
-    model: reportedModelSchema.extend({ name: z.string().optional(), context: z.int().optional(), kv_type: z.string().optional() }).nullable(),
+    model: reportedModelSchema
+      .extend({ name: z.string().optional(), context: z.int().optional(), kv_type: z.string().optional() })
+      .nullable(),
     placement: z.string().nullable(),
     /** What the configuration asks for, if anything. A policy overrides it. */
     configured_placement: z.string(),

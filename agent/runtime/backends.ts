@@ -1,5 +1,5 @@
 /** One model's instances of the device's back ends, and the layers that each holds. */
-import type { Footprint } from '../placement/profile.js';
+
 import type { Backend, Capabilities, PowerMode, RunOutput, RunRequest, SessionOptions } from '../backend/backend.js';
 import { CpuBackend } from '../backend/cpu/cpu-backend.js';
 import { BackendFault } from '../backend/fault.js';
@@ -10,6 +10,7 @@ import { HexlingError } from '../errors.js';
 import { weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { residentBytes } from '../placement/assign.js';
+import type { Footprint } from '../placement/profile.js';
 import { sum } from '../util/sum.js';
 import { bytesRead } from './batch.js';
 import type { Device } from './device.js';

@@ -13,7 +13,7 @@ import {
   type Placement,
 } from '../placement/placement.js';
 import { Mutex } from '../util/mutex.js';
-import { type Backends, type Instance, footprintOf } from './backends.js';
+import { type Backends, footprintOf, type Instance } from './backends.js';
 import type { Compiler } from './compiler.js';
 import { isPlanned, Planner } from './planner.js';
 import { type Limits, looserOf } from './rate-limiter.js';
@@ -182,9 +182,7 @@ export class Controller {
     const { backends, runner } = this;
     const { session, needBytes } = resolved;
     backends.closed.throwIfAborted();
-    const copies = extraBytes(placement, this.model.layers, session, (name) =>
-      footprintOf(backends.running.get(name)),
-    );
+    const copies = extraBytes(placement, this.model.layers, session, (name) => footprintOf(backends.running.get(name)));
     backends.device.memory.reserved.set(backends, needBytes + copies);
     backends.session = session;
     if (restarted.length === 0 && isSamePlacement(placement, runner.wanted)) return;

@@ -4,10 +4,10 @@
  * Two models run in step, so no more than a few rows of logits exist at a time.
  */
 
-import type { KvType } from '../model/ops.js';
 import { argmax, klDivergence, logSumExp } from '../engine/logits.js';
 import { HexlingError } from '../errors.js';
 import { type Model, openModel } from '../model/model.js';
+import type { KvType } from '../model/ops.js';
 import { loadTokenizer } from '../model/tokenizer/tokenizer.js';
 import type { LoadOptions } from '../runtime/loaded-model.js';
 import { Reader } from './reader.js';

@@ -127,7 +127,10 @@ static uint64_t bytes_read(const hx_run *run, const hx_layer *layer) {
     for (const hx_op *op = layer->ops; op < layer->ops + layer->op_count; op++) {
       const bool is_shared = op->kind == HX_ATTENTION && op->attention.cache == HX_SHARED_CACHE;
       const hx_op *holder = is_shared ? &op->attention.owner->ops[op->attention.owner_op] : op;
-      bytes += hx_op_state_bytes(holder, (uint32_t)run->positions[row] + 1);
+      const uint64_t saved = hx_op_state_bytes(holder, (uint32_t)run->positions[row] + 1);
+      /* An int8 head has a byte for each half that is saved, and a float. */
+      const bool is_int8 = op->kind == HX_ATTENTION && op->attention.int8;
+      bytes += is_int8 ? saved / 2 + 2 * saved / op->attention.head_size : saved;
     }
   }
   return bytes;

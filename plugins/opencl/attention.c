@@ -1,6 +1,8 @@
 /* The attention op: store the step's keys and values, attend, and merge if the positions were cut into segments. */
 #include "choice.h"
+#include "kernels/layout.h"
 #include "ops.h"
+#include "tuner.h"
 
 #define GROUPS_PER_COMPUTE_UNIT 8
 #define MOST_SEGMENTS 32
@@ -23,6 +25,11 @@ uint32_t attention_capacity(const hx_op *op) {
   return window > 0 ? smaller(window + session.max_rows + MAX_CHAIN, session.context) : session.context;
 }
 
+uint64_t attention_position_bytes(const hx_op *op) {
+  const uint64_t kv_heads = op->attention.kv_heads, head_size = op->attention.head_size;
+  return op->attention.int8 ? 4 * RECORD_WORDS(kv_heads, head_size) : 2 * kv_heads * head_size;
+}
+
 /* The keys, and after them the values. */
 static const buffer *caches_of(const hx_op *op, const loaded_op *self) {
   if (op->attention.cache == HX_NO_CACHE) return work.uncached;
@@ -31,24 +38,30 @@ static const buffer *caches_of(const hx_op *op, const loaded_op *self) {
 }
 
 static bool reserve_uncached(const hx_op *op) {
-  const uint64_t bytes = sizeof(uint16_t) * session.max_rows * op->attention.kv_heads * op->attention.head_size;
+  const uint64_t bytes = session.max_rows * attention_position_bytes(op);
   return buffer_reserve(&work.uncached[0], bytes, "attention") && buffer_reserve(&work.uncached[1], bytes, "attention");
 }
 
 bool attention_load(const hx_op *op, loaded_op *self) {
   const uint32_t head_size = op->attention.head_size;
+  const bool int8 = op->attention.int8;
   for (int form = ATTEND_1; form <= ATTEND_8; form++)
-    self->kernels[form] = kernel_with("attention", LANES, "-DHEAD_SIZE=%u -DQUERIES=%u -DCAUSAL=%d -DWINDOW=%u",
-                                      head_size, QUERIES[form], is_causal(op), op->attention.window);
-  self->kernels[STORE] = self->turns ? kernel_with("attention_prepare", LANES, "-DHEAD_SIZE=%u -DNORMALIZE=%d",
-                                                   head_size, self->normalizes)
-                                     : kernel_named("attention_store");
+    self->kernels[form] =
+        kernel_with("attention", LANES, "-DHEAD_SIZE=%u -DQUERIES=%u -DCAUSAL=%d -DWINDOW=%u -DINT8=%d %s", head_size,
+                    QUERIES[form], is_causal(op), op->attention.window, int8,
+                    int8 ? dot_options(tuner_trusted_dot()) : "");
+  self->kernels[STORE] = self->turns || int8
+                             ? kernel_with("attention_prepare", LANES, "-DHEAD_SIZE=%u -DNORMALIZE=%d -DINT8=%d",
+                                           head_size, self->normalizes, int8)
+                             : kernel_named("attention_store");
   self->kernels[MERGE] = kernel_named("attention_merge");
   if (self->turns && !buffer_from_floats(&self->vectors[FREQUENCIES], op[-1].rope.frequencies)) return false;
   if (self->normalizes && !(buffer_from_floats(&self->vectors[QUERY_GAIN], op[-4].norm.gain) &&
                             buffer_from_floats(&self->vectors[KEY_GAIN], op[-3].norm.gain)))
     return false;
   if (op->attention.cache == HX_NO_CACHE && !reserve_uncached(op)) return false;
+  const uint64_t query_bytes = 4 * RECORD_WORDS((uint64_t)op->attention.heads, head_size);
+  if (int8 && !buffer_reserve(&work.rounded_queries, session.max_rows * query_bytes, "attention")) return false;
   const uint64_t results = (uint64_t)groups_to_fill_device() * QUERIES[ATTEND_8];
   return buffer_reserve(&work.attention_segments, results * (head_size + 2) * sizeof(float), "attention");
 }
@@ -57,18 +70,23 @@ static bool store(const hx_op *op, const loaded_op *self, const step *now) {
   const uint32_t heads = op->attention.heads, kv_heads = op->attention.kv_heads,
                  width = kv_heads * op->attention.head_size, capacity = attention_capacity(op);
   const buffer *caches = caches_of(op, self);
-  if (op->attention.key == HX_NO_VALUE) return true;
-  if (!self->turns)
-    return LAUNCH(self->kernels[STORE], lanes_for(width, now->rows), VALUE(now, op->attention.key),
+  const bool has_keys = op->attention.key != HX_NO_VALUE;
+  if (!self->turns && !op->attention.int8)
+    return !has_keys ||
+           LAUNCH(self->kernels[STORE], lanes_for(width, now->rows), VALUE(now, op->attention.key),
                   VALUE(now, op->attention.value), MEM(&caches[0]), MEM(&caches[1]), MEM(now->table), U32(width),
                   U32(capacity));
-  const hx_op *turn = op - 1;
-  const grid groups = {heads + kv_heads, now->rows, 1};
-  return LAUNCH(self->kernels[STORE], groups, VALUE(now, op->attention.query), VALUE(now, op->attention.key),
-                VALUE(now, op->attention.value), MEM(&caches[0]), MEM(&caches[1]),
-                MEM(&self->vectors[FREQUENCIES]), MEM(&self->vectors[QUERY_GAIN]), MEM(&self->vectors[KEY_GAIN]),
-                MEM(now->table), U32(heads), U32(kv_heads), U32(capacity), U32(turn->rope.frequencies.count),
-                U32(turn->rope.halves), F32(turn->rope.magnitude), F32(self->normalizes ? op[-3].norm.epsilon : 0));
+  static const hx_op no_turn = {.rope = {.magnitude = 1}};
+  const hx_op *turn = self->turns ? op - 1 : &no_turn;
+  /* With no keys, only the queries have work-groups. */
+  const hx_value query = op->attention.query, key = has_keys ? op->attention.key : query,
+                 value = has_keys ? op->attention.value : query;
+  const grid groups = {heads + (has_keys ? kv_heads : 0), now->rows, 1};
+  return LAUNCH(self->kernels[STORE], groups, VALUE(now, query), VALUE(now, key), VALUE(now, value), MEM(&caches[0]),
+                MEM(&caches[1]), MEM(&work.rounded_queries), MEM(&self->vectors[FREQUENCIES]),
+                MEM(&self->vectors[QUERY_GAIN]), MEM(&self->vectors[KEY_GAIN]), MEM(now->table), U32(heads),
+                U32(kv_heads), U32(capacity), U32(turn->rope.frequencies.count), U32(turn->rope.halves),
+                F32(turn->rope.magnitude), F32(self->normalizes ? op[-3].norm.epsilon : 0));
 }
 
 /* Eight queries take twice as long as four, which pays only once every compute unit has a work-group. */
@@ -94,11 +112,12 @@ bool attention_enqueue(const hx_op *op, const loaded_op *self, step *now) {
   const uint32_t segment_length = LANES * divide_up(divide_up(reach, LANES), room);
   const uint32_t segments = divide_up(reach, segment_length);
   const buffer *caches = caches_of(op, self), *output = value_buffer(now->layer, op->attention.output);
+  const buffer *query = op->attention.int8 ? &work.rounded_queries : value_buffer(now->layer, op->attention.query);
   const grid groups = {across, kv_heads * segments, now->spans},
              merging = {divide_up(head_size, LANES), heads, now->rows};
 
   return store(op, self, now) &&
-         LAUNCH(self->kernels[form], groups, VALUE(now, op->attention.query), MEM(&caches[0]), MEM(&caches[1]),
+         LAUNCH(self->kernels[form], groups, MEM(query), MEM(&caches[0]), MEM(&caches[1]),
                 MEM(segments > 1 ? &work.attention_segments : output), MEM(now->table), U32(kv_heads), U32(sharing),
                 U32(attention_capacity(op)), U32(segments), U32(segment_length), F32(op->attention.scale)) &&
          (segments == 1 || LAUNCH(self->kernels[MERGE], merging, MEM(&work.attention_segments), MEM(output), U32(heads),

@@ -19,7 +19,7 @@ static bool open_session(const hx_session *options, hx_capabilities *capabilitie
            skipped ? "..." : "", device.driver + skipped);
   capabilities->unit = HX_GPU;
   capabilities->emulated = device.is_cpu;
-  capabilities->ops = HX_ALL_OPS & ~HX_BIT(HX_INT8_ATTENTION);
+  capabilities->ops = HX_ALL_OPS;
   capabilities->weight_types = HX_ALL_WEIGHT_TYPES;
   capabilities->memory_bytes = device.memory_bytes;
   capabilities->max_top_k = MAX_TOP_K;

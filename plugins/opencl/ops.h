@@ -31,6 +31,8 @@ bool attention_load(const hx_op *op, loaded_op *self);
 bool attention_enqueue(const hx_op *op, const loaded_op *self, step *now);
 /* Positions in a slot of the cache that the op reads; 0 if there is none. */
 uint32_t attention_capacity(const hx_op *op);
+/* Of one position's keys, and as many for its values. */
+uint64_t attention_position_bytes(const hx_op *op);
 bool conv_load(const hx_op *op, loaded_op *self);
 bool conv_enqueue(const hx_op *op, const loaded_op *self, step *now);
 bool delta_load(const hx_op *op, loaded_op *self);

@@ -1,9 +1,23 @@
 #include "state.h"
 
+#include <stdlib.h>
+
+#include "int8-cache.h"
+
 static uint32_t buffers_of(const hx_op *op) { return op->kind == HX_ATTENTION ? 2 : 1; }
 
+static bool is_int8(const hx_op *op) { return op->kind == HX_ATTENTION && op->attention.int8; }
+
+/* In the saved state of an attention op: one for each position's keys, then one for each position's values. */
+static uint64_t saved_records(const hx_op *op, uint32_t length) {
+  return hx_op_state_bytes(op, length) / (sizeof(uint16_t) * op->attention.kv_heads * op->attention.head_size);
+}
+
 /* What the saved state of `length` positions takes in one of the op's buffers. */
-static uint64_t bytes_for(const hx_op *op, uint32_t length) { return hx_op_state_bytes(op, length) / buffers_of(op); }
+static uint64_t bytes_for(const hx_op *op, uint32_t length) {
+  if (op->kind != HX_ATTENTION) return hx_op_state_bytes(op, length);
+  return saved_records(op, length) / 2 * attention_position_bytes(op);
+}
 
 static bool has_own_cache(const hx_op *op) { return op->kind == HX_ATTENTION && op->attention.cache == HX_OWN_CACHE; }
 
@@ -56,7 +70,7 @@ bool state_copy(hx_layer *const *layers, uint32_t layer_count, uint32_t from, ui
   return cl_check(cl.Flush(device.queue), "start its work");
 }
 
-bool state_save(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes) {
+static bool read_state(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes) {
   const hx_op *op = &layer->ops[op_index];
   const buffer *states = loaded_of(layer, op_index)->states;
   const extent at = extent_of(op, length);
@@ -69,7 +83,7 @@ bool state_save(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t leng
   return device_wait() && enqueued;
 }
 
-bool state_restore(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, const void *bytes) {
+static bool write_state(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, const void *bytes) {
   const hx_op *op = &layer->ops[op_index];
   const loaded_op *loaded = loaded_of(layer, op_index);
   const extent at = extent_of(op, length);
@@ -80,4 +94,26 @@ bool state_restore(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t l
                buffer_write(&loaded->states[i], offset_of(op, slot), at.tail, from + at.head);
   }
   return device_wait() && enqueued;
+}
+
+bool state_save(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes) {
+  const hx_op *op = &layer->ops[op_index];
+  if (!is_int8(op) || bytes_for(op, length) == 0) return read_state(layer, op_index, slot, length, bytes);
+  uint32_t *records = malloc(2 * bytes_for(op, length));
+  if (!records) return fail_for_memory();
+  const bool saved = read_state(layer, op_index, slot, length, records) &&
+                     records_to_halves(op, saved_records(op, length), records, bytes);
+  free(records);
+  return saved;
+}
+
+bool state_restore(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, const void *bytes) {
+  const hx_op *op = &layer->ops[op_index];
+  if (!is_int8(op) || bytes_for(op, length) == 0) return write_state(layer, op_index, slot, length, bytes);
+  uint32_t *records = calloc(2, bytes_for(op, length));
+  if (!records) return fail_for_memory();
+  const bool restored = halves_to_records(op, saved_records(op, length), bytes, records) &&
+                        write_state(layer, op_index, slot, length, records);
+  free(records);
+  return restored;
 }

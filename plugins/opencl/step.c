@@ -42,8 +42,8 @@ bool side_reserve(uint32_t width) {
 }
 
 void workspace_release(void) {
-  buffer *singles[] = {&work.residual,    &work.spare,    &work.staged,   &work.attention_segments, &work.peaks,
-                       &work.top_values, &work.top_ids, &work.all_rows, &work.requested_rows, &work.side};
+  buffer *singles[] = {&work.residual, &work.spare, &work.staged, &work.attention_segments, &work.rounded_queries,
+                       &work.peaks, &work.top_values, &work.top_ids, &work.all_rows, &work.requested_rows, &work.side};
   for (size_t i = 0; i < COUNT(work.uncached); i++) buffer_release(&work.uncached[i]);
   for (size_t i = 0; i < COUNT(singles); i++) buffer_release(singles[i]);
   for (size_t i = 0; i < HX_MAX_VALUES; i++) buffer_release(&work.values[i]);

@@ -11,7 +11,7 @@ typedef struct {
   buffer staged;                /* a product's input, quantized or padded */
   buffer side;                  /* the run's side input */
   uint32_t side_width;
-  buffer attention_segments;
+  buffer attention_segments, rounded_queries;
   buffer uncached[2]; /* the run's keys and values, for attention that keeps none */
   buffer peaks, top_values, top_ids;
   buffer all_rows, requested_rows; /* tables of step_row */

@@ -181,7 +181,7 @@ static variant recall_or_measure(const matrix *weights, batch size, const char *
   return way;
 }
 
-variant tuner_choose(const matrix *weights, batch size) {
+static variant choose(const matrix *weights, batch size) {
   /* Without a cache folder, too, a model's layers share one measurement. */
   static struct {
     char key[MAX_KEY];
@@ -205,3 +205,13 @@ variant tuner_choose(const matrix *weights, batch size) {
   strcpy(remembered[choices % REMEMBERED].key, key);
   return remembered[choices++ % REMEMBERED].way = way;
 }
+
+static uint8_t trusted_dot;
+
+variant tuner_choose(const matrix *weights, batch size) {
+  const variant way = choose(weights, size);
+  if (trusted_dot == 0) trusted_dot = way.dot;
+  return way;
+}
+
+uint8_t tuner_trusted_dot(void) { return trusted_dot; }

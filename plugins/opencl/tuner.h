@@ -7,4 +7,7 @@
 /* Never fails: the portable variant stands when nothing can be measured. */
 variant tuner_choose(const matrix *weights, batch size);
 
+/* The first hardware dot product that was chosen for a product, and so is known to work. Otherwise the portable one. */
+uint8_t tuner_trusted_dot(void);
+
 #endif

@@ -127,6 +127,12 @@ static const char *newest_language(void) {
   return major >= 3 ? "-cl-std=CL3.0" : major == 2 ? "-cl-std=CL2.0" : "";
 }
 
+const char *dot_options(uint8_t dot) {
+  static char options[64];
+  snprintf(options, sizeof options, "%s %s", DOTS[dot].option, DOTS[dot].needs_newer_language ? newest_language() : "");
+  return options;
+}
+
 product_kernel variant_kernel(const matrix *weights, batch size, variant way) {
   const shape *form = shape_of(size, way);
   const bool int8 = takes_int8(weights);

@@ -33,6 +33,9 @@ bool variant_is_forced(const matrix *weights, batch size, variant *way);
 /* The names that the variable takes on this device, with spaces between. */
 const char *variant_names(void);
 
+/* For the compiler of any kernel that uses dot.cl. Valid until the next call. */
+const char *dot_options(uint8_t dot);
+
 typedef struct {
   kernel *code;
   const char *dot_name, *shape_name;

@@ -1,7 +1,7 @@
 // Checks and times the OpenCL plugin on this machine's GPU. The method is in docs/opencl.md.
 //
 //     npm run build && npx tsx test/bench/opencl.ts [ops] [matvec] [decode] [prefill]
-//         [--decode-shape Qwen3-8B] [--prefill-shape Phi-3.5-mini]
+//         [--decode-shape Qwen3-8B] [--prefill-shape Phi-3.5-mini] [--kv-type int8]
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
@@ -11,7 +11,7 @@ import { PluginBackend } from '../../agent/backend/plugin/plugin-backend.js';
 import { DEFAULTS } from '../../agent/engine/request.js';
 import { defineLayer, weightBytes } from '../../agent/model/layer.js';
 import { type Model, openModel } from '../../agent/model/model.js';
-import { type Layer, type Op, RESIDUAL, type Weight } from '../../agent/model/ops.js';
+import { type KvType, type Layer, type Op, RESIDUAL, type Weight } from '../../agent/model/ops.js';
 import { runOpCases } from '../backend/op-cases.js';
 import { modelAgreement, randomTokens } from '../support/agreement.js';
 import { generateModel, REAL_SHAPES } from '../support/generated-model.js';
@@ -27,6 +27,7 @@ const { values: flags, positionals } = parseArgs({
   options: {
     'decode-shape': { type: 'string', default: 'Qwen3-8B' },
     'prefill-shape': { type: 'string', default: 'Phi-3.5-mini' },
+    'kv-type': { type: 'string', default: 'f16' },
   },
 });
 
@@ -35,7 +36,7 @@ const plugin = (env: NodeJS.ProcessEnv = {}) => new PluginBackend('opencl', { ca
 async function modelOf(shape: string): Promise<Model> {
   if (!(shape in REAL_SHAPES)) throw new Error(`choose a shape from ${Object.keys(REAL_SHAPES).join(', ')}`);
   const spec = { ...REAL_SHAPES[shape as keyof typeof REAL_SHAPES], mix: 'Q4_0' } as const;
-  return openModel(await generateModel(spec), { context: 4096 });
+  return openModel(await generateModel(spec), { context: 4096, kvType: flags['kv-type'] as KvType });
 }
 
 async function withLayers<Result>(

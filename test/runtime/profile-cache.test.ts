@@ -21,12 +21,13 @@ test('a profile serves a model with other weights in the same shapes', async () 
   expect(keyWith({ model })).toBe(keyWith({}));
 });
 
-test('and no other weight type, board, driver, plugin or session', async () => {
+test('and no other weight type, KV type, board, driver, plugin or session', async () => {
   const { hardware, capabilities, session } = subject;
   const changes: Partial<ProfileSubject>[] = [
     {},
     // Of the same size as Q4_0.
     { model: await modelOf({ type: 'IQ4_NL' }) },
+    { model: { ...subject.model, kvType: 'int8' } },
     { hardware: { ...hardware, soc: 'QCS9075' } },
     { hardware: { ...hardware, cpu: 'Cortex-A53' } },
     { capabilities: { ...capabilities, device: 'a GPU, driver 2' } },

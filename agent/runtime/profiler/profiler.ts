@@ -10,7 +10,7 @@ import { compilerMemoryIn } from '../../placement/compiler-memory.js';
 import type { BackendProfile, Profile } from '../../placement/profile.js';
 import type { VersionedFile } from '../../store/versioned-file.js';
 import { Mutex } from '../../util/mutex.js';
-import { type Backends, compilesSplits, type Instance, footprintOf } from '../backends.js';
+import { type Backends, compilesSplits, footprintOf, type Instance } from '../backends.js';
 import { cachedProfileFile } from './cache.js';
 import { timeLayers, timingSession } from './timing.js';
 

@@ -2,8 +2,9 @@
  * The configuration. Each key is also a variable (`mqtt.ca_file` is HEXLING_MQTT_CA_FILE), and a key that ends in
  * `_file`, `_files` or `_dir` is a path, relative to the configuration file.
  */
-import { KV_TYPES } from '../../model/ops.js';
+
 import type { z } from 'zod';
+import { KV_TYPES } from '../../model/ops.js';
 import {
   booleanField,
   choiceField,

@@ -62,6 +62,19 @@ typedef struct {
 #define DELTA_ENTRY_WORDS(size) (2 * (size) + 1)
 #define DELTA_LOG_WORDS(size) ((size) + 2 * REPLAY_ROWS * DELTA_ENTRY_WORDS(size))
 
+/*
+ * An int8 record holds one position's keys or values, or one row's queries: each head's codes, then a float step for
+ * each head. A head is padded with zeros, multiplied by a Hadamard matrix, which spreads its few large channels over all
+ * of them, and rounded. A value is (code - 128) x step. Multiplying twice by the matrix multiplies by its order.
+ */
+#define PADDED_HEAD(head_size) (((head_size) + 15) / 16 * 16)
+#define HADAMARD_ORDER(width) ((width) & (~(width) + 1))
+#define STEP_WORD(heads, head_size, head) ((heads) * (PADDED_HEAD(head_size) / 4) + (head))
+#define RECORD_WORDS(heads, head_size) STEP_WORD(heads, head_size, ((heads) + 3) / 4 * 4)
+
+/* From the bits of a float that is not negative. With 8 significant bits, a step survives being saved in halves. */
+#define SHORT_STEP_BITS(bits) (((bits) + 0x8000) & 0xffff0000)
+
 /* The top-k values of a row are found through the peaks of chunks of this many. */
 #define CHOICE_CHUNK 1024
 

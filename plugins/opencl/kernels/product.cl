@@ -1,4 +1,4 @@
-/* What the four matrix-product kernels share: their arguments, their last step and the int8 dot products. */
+/* What the four matrix-product kernels share: their arguments and their last step. */
 
 /*
  * `matrix` holds `rows` rows of a matrix, from `first_row` on. A launch skips `skipped_groups` tiles, and computes as
@@ -20,35 +20,6 @@
                                           : output3 + (token) * width3 + (at - start3);    \
     *place = (sum) + (bias ? bias[at] : 0.0f) + (accumulate ? *place : 0.0f);              \
   }
-
-#ifdef DOT_QUALCOMM
-#pragma OPENCL EXTENSION cl_qcom_dot_product8 : enable
-#endif
-
-/* sum + four signed activations . four unsigned codes. Operands go by value: X2's compiler breaks local ones. */
-INLINE int dot4(uint activations, uint codes, int sum) {
-#if defined(DOT_KHRONOS)
-  return dot_acc_sat_4x8packed_su_int(activations, codes, sum);
-#elif defined(DOT_QUALCOMM)
-  return qcom_dot8_acc(activations, codes, sum);
-#elif defined(DOT_DP4A)
-  int result;
-  asm("dp4a.s32.u32 %0, %1, %2, %3;" : "=r"(result) : "r"(activations), "r"(codes), "r"(sum));
-  return result;
-#else
-  UNROLL for (int shift = 0; shift < 32; shift += 8) {
-    sum += ((int)(activations << (24 - shift)) >> 24) * (int)(codes >> shift & 255);
-  }
-  return sum;
-#endif
-}
-
-INLINE int dot16(uint4 activations, uint4 codes, int sum) {
-  sum = dot4(activations.x, codes.x, sum);
-  sum = dot4(activations.y, codes.y, sum);
-  sum = dot4(activations.z, codes.z, sum);
-  return dot4(activations.w, codes.w, sum);
-}
 
 /* 32 activations, as int8.cl stores them. */
 typedef struct {

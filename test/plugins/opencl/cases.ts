@@ -139,6 +139,15 @@ const OWN_CASES: OpCase[] = [
       await closeToReference(rig, 0, 7);
     },
   },
+  {
+    name: 'own: norms and ropes before int8 attention',
+    async check(rig, data) {
+      await rig.loadOps(SELECT_WIDTH, ...attentionOps(data, 20, 1.25, { kvType: 'int8' }));
+      await rig.compare({ spans: [[0, 0, 7]] });
+      await rig.compare({ spans: [[0, 7, 1]] });
+      await rig.compareSaved(0, 8);
+    },
+  },
 ];
 
 /** Every kernel past the edge of its work-groups, in as little work as a simulator can bear. */

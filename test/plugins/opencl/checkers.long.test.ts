@@ -46,6 +46,7 @@ describe.skipIf(!hasPocl || !hasHeaders || !hasOclgrind)('under Oclgrind', () =>
     ['matvec256x2,tile128x64', 'f32', /^edge: Q4_1/],
     ['khronos', 'int8', /^edge: (Q4_1|vector|state)|^own|^layer: a llama/],
     ['portable', 'int8', /^speculative|^top-k: (of 5 |of 2100|NaN)|^hidden|^chain/],
+    ['qualcomm', 'int8', /^int8 (cross attention: over 37|attention: 4 heads of 20)/],
     ['portable', 'int8', /^f16 cross attention: over 37|^add|^side|^activation: gelu,|^norm: layer, 3|^rope: a patch/],
   ] as const)('%s with %s activations has no race and stays in bounds: %s', async (variant, activations, only) => {
     expect(await reports(only, { HEXLING_OPENCL_VARIANT: variant }, activations)).toBe('');
@@ -69,7 +70,7 @@ describe.skipIf(!hasPocl || !hasHeaders)('the C', () => {
     const plain = onPocl(env, { executable });
     await checkCases(
       plain,
-      /^matmul \w+: extreme|^matmul Q4_0|^embed|^own|^f16 .* attention|^add|^side|^calls|^(attention|conv): [a-z]|^layer: .*qwen3|^speculative|^top-k|^hidden|^chain/,
+      /^matmul \w+: extreme|^matmul Q4_0|^embed|^own|^f16 .* attention|^int8 (window attention: saves|attention: 4 heads of 20)|^add|^side|^calls|^(attention|conv): [a-z]|^layer: .*qwen3|^speculative|^top-k|^hidden|^chain/,
     );
     expect(complaints(plain)).toBe('');
 

@@ -21,6 +21,10 @@ describe.skipIf(!hasPocl || !hasHeaders)('variants', { timeout: 600_000 }, () =>
     for (const name of variant.split(',')) expect(counters[name], name).toBeGreaterThan(0);
   });
 
+  test.each(['khronos', 'qualcomm', 'dp4a'])('%s scores an int8 cache', async (variant) => {
+    await checkCases(onPocl(mockAdreno({ HEXLING_OPENCL_VARIANT: variant })), /^int8 attention: 4 heads of 128/);
+  });
+
   test('float activations take the float kernels', async () => {
     const counters = await checkCases(onPocl(), /^matmul Q4_0/, { activations: 'f32' });
     expect(counters.float).toBeGreaterThan(0);
