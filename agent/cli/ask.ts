@@ -15,6 +15,7 @@ import { describeSpeed, printAnswer } from './print-answer.js';
 import { addReplyOptions, type ReplyFlags, replyFieldsFrom } from './reply-options.js';
 
 interface AskFlags extends BrokerFlags, TargetFlags, ReplyFlags {
+  readonly model?: string;
   readonly system?: string;
   readonly maxTokens?: number;
   readonly temperature?: number;
@@ -41,6 +42,7 @@ async function ask(words: string[], flags: AskFlags): Promise<void> {
   const prompt = {
     ...(await replyFieldsFrom(flags)),
     id: flags.id,
+    model: flags.model,
     ...(flags.system ? { messages: [{ role: 'system' as const, content: flags.system }, user] } : { prompt: content }),
     max_tokens: flags.maxTokens,
     temperature: flags.temperature,
@@ -72,6 +74,7 @@ export function register(program: Command): void {
     .command('ask')
     .description('send a prompt over MQTT and print the answer as it comes')
     .argument('<text...>', 'the prompt, or - to read it from stdin')
+    .option('--model <name>', "which of the devices' models answers (default: the first)")
     .option('--system <text>', 'a system message')
     .option('--max-tokens <n>', 'the longest answer', wholeNumber(1))
     .option('--temperature <t>', '0 always takes the likeliest token', inRange(RANGES.temperature))

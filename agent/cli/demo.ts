@@ -17,7 +17,7 @@ const QUESTION = 'What is the capital of France, and what is it known for?';
 /** The demo shares only models with a real agent on this machine: its journal is temporary and its port a free one. */
 async function demo(words: string[], flags: DemoFlags): Promise<void> {
   const model = await modelPathFrom(flags);
-  const [{ HexlingClient }, { loadConfig }, { loadFirstModel, startAgent }] = await Promise.all([
+  const [{ HexlingClient }, { loadConfig }, { startAgent }] = await Promise.all([
     import('../operator/client/client.js'),
     import('../service/config/load.js'),
     import('../service/start.js'),
@@ -39,9 +39,9 @@ async function demo(words: string[], flags: DemoFlags): Promise<void> {
       log: { level: 'error' },
     },
   });
-  const agent = await startAgent(config);
+  const { agent, loadModels } = await startAgent(config);
   agent.events.on('event', (event) => printNote(event.message));
-  await loadFirstModel(agent);
+  await loadModels();
   await agent.link.whenOnline();
   const broker = agent.link.settings.url;
   const client = await HexlingClient.connect({ broker });

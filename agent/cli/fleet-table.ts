@@ -41,7 +41,8 @@ function notesOf(row: DeviceRow): string[] {
   const heat = row.state === 'ready' && row.thermal && row.thermal !== 'normal' ? [`${row.thermal} by heat`] : [];
   const pause = stateOf(row) === 'paused' && row.paused && row.thermal !== 'paused' ? [row.paused.split('. ')[0]] : [];
   const limits = Object.entries(row.limits).map(([key, value]) => `${key} at most ${value}`);
-  return [...row.behind, ...row.fallback, ...heat, ...pause, ...row.pins, ...limits];
+  const others = row.models.length > 1 ? [`also has ${row.models.slice(1).join(', ')}`] : [];
+  return [...row.behind, ...row.fallback, ...heat, ...pause, ...row.pins, ...limits, ...others];
 }
 
 function cellsOf(row: DeviceRow): string[] {

@@ -1,9 +1,10 @@
 /** `hexling model push`, `rollback` and `withdraw`: a target's desired model. */
-import type { Command } from 'commander';
+import { type Command, InvalidArgumentError } from 'commander';
 import { HexlingError, messageOf } from '../errors.js';
 import type { DeviceProgress } from '../operator/push/follow.js';
 import type { Releaser } from '../operator/push/release.js';
 import type { SourcedFile } from '../protocol/manifest.js';
+import { isModelName, NAME_RULE } from '../protocol/model-name.js';
 import { addOperatorOptions, type Operator, type OperatorFlags, operatorFrom } from './operator.js';
 import { decimal, modelPathFrom, stateDirOption, wholeNumber } from './options.js';
 import { oneLine, printError, printJson, printNote, printTable } from './output.js';
@@ -13,6 +14,7 @@ import { withProgressBar } from './progress-bar.js';
 interface Flags extends OperatorFlags {
   readonly url?: string;
   readonly name?: string;
+  readonly as?: string;
   readonly stateDir?: string;
   readonly modelVersion?: number;
   readonly rollout?: number;
@@ -55,9 +57,13 @@ async function release(releaser: Releaser, file: SourcedFile | undefined, flags:
   process.exitCode = 1;
 }
 
-async function withReleaser({ connected, target, key }: Operator, work: (releaser: Releaser) => Promise<void>) {
+async function withReleaser(
+  { connected, target, key }: Operator,
+  flags: Flags,
+  work: (releaser: Releaser) => Promise<void>,
+) {
   const { Releaser } = await import('../operator/push/release.js');
-  await connected(async (connection) => work(await Releaser.open(connection, target, key)));
+  await connected(async (connection) => work(await Releaser.open(connection, target, key, flags.as)));
 }
 
 async function push(model: string, flags: Flags): Promise<void> {
@@ -78,7 +84,7 @@ async function push(model: string, flags: Flags): Promise<void> {
   const operator = await operatorFrom(flags);
   const path = await modelPathFrom({ model, stateDir: flags.stateDir });
   const file = await withProgressBar((onProgress) => describeModel(path, source, { onProgress }));
-  await withReleaser(operator, async (releaser) => {
+  await withReleaser(operator, flags, async (releaser) => {
     const onError = (error: unknown): void => printNote(`Cannot read ${path}: ${messageOf(error)}`);
     const stopSending =
       url === undefined ? await sendChunks(releaser.connection, { ...file, path }, onError) : undefined;
@@ -86,8 +92,14 @@ async function push(model: string, flags: Flags): Promise<void> {
   });
 }
 
+function modelName(text: string): string {
+  if (isModelName(text)) return text;
+  throw new InvalidArgumentError(`Give ${NAME_RULE}.`);
+}
+
 function addReleaseOptions(command: Command): Command {
   return addOperatorOptions(command)
+    .option('--as <name>', "which of a device's models, new or not (default: its first chat model)", modelName)
     .option('--model-version <n>', 'default: the time in seconds, or the last version plus 1', wholeNumber(1, 2 ** 47))
     .option('--expires-days <n>', 'how long devices may take the manifest', decimal(0, 36_500), 30)
     .option('--timeout <seconds>', 'stop following the devices after this long', decimal(0))
@@ -109,9 +121,9 @@ export function register(program: Command): void {
   ).action(push);
   addReleaseOptions(model.command('rollback').description('go back to the previous model, as a higher version')).action(
     async (flags: Flags) =>
-      withReleaser(await operatorFrom(flags), (to) => release(to, to.previous(), { ...flags, rollback: true })),
+      withReleaser(await operatorFrom(flags), flags, (to) => release(to, to.previous(), { ...flags, rollback: true })),
   );
   addReleaseOptions(model.command('withdraw').description("let a weaker target's manifest apply again")).action(
-    async (flags: Flags) => withReleaser(await operatorFrom(flags), (to) => release(to, undefined, flags)),
+    async (flags: Flags) => withReleaser(await operatorFrom(flags), flags, (to) => release(to, undefined, flags)),
   );
 }

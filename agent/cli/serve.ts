@@ -1,12 +1,13 @@
-import type { Command } from 'commander';
-import type { Agent } from '../service/agent.js';
+import type { Command, Option } from 'commander';
 import type { Config } from '../service/config/schema.js';
+import type { Started } from '../service/start.js';
 import { addBrokerOptions, type BrokerFlags, brokerLayer } from './broker-options.js';
 import { addEngineOptions, type EngineFlags, repeated, wholeNumber } from './options.js';
 import { printJson } from './output.js';
 import { addSpeculationOptions, type SpeculationFlags } from './speculation-options.js';
 
-interface ServeFlags extends BrokerFlags, EngineFlags, SpeculationFlags {
+interface ServeFlags extends BrokerFlags, Omit<EngineFlags, 'model'>, SpeculationFlags {
+  readonly model?: string[];
   readonly parallel?: number;
   readonly deviceId?: string;
   readonly group?: string[];
@@ -27,7 +28,7 @@ async function configFrom(flags: ServeFlags): Promise<Config> {
       state_dir: flags.stateDir,
       trust_key_files: flags.trustKey,
       sysfs_root: flags.sysfsRoot,
-      model: flags.model,
+      ...(flags.model?.length === 1 ? { model: flags.model[0] } : { models: flags.model }),
       placement: flags.placement,
       prefill_placement: flags.prefillPlacement,
       threads: flags.threads,
@@ -50,9 +51,11 @@ async function printConfig(config: Config): Promise<void> {
   printJson({ ...config, broker: config.broker && displayUrl(config.broker), mqtt });
 }
 
-async function start(flags: ServeFlags): Promise<Agent> {
+async function start(flags: ServeFlags): Promise<Started> {
   const config = await configFrom(flags);
-  return (await import('../service/start.js')).startAgent(config);
+  // Whoever types a placement sees the error.
+  const forgivesPlacement = !flags.placement && !flags.prefillPlacement;
+  return (await import('../service/start.js')).startAgent(config, { forgivesPlacement });
 }
 
 async function serve(flags: ServeFlags): Promise<void> {
@@ -63,17 +66,14 @@ async function serve(flags: ServeFlags): Promise<void> {
   process.on('SIGHUP', () => {
     reloaded = reloaded.then(async () => {
       const { reloadConfig } = await import('../service/config/reload.js');
-      await reloadConfig(await starting, () => configFrom(flags));
+      await reloadConfig((await starting).agent, () => configFrom(flags));
     });
   });
-  const agent = await starting;
-  const { loadFirstModel } = await import('../service/start.js');
-  const { forgivingStart } = await import('../service/placement-fallback.js');
-  if (!flags.placement && !flags.prefillPlacement) agent.hooks.push(forgivingStart(agent));
+  const { agent, loadModels } = await starting;
   // A second signal does not wait for the drain. The journal makes that safe.
   const stop = (): void => (agent.signal.aborted ? process.exit(1) : void agent.stop());
   process.on('SIGTERM', stop).on('SIGINT', stop);
-  await loadFirstModel(agent);
+  await loadModels();
   process.exit(await agent.stopped);
 }
 
@@ -89,4 +89,6 @@ export function register(program: Command): void {
     .option('--log-level <level>', 'debug, info, warn, error or silent')
     .option('--check', 'print the configuration in force, and exit');
   addBrokerOptions(addSpeculationOptions(addEngineOptions(command))).action(serve);
+  const model = command.options.find(({ long }) => long === '--model') as Option;
+  model.argParser(repeated).description += '; repeatable, and NAME=MODEL names it';
 }

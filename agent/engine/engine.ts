@@ -75,6 +75,7 @@ class ModelEngine implements Engine {
     const running = Math.min(parallel, unfinished.length);
     return {
       model: loaded.model.name,
+      task: loaded.model.task,
       modelPath: loaded.model.gguf.path,
       context: loaded.model.context,
       kvType: loaded.model.kvType,

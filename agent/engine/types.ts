@@ -1,6 +1,7 @@
 /** What the engine offers to the commands and to the MQTT side. */
 
 import type { KvType } from '../model/ops.js';
+import type { Task } from '../model/task.js';
 import type { Device } from '../runtime/device.js';
 import type { LoadOptions } from '../runtime/loaded-model.js';
 import type { EngineSettings } from '../runtime/settings.js';
@@ -128,6 +129,7 @@ export interface EngineStatus
     Partial<Omit<ModelStatus, 'placement' | 'backends'>> {
   readonly batching?: BatchingStatus;
   readonly model: string;
+  readonly task?: Task;
   readonly modelPath?: string;
   readonly context: number;
   readonly kvType?: KvType;

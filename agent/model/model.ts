@@ -1,4 +1,5 @@
 /** Opens a GGUF model as a list of layers. Only the header and the small vectors are read; matrices stay in the file. */
+
 import { basename } from 'node:path';
 import { HexlingError } from '../errors.js';
 import { Block, type Dimensions, type Family, type Source } from './families/block.js';
@@ -10,6 +11,7 @@ import { Tensors } from './families/tensors.js';
 import { type GgufFile, readGguf } from './gguf/reader.js';
 import { defineLayer } from './layer.js';
 import type { KvType, Layer } from './ops.js';
+import type { Task } from './task.js';
 
 export const DEFAULT_CONTEXT = 4096;
 
@@ -18,6 +20,7 @@ const MAX_HEAD_SIZE = 4096;
 
 export interface Model {
   readonly name: string;
+  readonly task: Task;
   readonly family: FamilyName;
   readonly gguf: GgufFile;
   readonly fileBytes: number;
@@ -118,6 +121,7 @@ export async function openModel(path: string, options: ModelOptions = {}): Promi
   await tensors.fillVectors();
   return {
     name: gguf.metadata.string('general.name', '') || basename(gguf.path, '.gguf'),
+    task: 'chat',
     family,
     gguf,
     fileBytes: gguf.fileBytes,
@@ -127,4 +131,8 @@ export async function openModel(path: string, options: ModelOptions = {}): Promi
     kvType,
     ...built,
   };
+}
+
+export async function taskOfFile(path: string): Promise<Task> {
+  return (await openModel(path)).task;
 }

@@ -39,6 +39,7 @@ export const doneSchema = z.looseObject({
   parts: z.int().optional(),
   finish_reason: z.enum(['stop', 'length', 'cancelled', 'tool_calls']),
   model: z.string(),
+  model_sha256: z.string().optional(),
   usage: z.looseObject({
     prompt_tokens: z.int(),
     completion_tokens: z.int(),

@@ -83,15 +83,15 @@ export const promptSchema = section({
   timeout_ms: within(RANGES.timeoutMs),
   reply_to: textField().optional(),
   acknowledge: booleanField().optional(),
+  model: textField().optional(),
+  user: textField().optional(),
+  prompt_cache_key: textField().optional(),
   // Taken so that a body written for OpenAI passes. They change nothing.
   n: integerField(1, 1).optional(),
   logprobs: z.literal(false, 'is not supported').optional(),
   store: booleanField().optional(),
-  model: textField().optional(),
-  user: textField().optional(),
   metadata: z.unknown().optional(),
   stream_options: z.unknown().optional(),
-  prompt_cache_key: textField().optional(),
   safety_identifier: textField().optional(),
   service_tier: textField().optional(),
   // Refused by name, where "the nearest known key" would mislead.

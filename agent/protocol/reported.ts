@@ -1,5 +1,7 @@
 /** `reported`: what is in force on a device. Each feature fills its own sections, so any may be absent. */
+
 import { z } from 'zod';
+import { TASKS } from '../model/task.js';
 import { reportedModelSchema } from './model-report.js';
 import { reportedPolicySchema } from './policy/report.js';
 
@@ -12,6 +14,19 @@ export const reportedSchema = z
     model: reportedModelSchema
       .extend({ name: z.string().optional(), context: z.int().optional(), kv_type: z.string().optional() })
       .nullable(),
+    models: z.array(
+      z.looseObject({
+        name: z.string(),
+        task: z.enum(TASKS),
+        /** Absent until the file has been verified. */
+        sha256: z.string().optional(),
+        context: z.int(),
+        loaded: z.boolean(),
+        placement: z.string().optional(),
+      }),
+    ),
+    /** Of each model that has been given a name. */
+    updates: z.record(z.string(), reportedModelSchema),
     placement: z.string().nullable(),
     /** What the configuration asks for, if anything. A policy overrides it. */
     configured_placement: z.string(),
@@ -54,3 +69,8 @@ const sectionsSchema = z.object(
 
 /** For readers: a section that another version of the agent writes differently does not take the rest with it. */
 export const readableReportSchema = sectionsSchema as z.ZodType<Reported>;
+
+/** Of the model that a push with this name, or with none, addresses. Refused manifests are all listed under `model`. */
+export function updatesOf({ model, updates }: Reported, name: string | undefined): NonNullable<Reported['model']> {
+  return (name === undefined ? model : { ...updates?.[name], refused: model?.refused }) ?? {};
+}

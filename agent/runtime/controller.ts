@@ -37,6 +37,7 @@ const PATIENCE_MS = 3000;
 export class Controller {
   /** Undefined until the first `configure` has succeeded. */
   inForce?: ResolvedSettings;
+  private isPlaced = false;
   private reviewedAt = performance.now();
   private learnedAt = performance.now();
   private readonly backends: Backends;
@@ -117,6 +118,7 @@ export class Controller {
     if (newPower) await this.exclusively(() => this.setPower(settings));
     this.setLimits(settings);
     for (const [name, on] of [...backends.running]) if (!isAllowed(settings, name)) await backends.release(on);
+    this.isPlaced = true;
     if (isMeasuring) this.reviewInBackground();
   }
 
@@ -165,7 +167,9 @@ export class Controller {
   }
 
   private setLimits(limits: Limits, forNow = limits): void {
-    this.backends.device.limiter.setLimits(forNow);
+    const { limiter, tenants } = this.backends.device;
+    // The settings of a model that has been loading may be older than those of the models beside it.
+    if (this.isPlaced || tenants.size === 1) limiter.setLimits(forNow);
     this.compiler.bytesPerSecond = limits.bytesPerSecond ?? 0;
   }
 

@@ -14,6 +14,18 @@ import { SettingError } from './settings.js';
 const HEADROOM_BYTES = 64e6;
 const SMALLEST_CONTEXT = 2;
 
+/** The cause of a refusal that unloading other models would not change. */
+const TOO_LARGE = Symbol('too large');
+
+export function neverFits(error: unknown): boolean {
+  return error instanceof Error && (error.cause === TOO_LARGE || neverFits(error.cause));
+}
+
+/** `taken` is what other models may have come to use. */
+export interface Room extends MemoryRoom {
+  readonly taken?: number;
+}
+
 type Subject = Pick<Model, 'name' | 'layers'>;
 
 /** Counts every layer as on the CPU: a board's accelerators share its memory, and a fault moves their layers there. */
@@ -31,7 +43,7 @@ function largestContext(model: Subject, session: SessionOptions, bytes: number):
   return fits;
 }
 
-export function requireMemory(model: Subject, session: SessionOptions, room: MemoryRoom): void {
+export function requireMemory(model: Subject, session: SessionOptions, room: Room): void {
   const need = memoryNeed(model, session);
   if (need <= room.availableBytes) return;
   const cache = session.slots * model.layers.reduce((sum, layer) => sum + stateBytes(layer, session.context), 0);
@@ -47,6 +59,7 @@ export function requireMemory(model: Subject, session: SessionOptions, room: Mem
   throw new HexlingError(
     'out_of_memory',
     `${model.name} needs ${formatBytes(need)} with a context of ${session.context} (${parts}), but ${formatBytes(room.availableBytes)} is free of ${whose}; ${remedy}`,
+    { cause: need > room.availableBytes + (room.taken ?? Infinity) ? TOO_LARGE : undefined },
   );
 }
 
@@ -57,10 +70,11 @@ export class MemoryLedger {
   private capacity = 0;
 
   /** For a further model. */
-  async room(): Promise<MemoryRoom> {
+  async room(): Promise<Room> {
     const room = await readMemoryRoom();
     if (this.reserved.size === 0 || room.availableBytes > this.capacity) this.capacity = room.availableBytes;
-    return { ...room, availableBytes: Math.max(0, Math.min(room.availableBytes, this.capacity - this.takenBeside())) };
+    const availableBytes = Math.max(0, Math.min(room.availableBytes, this.capacity - this.takenBeside()));
+    return { ...room, availableBytes, taken: this.takenBeside() };
   }
 
   shareOf(holder?: object): MemoryShare {
@@ -111,5 +125,6 @@ export function budgetOf(
   const sequences = usableSlots > 1 ? `${usableSlots} sequences` : 'a context';
   const beside = taken > 0 ? ` beside ${Math.ceil(taken / 1e6)} MB of other models` : '';
   const reason = `${model.name} needs ${Math.ceil(needBytes / 1e6)} MB with ${sequences} of ${session.context} tokens${beside}, not ${memoryMb}; allow that much, or use a smaller model or context`;
-  throw new SettingError('memoryMb', 'out_of_memory', reason);
+  const cause = needBytes > 1e6 * memoryMb ? TOO_LARGE : undefined;
+  throw new SettingError('memoryMb', 'out_of_memory', reason, { cause });
 }

@@ -1,40 +1,33 @@
-/** A running device, as its features see it. `start.ts` assembles one. */
+/** A running device: what its parts share, and its stop. `start.ts` assembles one. */
+
 import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
-import type { Engine, EngineEvent, EngineOptions } from '../engine/types.js';
+import type { EngineEvent } from '../engine/types.js';
 import { HexlingError, messageOf } from '../errors.js';
 import type { Link } from '../protocol/mqtt/link.js';
-import type { Incoming } from '../protocol/mqtt/subscriptions.js';
+import type { Incoming, Subscription } from '../protocol/mqtt/subscriptions.js';
 import { EVERY_DEVICE, targetTopic } from '../protocol/topics.js';
+import { Device, type DeviceOptions } from '../runtime/device.js';
 import { pluginCacheFolder } from '../store/state-folder.js';
 import { atMost } from '../util/at-most.js';
+import { SignedClock } from './clock.js';
 import type { Config } from './config/schema.js';
-import { EngineSlot } from './engine-slot.js';
+import { Models, type ModelsParts } from './models/models.js';
+import { PolicyReconciler } from './policy/reconciler.js';
 import { type Identity, Presence } from './presence.js';
 import type { PromptJournal } from './prompts/journal.js';
 import { Responder } from './prompts/responder.js';
 import { PromptService } from './prompts/service.js';
-
-export interface Hooks {
-  /** Opens every engine, by calling `open`: with other options, or more than once. */
-  openEngine?(options: EngineOptions, open: (options: EngineOptions) => Promise<Engine>): Promise<Engine>;
-  /** Opens the first engine in place of `otherwise`, which opens the configured model. */
-  firstEngine?(otherwise: () => Promise<Engine>): Promise<Engine>;
-  /** Rejects if the file of the model in force is damaged. */
-  verifyModel?(path: string): Promise<void>;
-  /** After the drain, while the engine and the link are still there. */
-  stop?(): void | Promise<void>;
-}
-
-// biome-ignore lint/suspicious/noConfusingVoidType: a feature without hooks returns nothing
-export type Feature = (agent: Agent) => Hooks | void | Promise<Hooks | void>;
+import { Trust } from './trust.js';
 
 export interface TargetMessage extends Incoming {
   /** The topic without its last part: `hexling/devices/<device>` or `hexling/groups/<group>`. */
   readonly target: string;
 }
 
-export interface AgentParts {
+export interface AgentParts
+  extends Pick<ModelsParts, 'openEngine' | 'forgivesPlacement'>,
+    Pick<DeviceOptions, 'plugins'> {
   readonly config: Config;
   readonly log: Logger;
   readonly identity: Identity;
@@ -42,16 +35,32 @@ export interface AgentParts {
   readonly journal: PromptJournal;
   readonly stateFolder: string;
   readonly folder: string;
-  readonly openEngine: (options: EngineOptions) => Promise<Engine>;
   /** Gives back what was set up before the agent. */
   readonly release: () => Promise<void>;
 }
 
 interface AgentEvents {
-  /** The first model is loaded. The broker may still be away. */
+  /** The models are loaded. The broker may still be away. */
   ready: [];
   stopping: [];
   event: [EngineEvent];
+}
+
+function engineOptionsOf(config: Config): ModelsParts['options'] {
+  return {
+    placement: config.placement,
+    prefillPlacement: config.prefill_placement,
+    threads: config.threads,
+    context: config.context,
+    kvType: config.kv_type,
+    activations: config.activations,
+    speculation: config.speculation,
+    draftTokens: config.draft_tokens,
+    draftWindow: config.draft_window,
+    parallel: config.parallel,
+    cacheMb: config.cache_mb,
+    prefixReuse: config.prefix_reuse,
+  };
 }
 
 export class Agent {
@@ -70,16 +79,20 @@ export class Agent {
   readonly stateFolder: string;
   /** This device's own, and locked. */
   readonly folder: string;
-  readonly engine = new EngineSlot();
   readonly presence: Presence;
+  readonly clock = new SignedClock();
+  readonly trust: Trust;
+  readonly device: Device;
+  readonly models: Models;
+  readonly policies: PolicyReconciler;
   readonly prompts: PromptService;
   readonly events = new EventEmitter<AgentEvents>();
-  readonly hooks: Hooks[] = [];
   /** Each adds a section to telemetry, and may be async; its numbers also become Prometheus gauges. */
   readonly telemetry = new Map<string, () => unknown>();
   /** Resolves when the agent has stopped, with the exit status that was asked for. */
   readonly stopped: Promise<number>;
   private readonly stopping = new AbortController();
+  private readonly stopSteps: (() => unknown)[] = [];
   private markStopped: (status: Promise<number>) => void = () => {};
 
   constructor(private readonly parts: AgentParts) {
@@ -95,9 +108,19 @@ export class Agent {
     this.stateFolder = parts.stateFolder;
     this.folder = parts.folder;
     this.presence = new Presence(link, identity);
-    const responder = new Responder(link, this.deviceId);
+    this.trust = new Trust(this.presence);
     const emit = (event: EngineEvent): void => this.emit(event);
-    this.prompts = new PromptService({ config, log, journal, engine: this.engine, responder, emit });
+    const cacheFolder = pluginCacheFolder(this.stateFolder);
+    this.device = new Device({ prepareInBackground: true, cacheFolder, plugins: parts.plugins, onEvent: emit });
+    this.policies = new PolicyReconciler(this);
+    this.models = new Models({
+      ...parts,
+      options: { ...engineOptionsOf(config), device: this.device, onEvent: emit },
+      underPolicies: (open) => this.policies.open(open),
+      emit,
+    });
+    const responder = new Responder(link, this.deviceId);
+    this.prompts = new PromptService({ config, log, journal, models: this.models, responder, emit });
     this.stopped = new Promise((resolve) => {
       this.markStopped = resolve;
     });
@@ -112,8 +135,12 @@ export class Agent {
    * Subscribes to `TARGET/<name>` for the device and each of its groups. With `shared`, one member of a group gets
    * each message. What the handler throws becomes a `message_refused` event.
    */
-  subscribe(name: string, handler: (message: TargetMessage) => void | Promise<void>, { shared = false } = {}): void {
-    for (const target of this.targets) {
+  subscribe(
+    name: string,
+    handler: (message: TargetMessage) => void | Promise<void>,
+    { shared = false, targets = this.targets } = {},
+  ): Subscription[] {
+    return targets.map((target) => {
       const handle = async (message: Incoming): Promise<void> => {
         try {
           await handler({ ...message, target });
@@ -121,8 +148,8 @@ export class Agent {
           this.emit({ type: 'message_refused', topic: message.topic, message: messageOf(error) });
         }
       };
-      this.link.subscribe(`${target}/${name}`, handle, { shared: shared && target !== this.topic });
-    }
+      return this.link.subscribe(`${target}/${name}`, handle, { shared: shared && target !== this.topic });
+    });
   }
 
   /** Sets a section of `reported`. An object is merged into what is there. */
@@ -138,32 +165,9 @@ export class Agent {
     this.events.emit('event', event);
   }
 
-  /** Opens a model as configured. To put it in force, pass it to `engine.replace`. */
-  openEngine(modelPath: string, overrides: Partial<EngineOptions> = {}): Promise<Engine> {
-    const { config } = this;
-    const options: EngineOptions = {
-      modelPath,
-      placement: config.placement,
-      prefillPlacement: config.prefill_placement,
-      threads: config.threads,
-      context: config.context,
-      kvType: config.kv_type,
-      activations: config.activations,
-      speculation: config.speculation,
-      draftTokens: config.draft_tokens,
-      draftWindow: config.draft_window,
-      parallel: config.parallel,
-      cacheMb: config.cache_mb,
-      prefixReuse: config.prefix_reuse,
-      prepareInBackground: true,
-      cacheFolder: pluginCacheFolder(this.stateFolder),
-      onEvent: (event) => this.emit(event),
-    };
-    const open = this.hooks.reduce(
-      (inner, hooks) => (chosen) => hooks.openEngine?.(chosen, inner) ?? inner(chosen),
-      this.parts.openEngine,
-    );
-    return open({ ...options, ...overrides });
+  /** `step` runs after the drain, while the models and the link are still there. The last one added runs first. */
+  onStop(step: () => unknown): void {
+    this.stopSteps.unshift(step);
   }
 
   /** Refuses new prompts with this retryable error, and leaves groups' prompts to others, until the result is called. */
@@ -194,10 +198,10 @@ export class Agent {
     this.log.info({ unfinished: this.prompts.unfinished }, 'Stopping');
     this.events.emit('stopping');
     this.pause(new HexlingError('unavailable', 'The device is stopping. Send the prompt again.'));
-    if (this.engine.current) await atMost(drainMs, this.prompts.whenIdle());
+    if (this.models.inForce.length > 0) await atMost(drainMs, this.prompts.whenIdle());
     this.prompts.stop();
-    for (const hooks of this.hooks.toReversed()) await (async () => hooks.stop?.())().catch(warn);
-    await this.engine.close().catch(warn);
+    for (const step of this.stopSteps) await Promise.resolve().then(step).catch(warn);
+    await this.models.close().catch(warn);
     await this.prompts.whenIdle();
     this.presence.setState('stopped');
     await this.link.close();

@@ -4,12 +4,11 @@
  */
 import { randomBytes } from 'node:crypto';
 import { EventEmitter } from 'node:events';
-import type { Agent } from './agent.js';
 
 const CHALLENGE_MS = 120_000;
 const TRUSTED_MS = 3_600_000;
 
-class SignedClock extends EventEmitter<{ set: [] }> {
+export class SignedClock extends EventEmitter<{ set: [] }> {
   private challenges: { readonly text: string; readonly madeAt: number }[] = [];
   private vouched?: { readonly time: number; readonly at: number };
 
@@ -36,12 +35,4 @@ class SignedClock extends EventEmitter<{ set: [] }> {
     this.emit('set');
     return true;
   }
-}
-
-const clocks = new WeakMap<Agent, SignedClock>();
-
-export function clockOf(agent: Agent): SignedClock {
-  const clock = clocks.get(agent) ?? new SignedClock();
-  clocks.set(agent, clock);
-  return clock;
 }

@@ -1,28 +1,48 @@
-/** Assembles an agent from its configuration, connects it, and loads its first model. */
+/** Assembles an agent from its configuration, connects it, and loads its models. */
+
 import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
-import type { Engine, EngineOptions } from '../engine/types.js';
+import { openEngine } from '../engine/engine.js';
 import { HexlingError, messageOf } from '../errors.js';
-import { describeProgress, type ProgressListener } from '../model/progress.js';
+import { resolveModel } from '../model/resolve.js';
 import { Link } from '../protocol/mqtt/link.js';
 import { credentialsOf, DEFAULT_BROKER, displayUrl } from '../protocol/mqtt/settings.js';
 import { brokerShares } from '../protocol/mqtt/sharing.js';
 import { MOST_MESSAGE_BYTES } from '../protocol/payload.js';
 import { targetTopic } from '../protocol/topics.js';
 import { lockFolder } from '../store/folder-lock.js';
+import { setAsideIn } from '../store/set-aside.js';
 import { stateFolder as locateStateFolder, statePath } from '../store/state-folder.js';
-import { Agent, type Feature } from './agent.js';
+import { Agent, type AgentParts } from './agent.js';
+import { runCommands } from './commands/receiver.js';
 import { rememberLogLine } from './commands/recent-logs.js';
+import { reportVersions } from './commands/versions.js';
 import { defaultDeviceId } from './config/device-id.js';
 import type { Config } from './config/schema.js';
-import { FEATURES } from './features.js';
+import { watchForDuplicateId } from './duplicate-id.js';
+import { restartOnChangedModel } from './model-changed.js';
+import { reportModels } from './models/report.js';
 import { type Identity, identityOf, willOf } from './presence.js';
 import { openPromptJournal } from './prompts/journal.js';
+import { answerPrompts } from './prompts/topics.js';
+import { notifySystemd } from './systemd.js';
+import { publishTelemetry } from './telemetry/publisher.js';
+import { governHeat } from './thermal/watch.js';
+import type { Resolve } from './updates/configured-model.js';
+import { receiveManifests } from './updates/inbox.js';
+import { Updaters } from './updates/updaters.js';
 
-export interface StartOptions {
+export interface StartOptions extends Partial<Pick<AgentParts, 'openEngine' | 'forgivesPlacement' | 'plugins'>> {
   readonly log?: Logger;
-  readonly features?: readonly Feature[];
-  readonly openEngine?: (options: EngineOptions) => Promise<Engine>;
+  readonly resolveModel?: Resolve;
 }
+
+export interface Started {
+  readonly agent: Agent;
+  /** Resolves when it is ready or stops. If it cannot start, this says so on `events`, stops the agent and rejects. */
+  loadModels(): Promise<void>;
+}
+
+const MOST_UNREADABLE_NAMES = 32;
 
 /** JSON lines on stderr. */
 function createLogger(level: string): Logger {
@@ -67,9 +87,59 @@ function createLink(config: Config, url: string, identity: Identity, log: Logger
   return link;
 }
 
-/** Resolves with an agent that is connecting and has no model yet: `loadFirstModel` comes next. */
-export async function startAgent(config: Config, options: StartOptions = {}): Promise<Agent> {
-  const { log = createLogger(config.log.level), features = FEATURES } = options;
+/** All that an agent does, set up before it connects. */
+async function startParts(agent: Agent, resolve: Resolve): Promise<Updaters> {
+  const { config } = agent;
+  agent.report('groups', agent.groups);
+  await watchForDuplicateId(agent);
+  reportModels(agent);
+  await agent.trust.load(config.trust_key_files);
+  await publishTelemetry(agent);
+  answerPrompts(agent);
+  await reportVersions(agent);
+  const updaters = await Updaters.open(agent, resolve);
+  receiveManifests(agent, updaters);
+  restartOnChangedModel(agent);
+  await runCommands(agent);
+  notifySystemd(agent);
+  await agent.policies.start();
+  await reportUnreadable(agent);
+  governHeat(agent);
+  if (config.http.port !== undefined) {
+    const { listen } = await import('./http/server.js');
+    agent.onStop(await listen(agent, config.http.port));
+  }
+  return updaters;
+}
+
+/** The stored files that were set aside, since an event can be missed. */
+async function reportUnreadable(agent: Agent): Promise<void> {
+  const names = await setAsideIn(agent.folder);
+  if (names.length > 0) agent.report('unreadable_files', names.slice(0, MOST_UNREADABLE_NAMES));
+}
+
+async function loadModels(agent: Agent, updaters: Updaters): Promise<void> {
+  try {
+    await updaters.start();
+  } catch (error) {
+    if (agent.signal.aborted) return;
+    agent.presence.emit({ type: 'model_failed', message: messageOf(error) });
+    await agent.stop({ exitStatus: 1 });
+    throw error;
+  }
+  await reportUnreadable(agent);
+  await agent.models.whenReady();
+  if (agent.signal.aborted) return;
+  const [first, ...others] = agent.models.inForce;
+  const { placement } = first?.loaded?.engine.status() ?? {};
+  const more = others.length > 0 && { models: agent.models.inForce.map(({ name }) => name) };
+  agent.log.info({ device: agent.deviceId, model: first?.name, placement, ...more }, 'Ready');
+  agent.events.emit('ready');
+}
+
+/** Resolves with an agent that is connecting and has no model yet. */
+export async function startAgent(config: Config, options: StartOptions = {}): Promise<Started> {
+  const { log = createLogger(config.log.level) } = options;
   const device = config.device_id ?? (await defaultDeviceId());
   const identity = identityOf(device, targetTopic(config.topic_root, { device }));
   const stateFolder = locateStateFolder(config.state_dir);
@@ -100,64 +170,16 @@ export async function startAgent(config: Config, options: StartOptions = {}): Pr
     // A missing secret is a mistake to report now. A missing broker is not: boards boot before their network.
     await credentialsOf(link.settings);
 
-    const openEngine = options.openEngine ?? (await import('../engine/engine.js')).openEngine;
-    agent = new Agent({ config, log, identity, link, journal, stateFolder, folder, openEngine, release });
-    for (const feature of features) agent.hooks.push((await feature(agent)) ?? {});
+    const parts = { config, log, identity, link, journal, stateFolder, folder, release };
+    const started = new Agent({ openEngine, forgivesPlacement: false, ...options, ...parts });
+    agent = started;
+    const updaters = await startParts(agent, options.resolveModel ?? resolveModel);
     // Not even a broker that already runs on this board is tried: any user could have started it.
     if (url === undefined) log.warn('No broker is configured, so MQTT is off. Set broker, or mqtt.embedded_port.');
     else link.start();
-    return agent;
+    return { agent, loadModels: () => loadModels(started, updaters) };
   } catch (error) {
     await (agent ? agent.stop() : release());
     throw explained(error);
   }
-}
-
-/** A line for each stage and each tenth of it. */
-function progressLogger(log: Logger): ProgressListener {
-  let logged = '';
-  return (progress) => {
-    const step = `${progress.stage} ${progress.subject} ${Math.floor((10 * progress.done) / (progress.total || 1))}`;
-    if (step !== logged || progress.note) log.info(describeProgress(progress));
-    logged = step;
-  };
-}
-
-async function openConfiguredModel(agent: Agent): Promise<Engine> {
-  const { DEFAULT_MODEL, resolveModel } = await import('../model/resolve.js');
-  const { config, stateFolder, log, signal } = agent;
-  const { verifyPulled } = await import('../model/hub/receipt.js');
-  const options = {
-    folder: statePath(stateFolder, 'models'),
-    signal,
-    onProgress: progressLogger(log),
-    verifiesLater: true,
-  };
-  const resolve = (): Promise<string> => resolveModel(config.model ?? DEFAULT_MODEL, options);
-  const path = await resolve();
-  return agent.openEngine(path).catch(async (error: unknown) => {
-    if (await verifyPulled(path, options)) throw error;
-    return agent.openEngine(await resolve());
-  });
-}
-
-/** If the model cannot be loaded, this says so on `events`, stops the agent and rejects. */
-export async function loadFirstModel(
-  agent: Agent,
-  open = (): Promise<Engine> => openConfiguredModel(agent),
-): Promise<void> {
-  const openFirst = agent.hooks.reduce((otherwise, hooks) => () => hooks.firstEngine?.(otherwise) ?? otherwise(), open);
-  try {
-    await agent.engine.replace(openFirst);
-  } catch (error) {
-    if (agent.signal.aborted) return;
-    agent.presence.emit({ type: 'model_failed', message: messageOf(error) });
-    await agent.stop({ exitStatus: 1 });
-    throw explained(error);
-  }
-  if (agent.signal.aborted) return;
-  const { model, placement } = agent.engine.status() ?? {};
-  agent.log.info({ device: agent.deviceId, model, placement }, 'Ready');
-  agent.presence.setState('ready');
-  agent.events.emit('ready');
 }

@@ -2,7 +2,7 @@
 import { liveness } from '../device/liveness.js';
 import { Notifier } from '../device/notify.js';
 import { atMost } from '../util/at-most.js';
-import type { Agent, Hooks } from './agent.js';
+import type { Agent } from './agent.js';
 
 const UNWATCHED_PERIOD_MS = 120_000;
 const CHECKS_PER_PERIOD = 4;
@@ -11,17 +11,19 @@ const CLOSING_SECONDS = 30;
 const LAST_WORDS_MS = 2000;
 
 function statusOf(agent: Agent): string {
-  const status = agent.engine.status();
+  const served = agent.models.inForce.map(({ name, loaded }) =>
+    loaded ? `${name} on ${loaded.engine.status().placement}` : name,
+  );
   const hasBroker = (agent.config.broker ?? agent.config.mqtt.embedded_port) !== undefined;
   const offline = hasBroker ? 'waiting for the broker' : 'no broker is configured';
   const broker = agent.link.online ? 'connected' : offline;
   if (agent.signal.aborted) return `Stopping; unfinished prompts: ${agent.prompts.unfinished}`;
-  return status ? `Serving ${status.model} on ${status.placement}; ${broker}` : `No model yet; ${broker}`;
+  return served.length > 0 ? `Serving ${served.join(', ')}; ${broker}` : `No model yet; ${broker}`;
 }
 
-export function notifySystemd(agent: Agent, env = process.env): Hooks | undefined {
+export function notifySystemd(agent: Agent, env = process.env): void {
   const notifier = Notifier.claim(env, (problem) => agent.log.warn(problem));
-  if (!notifier) return undefined;
+  if (!notifier) return;
 
   let shown = '';
   const show = (status = statusOf(agent)): void => {
@@ -30,7 +32,7 @@ export function notifySystemd(agent: Agent, env = process.env): Hooks | undefine
   };
   show();
   agent.link.on('online', () => show()).on('offline', () => show());
-  agent.engine.on('changed', show);
+  agent.models.on('changed', show);
 
   let starting = true;
   const markStarted = (): void => {
@@ -51,8 +53,7 @@ export function notifySystemd(agent: Agent, env = process.env): Hooks | undefine
   const whyStuck = liveness.observe();
   let reported = false;
   const check = (): void => {
-    const status = agent.engine.status();
-    const reason = whyStuck(status !== undefined && status.running + status.queued > 0);
+    const reason = whyStuck(agent.models.statuses().some(({ running, queued }) => running + queued > 0));
     if (reason && !reported)
       agent.emit({ type: 'engine_stuck', message: `The engine seems stuck: ${reason}.` }, 'error');
     reported = reason !== undefined;
@@ -64,10 +65,8 @@ export function notifySystemd(agent: Agent, env = process.env): Hooks | undefine
   };
   const timer = setInterval(check, periodMs / CHECKS_PER_PERIOD);
 
-  return {
-    async stop() {
-      clearInterval(timer);
-      await atMost(LAST_WORDS_MS, notifier.close());
-    },
-  };
+  agent.onStop(async () => {
+    clearInterval(timer);
+    await atMost(LAST_WORDS_MS, notifier.close());
+  });
 }

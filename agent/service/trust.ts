@@ -1,30 +1,22 @@
 /** The keys that this device trusts. */
-
 import { type Key, readTrustedKeys } from '../protocol/signing/keys.js';
 import { type Purpose, type Verified, verify } from '../protocol/signing/signed.js';
-import type { Agent, TargetMessage } from './agent.js';
+import type { Presence } from './presence.js';
 
-const trusted = new WeakMap<Agent, readonly Key[]>();
+export class Trust {
+  keys: readonly Key[] = [];
 
-/** Reads the key files, at the start or again. If one is unusable this rejects, and the earlier keys stay. */
-export async function loadTrustedKeys(agent: Agent, files = agent.config.trust_key_files): Promise<void> {
-  const keys = await readTrustedKeys(files);
-  trusted.set(agent, keys);
-  agent.report(
-    'trusted_keys',
-    keys.map(({ id }) => id),
-  );
-}
+  constructor(private readonly presence: Presence) {}
 
-export function trustedKeys(agent: Agent): readonly Key[] {
-  return trusted.get(agent) ?? [];
-}
+  /** Reads the key files, at the start or again. If one is unusable this rejects, and the earlier keys stay. */
+  async load(files: readonly string[]): Promise<void> {
+    this.keys = await readTrustedKeys(files);
+    const ids = this.keys.map(({ id }) => id);
+    this.presence.report('trusted_keys', ids);
+  }
 
-/** Rejects with `untrusted` unless a trusted key signed the message as this kind, for the topic that it came on. */
-export function verifyMessage(
-  agent: Agent,
-  kind: Purpose['kind'],
-  { payload, target }: Pick<TargetMessage, 'payload' | 'target'>,
-): Promise<Verified> {
-  return verify(payload, { kind, target }, trustedKeys(agent));
+  /** Rejects with `untrusted` unless a trusted key signed the payload for this purpose. */
+  verify(payload: Buffer, purpose: Purpose): Promise<Verified> {
+    return verify(payload, purpose, this.keys);
+  }
 }

@@ -1,4 +1,5 @@
-/** A device's delivered models: the files, named by hash, and the record of which is in force and what was tried. */
+/** The files delivered for one of a device's models, named by hash, and the record of which is in force and what was tried. */
+import { createHash } from 'node:crypto';
 import { readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
@@ -46,7 +47,7 @@ const recordSchema = z.object({
   provenSetting: z.string().optional(),
   /** The hashes of files that a record which was set aside may name. They are kept as long as it is. */
   spared: z.array(z.string()).optional(),
-  /** The newest accepted manifest of each target. */
+  /** The newest accepted manifest of each target, and of each target and name. */
   wishes: z.record(z.string(), wishSchema),
 });
 
@@ -55,6 +56,8 @@ export type Wish = z.output<typeof wishSchema>;
 export type ModelRecord = z.output<typeof recordSchema>;
 
 export class ModelStore {
+  /** The id of the first chat model's. */
+  static readonly MAIN = 'models';
   record: ModelRecord = { wishes: {} };
   /** Whether an earlier record is set aside, so that this one does not know the device's whole past. */
   isPartial = false;
@@ -63,9 +66,22 @@ export class ModelStore {
   private readonly file: DeviceRecord<ModelRecord>;
   private readonly folder: string;
 
-  constructor(deviceFolder: string) {
-    this.file = new DeviceRecord(join(deviceFolder, 'models.json'), FORMAT, recordSchema);
-    this.folder = join(deviceFolder, 'models');
+  constructor(
+    deviceFolder: string,
+    readonly id = ModelStore.MAIN,
+  ) {
+    this.file = new DeviceRecord(join(deviceFolder, `${id}.json`), FORMAT, recordSchema);
+    this.folder = join(deviceFolder, id);
+  }
+
+  /** Of a further model, by its name. */
+  static idOf(name: string): string {
+    return `models-${createHash('sha256').update(name).digest('hex').slice(0, 16)}`;
+  }
+
+  static async idsIn(deviceFolder: string): Promise<string[]> {
+    const names = await readdir(deviceFolder).catch(() => []);
+    return names.flatMap((name) => /^(models-[0-9a-f]{16})\.json$/.exec(name)?.[1] ?? []).sort();
   }
 
   /** Resolves with what to tell the operator, if the record is lost. */

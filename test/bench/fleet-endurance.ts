@@ -46,7 +46,7 @@ async function events(count = 100_000) {
   const state_dir = mkdtempSync(join(tmpdir(), 'hexling-events-'));
   const broker = await Mosquitto.start();
   const flags = { broker: broker.url, device_id: 'd1', state_dir, log: { level: 'silent' } };
-  const agent = await startAgent(await loadConfig({ flags, env: {} }));
+  const { agent } = await startAgent(await loadConfig({ flags, env: {} }));
   await agent.link.whenOnline();
   await broker.stop();
   const heapMb: number[] = [];

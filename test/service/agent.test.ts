@@ -1,8 +1,6 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import type { Feature } from '../../agent/service/agent.js';
-import { EngineSlot } from '../../agent/service/engine-slot.js';
 import { testObserver, testProxy, useFleet } from '../support/agent.js';
 import { scratchFolder } from '../support/cli.js';
 import { MOSQUITTO } from '../support/mosquitto.js';
@@ -79,25 +77,27 @@ describe.skipIf(!MOSQUITTO)('an agent', () => {
     await until(() => engine.requests.length === 9);
   });
 
-  it('lets a feature hear a topic, report, and swap the engine between requests', async () => {
-    const { start, observer, device, root } = await fleet();
-    const swapper: Feature = (agent) =>
-      agent.subscribe('swap', ({ payload, target }) => {
-        agent.report('model', { asked_by: target });
-        void agent.engine.replace(() => new ScriptedEngine(payload.toString()));
-      });
-    const { agent, engine } = await start({ features: [swapper] });
+  it('swaps an engine between requests, and keeps the old one if the swap cannot be recorded', async () => {
+    const { start, observer, device } = await fleet();
+    const { agent, engine } = await start();
+    const [model] = agent.models.all;
+    const opened = (name: string) => ({ engine: new ScriptedEngine(name), settings: {} });
+    await expect(model.put(opened('lost'), undefined, () => Promise.reject(new Error('full')))).rejects.toThrow('full');
     engine.holding = true;
     await observer.publish(`${device}/prompt`, { id: 'before', prompt: 'one two' });
-    await observer.publish(`${root}/groups/all/swap`, 'next');
+    await until(() => engine.requests.length === 1);
+    void model.put(opened('next'));
     await observer.publish(`${device}/prompt`, { id: 'after', prompt: 'x' });
-    await until(() => agent.prompts.unfinished === 2);
+    await observer.publish(`${device}/prompt`, { id: 'late', prompt: 'x', timeout_ms: 5 });
+    await observer.publish(`${device}/prompt`, { id: 'dropped', prompt: 'x' });
+    await observer.publish(`${device}/cancel`, { id: 'dropped' });
+    expect(await observer.final('late')).toMatchObject({ code: 'timeout' });
+    expect(await observer.final('dropped')).toMatchObject({ finish_reason: 'cancelled', text: '' });
     engine.holding = false;
     expect(await observer.final('before')).toMatchObject({ model: 'scripted', text: 'one two' });
     expect(await observer.final('after')).toMatchObject({ model: 'next' });
     expect(engine.closed).toBe(true);
-    const { model } = await observer.next(`${device}/reported`, (reported) => reported.model?.name === 'next');
-    expect(model.asked_by).toBe(`${root}/groups/all`);
+    await observer.next(`${device}/reported`, (reported) => reported.model?.name === 'next');
   });
 
   it('gives its figures over MQTT and to Prometheus', async () => {
@@ -132,25 +132,5 @@ describe.skipIf(!MOSQUITTO)('an agent', () => {
       ]),
     );
     expect((await fetch(`http://${host}:${port}/`)).status).toBe(404);
-  });
-});
-
-describe('the engine slot', () => {
-  const prompt = { messages: [{ role: 'user', content: 'x' }] };
-
-  it('times out and cancels requests that wait for a model', async () => {
-    const slot = new EngineSlot();
-    const cancel = new AbortController();
-    const waiting = slot.generate({ prompt, signal: cancel.signal });
-    await expect(slot.generate({ prompt, timeoutMs: 5 })).rejects.toMatchObject({ code: 'timeout' });
-    cancel.abort();
-    expect(await waiting).toMatchObject({ finishReason: 'cancelled', text: '' });
-  });
-
-  it('keeps the old engine when the new one fails to open', async () => {
-    const slot = new EngineSlot();
-    await slot.replace(() => new ScriptedEngine('old'));
-    await expect(slot.replace(() => Promise.reject(new Error('broken')))).rejects.toThrow('broken');
-    expect(await slot.generate({ prompt })).toMatchObject({ model: 'old', text: 'x' });
   });
 });

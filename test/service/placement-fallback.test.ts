@@ -3,7 +3,6 @@ import { join } from 'node:path';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { openEngine } from '../../agent/engine/engine.js';
 import { fallbacksOf } from '../../agent/operator/fleet/judge.js';
-import { inPlaceOfEngine } from '../../agent/service/updates/switch.js';
 import { useFleet } from '../support/agent.js';
 import { scratchFolder, startCli } from '../support/cli.js';
 import { MOSQUITTO } from '../support/mosquitto.js';
@@ -39,8 +38,8 @@ describe.skipIf(!MOSQUITTO)('a placement on a back end that is gone', () => {
       const works = asked.push(options.placement) === 1 || options.placement === 'auto';
       return openEngine({ ...options, placement: works ? 'cpu' : options.placement });
     });
-    await inPlaceOfEngine(agent, async () => undefined);
-    expect(asked).toEqual(['gone', 'gone', 'auto']);
+    await agent.models.change(() => agent.models.all[0].unload());
     expect(await serving()).toBe(old.name);
+    expect(asked).toEqual(['gone', 'gone', 'auto']);
   });
 });

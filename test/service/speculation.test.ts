@@ -12,15 +12,12 @@ describe.skipIf(!MOSQUITTO)('an agent that speculates', () => {
     const options = { speculation: 'mtp', draftTokens: 3, draftWindow: 64, parallel: 2, cacheMb: 9 } as const;
     const engine = await testEngine(await predictableModel({ family: 'qwen35', type: 'Q8_0', mtp: true }), options);
     const settings = { speculation: 'MTP', draft_tokens: '3', draft_window: 64, parallel: 2, cache_mb: 9 };
-    const { agent } = await start({ engine, config: { ...settings, telemetry: { interval_seconds: 0.05 } } });
     let given: unknown;
-    agent.hooks.push({
-      openEngine(each, open) {
-        given = each;
-        return open(each);
-      },
-    });
-    await agent.openEngine('another');
+    const openEngine = async (each) => {
+      given = each;
+      return engine;
+    };
+    await start({ openEngine, config: { ...settings, telemetry: { interval_seconds: 0.05 } } });
     expect(given).toMatchObject({ ...options, prefixReuse: true });
 
     const prompt = { prompt: '0123456789'.repeat(5), max_tokens: 9, temperature: 0 };

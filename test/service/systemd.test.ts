@@ -1,6 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
+import { generate } from '../../agent/service/models/generate.js';
 import { notifySystemd } from '../../agent/service/systemd.js';
 import { testAgent, useFleet } from '../support/agent.js';
 import { startCli } from '../support/cli.js';
@@ -24,7 +25,7 @@ describe.skipIf(!CAN_NOTIFY || !MOSQUITTO)('under systemd', () => {
     const env = { ...socket.env };
     const { agent, engine, logs } = await testAgent({
       config: { broker: `mqtt://127.0.0.1:${await freePort()}` },
-      features: [(each) => notifySystemd(each, env)],
+      prepare: (each) => notifySystemd(each, env),
       engine: new ScriptedEngine('a name\nSTOPPING=1'),
       online: false,
     });
@@ -34,7 +35,7 @@ describe.skipIf(!CAN_NOTIFY || !MOSQUITTO)('under systemd', () => {
     expect(socket.heard).toContain('STATUS=Serving a name STOPPING=1 on cpu:embed-head; waiting for the broker');
 
     engine.holding = true;
-    const answer = agent.engine.generate({ prompt: { messages: [{ role: 'user', content: 'two words' }] } });
+    const answer = generate(agent.models, { prompt: { messages: [{ role: 'user', content: 'two words' }] } });
     await until(() => socket.count('STATUS=Stuck'));
     const pings = socket.count(PING);
     // Timers run in order, so several checks pass meanwhile however busy the machine is.

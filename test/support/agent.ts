@@ -3,10 +3,9 @@ import { randomBytes } from 'node:crypto';
 import { pino } from 'pino';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { HexlingClient } from '../../agent/operator/client/client.js';
-import type { Feature } from '../../agent/service/agent.js';
+import type { Agent } from '../../agent/service/agent.js';
 import { loadConfig } from '../../agent/service/config/load.js';
-import { FEATURES } from '../../agent/service/features.js';
-import { loadFirstModel, startAgent } from '../../agent/service/start.js';
+import { type StartOptions, startAgent } from '../../agent/service/start.js';
 import { scratchFolder } from './cli.js';
 import { LinkProxy } from './link-proxy.js';
 import { Mosquitto } from './mosquitto.js';
@@ -16,26 +15,29 @@ import { ScriptedEngine } from './scripted-engine.js';
 export interface TestAgentOptions {
   /** As in the configuration file. */
   config?: Record<string, unknown>;
-  /** Besides the standard ones. */
-  features?: Feature[];
+  /** Runs before the models are loaded. */
+  prepare?: (agent: Agent) => void;
+  /** In place of `engine`, for several models. */
+  openEngine?: StartOptions['openEngine'];
   engine?: ScriptedEngine;
   /** False: do not wait for the broker. */
   online?: boolean;
 }
 
 /** An agent in this process, on a scripted engine. */
-export async function testAgent({ config = {}, features = [], online = true, ...options }: TestAgentOptions) {
+export async function testAgent({ config = {}, prepare, online = true, ...options }: TestAgentOptions) {
   const { engine = new ScriptedEngine() } = options;
   const logs: string[] = [];
   const mqtt = { reconnect_max_seconds: 0.05, ...(config.mqtt as object) };
   const flags = { device_id: 'd1', state_dir: scratchFolder(), sysfs_root: scratchFolder(), ...config, mqtt };
-  const agent = await startAgent(await loadConfig({ flags, env: {} }), {
+  const { agent, loadModels } = await startAgent(await loadConfig({ flags, env: {} }), {
     log: pino({ level: 'debug' }, { write: (line) => logs.push(line) }),
-    features: [...FEATURES, ...features],
-    openEngine: async () => engine,
+    openEngine: options.openEngine ?? (async () => engine),
+    resolveModel: async (spec) => spec,
   });
   onTestFinished(async () => void (await agent.stop({ drainMs: 0 })));
-  await loadFirstModel(agent, () => agent.openEngine('scripted'));
+  prepare?.(agent);
+  await loadModels();
   if (online) await until(() => agent.link.online);
   return { agent, engine, logs };
 }

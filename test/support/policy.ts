@@ -26,7 +26,7 @@ export async function policyScene(fleet: ReturnType<typeof useFleet>) {
   const opened: EngineOptions[] = [];
   const open = (options: EngineOptions) => {
     opened.push(options);
-    return openEngine({ ...options, plugins });
+    return openEngine(options);
   };
 
   const send = (body: unknown, target = device) => observer.publish(`${target}/policy`, body, { retain: true });
@@ -38,7 +38,7 @@ export async function policyScene(fleet: ReturnType<typeof useFleet>) {
     all: `${root}/groups/all`,
     opened,
     start: (config: Record<string, unknown> = {}) =>
-      scene.start({ model, policy: { require_signed: false }, ...config }, open),
+      scene.start({ model, policy: { require_signed: false }, ...config }, open, plugins),
     send,
     policy,
     async apply(body: { version: number } & Record<string, unknown>, target = device) {

@@ -68,12 +68,11 @@ export class SimulatedLevers implements ThermalLevers {
 export async function governorRig(policy: ThermalPolicy = {}, levers = new SimulatedLevers()) {
   const events: (ThermalEvent & { seconds: number })[] = [];
   const rig = { seconds: 0, policy, isFixed: false, levers, events };
-  const governor = new Governor({
+  const governor = new Governor(levers, {
     rules: () => ({ ...rulesOf(rig.policy), isFixed: rig.isFixed }),
     now: () => rig.seconds,
     emit: (event) => events.push({ ...event, seconds: rig.seconds }),
   });
-  await governor.steer(levers);
   return Object.assign(rig, { governor });
 }
 

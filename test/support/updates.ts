@@ -12,7 +12,7 @@ import { openModel } from '../../agent/model/model.js';
 import { readSigningKey, writeKeyPair } from '../../agent/protocol/signing/keys.js';
 import { sign } from '../../agent/protocol/signing/signed.js';
 import { loadConfig } from '../../agent/service/config/load.js';
-import { loadFirstModel, startAgent } from '../../agent/service/start.js';
+import { type StartOptions, startAgent } from '../../agent/service/start.js';
 import type { useFleet } from './agent.js';
 import { scratchFolder } from './cli.js';
 import { generateModel, type ModelSpec } from './generated-model.js';
@@ -84,14 +84,15 @@ export async function updateScene(fleet: ReturnType<typeof useFleet>) {
     updates: QUICK_UPDATES,
   };
 
-  async function start(config: Record<string, unknown> = {}, open = openEngine) {
+  async function start(config: Record<string, unknown> = {}, open = openEngine, plugins?: StartOptions['plugins']) {
     const flags = { ...settings, ...config };
-    const agent = await startAgent(await loadConfig({ flags, env: {} }), {
+    const { agent, loadModels } = await startAgent(await loadConfig({ flags, env: {} }), {
       log: pino({ level: 'silent' }),
       openEngine: open,
+      plugins,
     });
     onTestFinished(async () => void (await agent.stop({ drainMs: 0 })));
-    await loadFirstModel(agent);
+    await loadModels();
     await until(() => agent.link.online);
     return agent;
   }
@@ -112,12 +113,12 @@ export async function updateScene(fleet: ReturnType<typeof useFleet>) {
     model(({ update }) => update?.state === state && update.version === version);
 
   /** The device's final message for a prompt. */
-  async function ask() {
+  async function ask(model?: string, fields = {}) {
     const id = randomUUID();
-    await observer.publish(`${device}/prompt`, { id, prompt: 'hi', max_tokens: 2 });
+    await observer.publish(`${device}/prompt`, { id, model, prompt: 'hi', max_tokens: 2, ...fields });
     return observer.final(id);
   }
-  const serving = async () => (await ask()).model;
+  const serving = async (model?: string) => (await ask(model)).model;
   const folder = join(stateDir, 'devices/d1');
   const operator = ['--broker', broker.url, '--topic-root', root, '--key', keys.private_key];
   return {

@@ -66,9 +66,9 @@ async function receiptsOf(modelPath: string) {
 
 /**
  * Checks a pulled model against its receipts, and deletes what is damaged, so that the next pull fetches it again.
- * True also for a model that has no receipt.
+ * True also for a model that has no receipt. `modelHash` spares reading `modelPath` again.
  */
-export async function verifyPulled(modelPath: string, job: JobOptions = {}): Promise<boolean> {
+export async function verifyPulled(modelPath: string, job: JobOptions = {}, modelHash?: string): Promise<boolean> {
   const folder = dirname(modelPath);
   const receipts = await receiptsOf(modelPath);
   const listed = receipts.flatMap(({ receipt }) => receipt.files);
@@ -78,7 +78,7 @@ export async function verifyPulled(modelPath: string, job: JobOptions = {}): Pro
     const file = join(folder, path);
     // Missing files are the business of `readReceipt`.
     if ((await sizeOf(file)) === undefined) continue;
-    const sha256 = await sha256IfReadable(file, job);
+    const sha256 = (file === modelPath && modelHash) || (await sha256IfReadable(file, job));
     // A refresh renews only one of the receipts.
     const known = listed.flatMap((each) => (each.path === path ? (each.sha256 ?? []) : []));
     hashes.set(path, sha256);

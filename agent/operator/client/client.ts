@@ -1,4 +1,5 @@
 /** The client with which an application asks a device or a group, and streams the answer. */
+
 import { randomUUID } from 'node:crypto';
 import { PassThrough } from 'node:stream';
 import { HexlingError } from '../../errors.js';
@@ -9,6 +10,7 @@ import { type PromptMessage, promptSchema } from '../../protocol/prompt.js';
 import { EVERY_DEVICE, type Target, targetName } from '../../protocol/topics.js';
 import { type ClientLink, type ConnectOptions, connectLink } from './connect.js';
 import { Exchange, type Listeners } from './exchange.js';
+import type { Unanswered } from './model-route.js';
 
 /** Text is one user message. */
 export type Prompt = string | Omit<PromptMessage, 'reply_to' | 'acknowledge'>;
@@ -41,6 +43,7 @@ export const cancelledElsewhere = (): HexlingError =>
 
 export class HexlingClient {
   private readonly exchanges = new Map<string, Exchange>();
+  private readonly unanswered: Unanswered = new Map();
 
   private constructor(private readonly connection: ClientLink) {}
 
@@ -79,7 +82,8 @@ export class HexlingClient {
     const address = { id, reply_to: replyTopic };
     const payload = JSON.stringify({ ...address, ...body, ...address, acknowledge: true });
     const target: Target = device ? { device } : { group };
-    const exchange = new Exchange(this.connection, { id, payload, target, onText, onReasoning, onRestart, ...times });
+    const route = { target, model: body.model, unanswered: this.unanswered };
+    const exchange = new Exchange(this.connection, { id, payload, ...route, onText, onReasoning, onRestart, ...times });
     const cancel = (): void => exchange.cancel();
     this.exchanges.set(id, exchange);
     signal?.addEventListener('abort', cancel);

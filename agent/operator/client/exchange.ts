@@ -1,4 +1,5 @@
 /** One prompt, from the client's side: sent, sent again while it goes unanswered, and ended by its first final message. */
+
 import { type ErrorCode, HexlingError } from '../../errors.js';
 import type { DoneMessage, ErrorMessage, PartMessage, ResponseMessage } from '../../protocol/messages.js';
 import { joinParts } from '../../protocol/parts.js';
@@ -6,6 +7,7 @@ import { describeTarget, type Target, targetTopic } from '../../protocol/topics.
 import { backoffMs } from '../../util/backoff.js';
 import { AnswerText, answerChanged } from './answer-text.js';
 import type { ClientLink } from './connect.js';
+import { ModelRoute, type Unanswered } from './model-route.js';
 
 export interface Listeners {
   /** Gets each piece of the answer once, in order. */
@@ -23,6 +25,8 @@ export interface ExchangeOptions extends Listeners {
   readonly id: string;
   readonly payload: string;
   readonly target: Target;
+  readonly model?: string;
+  readonly unanswered: Unanswered;
   readonly resendMs: number;
   readonly waitMs: number;
 }
@@ -37,6 +41,7 @@ export class Exchange {
   readonly result: Promise<DoneMessage>;
   private resolve: (done: DoneMessage) => void = () => {};
   private reject: (error: unknown) => void = () => {};
+  private readonly route: ModelRoute;
   private readonly text: AnswerText;
   private readonly reasoning: AnswerText;
   private readonly parts = new Map<string, PartMessage[]>();
@@ -55,6 +60,12 @@ export class Exchange {
     private readonly client: ClientLink,
     private readonly options: ExchangeOptions,
   ) {
+    const { target, model, unanswered } = options;
+    this.route = new ModelRoute(
+      `${targetTopic(client.root, target)}/prompt`,
+      'group' in target ? model : undefined,
+      unanswered,
+    );
     this.text = new AnswerText(options.onText);
     this.reasoning = new AnswerText(options.onReasoning);
     this.result = new Promise((resolve, reject) => {
@@ -72,10 +83,12 @@ export class Exchange {
   send(): void {
     if (this.ended) return;
     const { link, root } = this.client;
-    const { payload, target, resendMs, waitMs } = this.options;
+    const { payload, resendMs, waitMs } = this.options;
     this.sendAfter(resendMs + backoffMs(this.failures, resendMs, resendMs * LONGEST_RESEND_FACTOR) / 2);
+    if (!link.online) this.route.reset();
     if (!link.online || this.sending) return;
-    const topic = `${targetTopic(root, this.holder ? { device: this.holder } : target)}/prompt`;
+    const topic = this.holder ? `${targetTopic(root, { device: this.holder })}/prompt` : this.route.next();
+    if (this.route.isOnModelTopic) this.sendAfter(Math.min(resendMs, waitMs / 3));
     this.holder = undefined;
     this.failures++;
     this.sending = true;
@@ -83,6 +96,7 @@ export class Exchange {
     void link.publish({ topic, payload, expirySeconds: Math.ceil(waitMs / 1000) }).then((outcome) => {
       this.sending = false;
       if (outcome !== 'refused' || this.holders.size > 0) return;
+      if (this.route.isOnModelTopic) return this.send();
       this.fail(
         new HexlingError('broker_failed', `The broker refused the prompt on ${topic}. Check its access rules.`),
       );
@@ -138,6 +152,7 @@ export class Exchange {
       this.text.finish(done.text, restart('text'));
     }
     this.end();
+    this.route.noteAnswer(done.model);
     this.holders.delete(done.device);
     if (this.holders.size > 0) this.publishCancel();
     this.resolve(done);
@@ -146,6 +161,8 @@ export class Exchange {
   private receiveError(error: ErrorMessage): void {
     if (!error.retryable) return void this.fail(new HexlingError(error.code as ErrorCode, error.message));
     if (this.holder) return;
+    if (error.code !== 'model_not_found') this.route.reset();
+    else if (this.route.noteRefusal()) return void this.fail(new HexlingError(error.code, error.message));
     this.refusal = error;
     this.sendAfter(backoffMs(this.failures, FIRST_RETRY_MS, this.options.resendMs));
   }
@@ -153,6 +170,7 @@ export class Exchange {
   private noteHolder(device: string): void {
     // A cancel may have gone out before the prompt arrived.
     if (this.cancelling && !this.holders.has(device)) this.publishCancel();
+    this.route.reset();
     this.holder = device;
     this.holders.add(device);
     this.refusal = undefined;

@@ -1,28 +1,35 @@
 /** What is amiss with a device, from what it reports and what the broker retains for it. */
+
 import { CPU, splitName } from '../../backend/names.js';
 import { parsePlacement } from '../../placement/notation.js';
+import { parseScope, scopeOf } from '../../protocol/model-name.js';
 import { refusalOfManifest } from '../../protocol/model-report.js';
 import { leavesOf } from '../../protocol/policy/layers.js';
-import type { Reported } from '../../protocol/reported.js';
+import { type Reported, updatesOf } from '../../protocol/reported.js';
 
 /** What is retained for one target. */
 export interface Wanted {
-  model?: { readonly version?: number; readonly sha256?: string };
+  /** By name, which the first chat model's lacks. */
+  models?: Map<string | undefined, { readonly version?: number; readonly sha256?: string }>;
   policyDigest?: string;
 }
 
-function modelLag({ model }: Reported, wanted: ReadonlyMap<string, Wanted>): string | undefined {
-  for (const [target, { model: { version, sha256 } = {} }] of wanted) {
+function modelLag(reported: Reported, wanted: ReadonlyMap<string, Wanted>, name?: string): string | undefined {
+  const model = updatesOf(reported, name);
+  const subject = name === undefined ? 'model' : `model ${name}`;
+  for (const [topic, { models }] of wanted) {
+    const { version, sha256 } = models?.get(name) ?? {};
     if (version === undefined) continue;
-    const refusal = refusalOfManifest(model?.refused, { target, version, sha256 });
-    if (refusal) return `model refused (${refusal.code})`;
-    if ((model?.accepted?.[target] ?? 0) < version) return 'model not received';
+    const target = scopeOf(topic, name);
+    const refusal = refusalOfManifest(model.refused, { target, version, sha256 });
+    if (refusal) return `${subject} refused (${refusal.code})`;
+    if ((model.accepted?.[target] ?? 0) < version) return `${subject} not received`;
   }
   // A device that a rollout leaves out is where it should be.
-  const { state = 'active', bytes, size = 0 } = model?.update ?? {};
-  if (state === 'active' || state === 'held') return undefined;
+  const { state = 'active', bytes, size = 0, target = '' } = model.update ?? {};
+  if (state === 'active' || state === 'held' || parseScope(target).name !== name) return undefined;
   const share = state === 'downloading' && bytes !== undefined ? ` ${Math.floor((100 * bytes) / size)}%` : '';
-  return `model ${state.replace('_', ' ')}${share}`;
+  return `${subject} ${state.replace('_', ' ')}${share}`;
 }
 
 function policyLag({ policy }: Reported, wanted: ReadonlyMap<string, Wanted>): string | undefined {
@@ -38,15 +45,21 @@ function policyLag({ policy }: Reported, wanted: ReadonlyMap<string, Wanted>): s
 
 /** Why it is not in its desired state. `wanted` holds the device's own targets, the strongest first. */
 export function lagOf(reported: Reported, wanted: ReadonlyMap<string, Wanted>): string[] {
-  return [modelLag(reported, wanted), policyLag(reported, wanted)].flatMap((lag) => lag ?? []);
+  const pushed = [...wanted.values()].flatMap(({ models }) => [...(models?.keys() ?? [])]);
+  const names = new Set([undefined, ...pushed, ...Object.keys(reported.updates ?? {})]);
+  const lags = [...names].map((name) => modelLag(reported, wanted, name));
+  return [...lags, policyLag(reported, wanted)].flatMap((lag) => lag ?? []);
 }
 
 /** What a push to `all` would not change, because a stronger target sets it. */
-export function pinsOf({ model, policy }: Reported, weakest: string): string[] {
+export function pinsOf({ model, updates = {}, policy }: Reported, weakest: string): string[] {
   const nameOf = (target: string): string =>
     target.split('/').at(-2) === 'devices' ? 'device' : `group ${target.split('/').at(-1)}`;
   const sources = Object.entries(policy?.sources ?? {});
-  if (model?.desired) sources.unshift(['model', model.desired]);
+  for (const scope of new Set([model, ...Object.values(updates)].flatMap((each) => each?.desired ?? []))) {
+    const { target, name } = parseScope(scope);
+    sources.unshift([name === undefined ? 'model' : `model ${name}`, target]);
+  }
   const targets = new Set(sources.map(([, target]) => target).filter((target) => target !== weakest));
   return [...targets].map((target) => {
     const keys = sources.filter(([, source]) => source === target).map(([key]) => key);

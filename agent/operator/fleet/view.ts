@@ -2,6 +2,7 @@
 
 import { claimsOf } from '../../protocol/manifest.js';
 import type { StatusMessage } from '../../protocol/messages.js';
+import { parseScope } from '../../protocol/model-name.js';
 import type { Incoming } from '../../protocol/mqtt/subscriptions.js';
 import { digestOf } from '../../protocol/policy/payload.js';
 import { EVERY_DEVICE, type Target, targetTopic } from '../../protocol/topics.js';
@@ -25,6 +26,8 @@ export interface DeviceRow {
   readonly model: string | null;
   readonly model_version: number | null;
   readonly model_sha256: string | null;
+  /** The names of all its models. */
+  readonly models: readonly string[];
   readonly placement: string | null;
   /** Of its hottest unit. */
   readonly celsius: number | null;
@@ -49,11 +52,15 @@ export class FleetView {
     const devices = `${root}/devices/${'device' in target ? target.device : '+'}`;
     const listen = (filter: string, handler: (message: Incoming) => void) =>
       link.subscribe(filter, handler, { qos: 0 }).made;
+    const noteManifest = ({ topic, payload }: Incoming): void => {
+      const { target, name } = parseScope(topic);
+      const wanted = view.wantedBy(name === undefined ? topic : `${target}/model`);
+      wanted.models = new Map(wanted.models).set(name, claimsOf(payload));
+    };
     await Promise.all(
       [devices, `${root}/groups/+`].flatMap((targets) => [
-        listen(`${targets}/model`, ({ topic, payload }) => {
-          view.wantedBy(topic).model = claimsOf(payload);
-        }),
+        listen(`${targets}/model`, noteManifest),
+        listen(`${targets}/model/+`, noteManifest),
         listen(`${targets}/policy`, ({ topic, payload }) => {
           view.wantedBy(topic).policyDigest = payload.length > 0 ? digestOf(payload) : undefined;
         }),
@@ -99,7 +106,8 @@ export class FleetView {
       agent_version: reported.versions?.agent ?? null,
       model: reported.model?.name ?? null,
       model_version: reported.model?.version ?? null,
-      model_sha256: reported.model?.sha256 ?? null,
+      model_sha256: reported.model?.sha256 ?? reported.models?.[0]?.sha256 ?? null,
+      models: reported.models?.map(({ name }) => name) ?? (reported.model?.name ? [reported.model.name] : []),
       placement: reported.placement ?? null,
       celsius: temperatures.length > 0 ? temperatures.reduce((a, b) => Math.max(a, b)) : null,
       decode_tps: figures?.decode_tps ?? null,

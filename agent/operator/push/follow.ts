@@ -1,7 +1,9 @@
 /** Follows a published manifest on each device, until none that is online has more to do. */
 
 import { isInRollout, type Manifest } from '../../protocol/manifest.js';
+import { parseScope } from '../../protocol/model-name.js';
 import { refusalOfManifest, type UpdateState } from '../../protocol/model-report.js';
+import { updatesOf } from '../../protocol/reported.js';
 import { isOnline, type Member } from '../fleet/roster.js';
 import { sendCommand } from '../send-command.js';
 import type { Releaser } from './release.js';
@@ -30,25 +32,30 @@ const BAD_ENDS = ['failed', 'rolled_back', 'refused', 'superseded'];
 
 function progressOf(member: Member, target: string, manifest: Manifest): DeviceProgress {
   const { id: device, reported } = member;
-  const { model } = reported;
+  const { name } = parseScope(target);
+  const model = updatesOf(reported, name);
   const { version } = manifest;
   const file = manifest.withdrawn ? undefined : manifest;
-  const refusal = refusalOfManifest(model?.refused, { target, version, sha256: file?.sha256 });
+  const refusal = refusalOfManifest(model.refused, { target, version, sha256: file?.sha256 });
   if (refusal) return { device, state: 'refused', code: refusal.code, message: refusal.message };
-  const update = model?.update?.target === target && model.update.version === version ? model.update : undefined;
-  const accepted = model?.accepted?.[target] ?? 0;
+  const update = model.update?.target === target && model.update.version === version ? model.update : undefined;
+  const accepted = model.accepted?.[target] ?? 0;
   const isOutbid = accepted > version && accepted < MOST_CLAIMED_VERSION;
   if (isOutbid || (update && update.sha256 !== file?.sha256)) return { device, state: 'superseded' };
   if (update && [...GOOD_ENDS, ...BAD_ENDS].includes(update.state))
     return { device, state: update.state, ...update.error };
   if (accepted === version && !file) return { device, state: 'withdrawn' };
-  if (accepted === version && file && model?.desired && model.desired !== target) {
+  if (accepted === version && file && model.desired && model.desired !== target) {
     if (!isInRollout(device, file)) return { device, state: 'held' };
     // A stronger manifest that names the same file, as a canary's does, keeps the device from nothing.
     const isSame = model.sha256 === file.sha256 && model.update?.sha256 === file.sha256;
     return { device, state: 'overridden', ...(!isSame && { by: [model.desired] }) };
   }
   if (!isOnline(member)) return { device, state: 'offline' };
+  // Such an agent never hears the manifest, so there is nothing to wait for.
+  if (name !== undefined && reported.versions && !reported.models) {
+    return { device, state: 'refused', code: 'usage', message: 'Its agent has only one model. Upgrade it.' };
+  }
   if (!update) return { device, state: 'pending' };
   const { state, bytes, size, error } = update;
   const percent = state === 'downloading' && bytes !== undefined ? Math.floor((100 * bytes) / size) : undefined;

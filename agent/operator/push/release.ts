@@ -1,4 +1,5 @@
 /** The operator's side of a manifest: what to put in it, and publishing it. */
+
 import { createPublicKey } from 'node:crypto';
 import { basename } from 'node:path';
 import { HexlingError } from '../../errors.js';
@@ -7,6 +8,8 @@ import { openModel } from '../../model/model.js';
 import type { JobOptions } from '../../model/progress.js';
 import { validate } from '../../protocol/fields.js';
 import { KEPT, type Manifest, manifestSchema, OVER_MQTT, type SourcedFile } from '../../protocol/manifest.js';
+import { parseScope, scopeOf } from '../../protocol/model-name.js';
+import { updatesOf } from '../../protocol/reported.js';
 import type { Key } from '../../protocol/signing/keys.js';
 import { readUnverified, sign, verify } from '../../protocol/signing/signed.js';
 import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
@@ -36,6 +39,8 @@ export class Releaser {
   private constructor(
     readonly connection: ClientLink,
     readonly target: Target,
+    /** Of the model. Without one it is the first chat model. */
+    readonly name: string | undefined,
     readonly key: Key,
     readonly roster: Roster,
     readonly onBroker: RetainedTopic,
@@ -45,19 +50,25 @@ export class Releaser {
     private readonly isOurs = false,
   ) {}
 
-  static async open(connection: ClientLink, target: Target, key: Key): Promise<Releaser> {
-    const topic = targetTopic(connection.root, target);
-    const onBroker = await RetainedTopic.watch(connection.link, `${topic}/model`);
+  static async open(connection: ClientLink, target: Target, key: Key, name?: string): Promise<Releaser> {
+    const topic = scopeOf(targetTopic(connection.root, target), name);
+    const onBroker = await RetainedTopic.watch(connection.link, name === undefined ? `${topic}/model` : topic);
     const roster = await Roster.watch(connection, target);
     const payload = onBroker.read();
     const ours = [{ id: key.id, object: createPublicKey(key.object) }];
     const verified = await verify(payload, { kind: 'model', target: topic }, ours).catch(() => undefined);
     const retained = manifestSchema.safeParse(verified?.body ?? readUnverified(payload)).data;
-    return new Releaser(connection, target, key, roster, onBroker, retained, verified !== undefined);
+    return new Releaser(connection, target, name, key, roster, onBroker, retained, verified !== undefined);
   }
 
+  /** The manifest's scope. */
   get topic(): string {
-    return targetTopic(this.connection.root, this.target);
+    return scopeOf(targetTopic(this.connection.root, this.target), this.name);
+  }
+
+  /** What each device reports of this model. */
+  private get reports(): ReturnType<typeof updatesOf>[] {
+    return this.roster.members.map(({ reported }) => updatesOf(reported, this.name));
   }
 
   /** The model before the target's present one: by its manifest, else as most of its devices report. */
@@ -65,17 +76,13 @@ export class Releaser {
     const present = this.retained?.withdrawn ? undefined : this.retained;
     const named = this.isOurs ? present?.previous : undefined;
     // Running a rollback again because it failed must not bring the bad model back.
-    if (
-      present?.rollback &&
-      named &&
-      this.roster.members.some(({ reported }) => reported.model?.sha256 === named.sha256)
-    ) {
+    if (present?.rollback && named && this.reports.some(({ sha256 }) => sha256 === named.sha256)) {
       const { name, size, sha256, source } = present;
       return { name, size, sha256, source };
     }
     if (named) return { ...named, source: named.source === OVER_MQTT ? KEPT : named.source };
-    const kept = this.roster.members.flatMap(({ reported: { model } }) =>
-      model?.previous && (present ? model.sha256 === present.sha256 : model.target === this.topic)
+    const kept = this.reports.flatMap((model) =>
+      model.previous && (present ? model.sha256 === present.sha256 : model.target === this.topic)
         ? [model.previous]
         : [],
     );
@@ -92,7 +99,12 @@ export class Releaser {
     { rollout, rollback, expiresDays, ...options }: ReleaseOptions,
   ): Promise<Manifest> {
     const { topic, retained } = this;
-    const accepted = this.roster.members.map(({ reported: { model } }) => model?.accepted?.[topic] ?? 0);
+    const accepted = this.reports.flatMap(({ accepted = {} }) =>
+      // With and without a name, a push may address the same model, and then the higher version counts.
+      Object.entries(accepted).flatMap(([scope, version]) =>
+        parseScope(scope).target === parseScope(topic).target ? version : [],
+      ),
+    );
     const claims = [retained?.version ?? 0, ...accepted].filter((each) => each < MOST_CLAIMED_VERSION);
     const highest = Math.max(0, ...claims, retained && this.isOurs ? retained.version : 0);
     // The time keeps versions rising when the broker has lost what it retained.

@@ -16,8 +16,9 @@ export class PolicyError extends HexlingError {
     readonly key: string | undefined,
     message: string,
     code: ErrorCode = 'invalid_request',
+    options?: ErrorOptions,
   ) {
-    super(code, message);
+    super(code, message, options);
   }
 }
 

@@ -4,10 +4,7 @@ import { HexlingError } from '../../errors.js';
 import type { CommandName } from '../../protocol/command-names.js';
 import type { CommandArguments } from '../../protocol/commands.js';
 import { pluginCacheFolder } from '../../store/state-folder.js';
-import type { BenchRecord } from '../../tools/bench/bench.js';
 import type { Agent } from '../agent.js';
-import { clockOf } from '../clock.js';
-import { inPlaceOfEngine, inTurnToLoad } from '../updates/switch.js';
 import type { Ledger } from './ledger.js';
 import { recentLogLines } from './recent-logs.js';
 
@@ -21,24 +18,26 @@ async function bench(agent: Agent, { prefill = 128, decode = 32, repeat = 3 }: C
   const resume = agent.pause(
     new HexlingError('unavailable', 'The device is running a benchmark. Send the prompt again.'),
   );
-  let record: BenchRecord | undefined;
+  const { models, config, signal } = agent;
+  const [model] = models.inForce;
   try {
+    const modelPath = model?.file?.path;
+    if (!modelPath) throw new HexlingError('unavailable', 'No model is loaded. Try again when the device is ready.');
     await agent.prompts.whenIdle();
-    const { threads, context, kv_type: kvType, activations } = agent.config;
-    const placement = agent.engine.status()?.placement;
-    const cacheFolder = pluginCacheFolder(agent.stateFolder);
-    await inPlaceOfEngine(agent, async (modelPath) => {
-      const options = { modelPath, placement, threads, context, kvType, activations, cacheFolder };
-      const cooling = { sysfsRoot: agent.config.sysfs_root, coolWaitSeconds: 30, signal: agent.signal };
-      record = await measure({ ...options, ...cooling, prefill, decode, repeat, depth: 0 }, () =>
-        agent.signal.throwIfAborted(),
-      );
-      return undefined;
+    return await models.change(async () => {
+      const placement = model.loaded?.engine.status().placement ?? config.placement;
+      for (const each of models.all) await each.unload();
+      const { threads, context, kv_type: kvType, activations } = config;
+      const options = { modelPath: model.file?.path ?? modelPath, placement, threads, context, kvType, activations };
+      const cacheFolder = pluginCacheFolder(agent.stateFolder);
+      const cooling = { sysfsRoot: config.sysfs_root, coolWaitSeconds: 30, signal };
+      const workload = { prefill, decode, repeat, depth: 0 };
+      return measure({ ...options, cacheFolder, ...cooling, ...workload }, () => signal.throwIfAborted());
     });
   } finally {
-    resume();
+    if (model && !signal.aborted) await models.load(model).finally(resume);
+    else resume();
   }
-  return record;
 }
 
 async function doctor(agent: Agent, { backend }: CommandArguments): Promise<unknown> {
@@ -72,7 +71,7 @@ export function commandActions(agent: Agent, ledger: Ledger): Record<CommandName
   return {
     doctor: (args) => alone(() => doctor(agent, args)),
     // A repair of the model needs the turn to load, so bench does not wait for one while it holds that.
-    bench: (args) => alone(() => agent.engine.whenSettled().then(() => inTurnToLoad(agent, () => bench(agent, args)))),
+    bench: (args) => alone(() => bench(agent, args)),
     logs: ({ lines = 100 }) => ({ lines: recentLogLines(lines) }),
     async drain() {
       await ledger.setDrained(true).finally(applyDrain);
@@ -85,7 +84,7 @@ export function commandActions(agent: Agent, ledger: Ledger): Record<CommandName
     },
     // The stop follows the answer.
     restart: () => ({ boot_id: agent.bootId }),
-    'clear-quarantine': ({ backend }) => ({ cleared: agent.engine.current?.device?.quarantine.clear(backend) ?? [] }),
-    clock: () => ({ system: new Date().toISOString(), in_use: new Date(clockOf(agent).now()).toISOString() }),
+    'clear-quarantine': ({ backend }) => ({ cleared: agent.device.quarantine.clear(backend) }),
+    clock: () => ({ system: new Date().toISOString(), in_use: new Date(agent.clock.now()).toISOString() }),
   };
 }

@@ -1,4 +1,4 @@
-/** Signed maintenance commands, as a feature of the agent: each runs at most once, and only while it is fresh. */
+/** Signed maintenance commands: each runs at most once, and only while it is fresh. */
 import { HexlingError, messageOf } from '../../errors.js';
 import { addressSchema, type CommandAnswer, type CommandMessage, commandSchema } from '../../protocol/commands.js';
 import { validate } from '../../protocol/fields.js';
@@ -6,10 +6,8 @@ import { readUnverified } from '../../protocol/signing/signed.js';
 import { checkReplyTopic } from '../../protocol/topics.js';
 import { atMost } from '../../util/at-most.js';
 import type { Agent, TargetMessage } from '../agent.js';
-import { clockOf } from '../clock.js';
 import type { Route } from '../prompts/request.js';
 import { Responder } from '../prompts/responder.js';
-import { verifyMessage } from '../trust.js';
 import { commandActions } from './actions.js';
 import { Ledger } from './ledger.js';
 
@@ -19,11 +17,10 @@ const SKEW_MS = 300_000;
 const LAST_ANSWER_MS = 3000;
 
 export async function runCommands(agent: Agent): Promise<void> {
-  const { config, link, deviceId: device } = agent;
+  const { config, link, clock, deviceId: device } = agent;
   const ledger = new Ledger(agent.folder);
   const loss = await ledger.load();
   if (loss) agent.emit({ type: 'command_record_lost', message: loss }, 'error');
-  const clock = clockOf(agent);
   const responder = new Responder(link, device);
   const actions = commandActions(agent, ledger);
   const send = (route: Route, answer: CommandAnswer): Promise<unknown> =>
@@ -36,7 +33,7 @@ export async function runCommands(agent: Agent): Promise<void> {
 
   /** Undefined for one that has run already: QoS 1 repeats messages. */
   async function admit(message: TargetMessage): Promise<CommandMessage | undefined> {
-    const { body, keyId } = await verifyMessage(agent, 'command', message);
+    const { body, keyId } = await agent.trust.verify(message.payload, { kind: 'command', target: message.target });
     const command = validate(commandSchema, body, 'The command', 'invalid_request');
     const { id, name } = command;
     routeOf(message.target, command);

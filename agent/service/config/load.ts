@@ -1,4 +1,5 @@
 /** Layers the configuration: flags over HEXLING_* variables over the file over the defaults. */
+
 import { dirname, resolve } from 'node:path';
 import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
@@ -7,6 +8,7 @@ import { DEFAULT_PORT } from '../../protocol/mqtt/settings.js';
 import { expandHome } from '../../store/state-folder.js';
 import { readDocument } from '../../util/document.js';
 import { isRecord } from '../../util/values.js';
+import { configuredModels, parseModelEntry } from './models.js';
 import { type Config, configSchema } from './schema.js';
 
 type Layer = Record<string, unknown>;
@@ -46,7 +48,14 @@ function isPath(key: string, value: string): boolean {
 /** The file's values under their known spelling, with its paths made absolute and its empty values left out. */
 function fromFile(fields: z.ZodRawShape, document: Layer, file: string): Layer {
   const anchor = (key: string, value: unknown): unknown => {
-    if (Array.isArray(value)) return value.map((item) => anchor(key, item));
+    if (Array.isArray(value)) return value.map((item) => anchor(key === 'models' ? 'model' : key, item));
+    if (key === 'models' && typeof value === 'string') {
+      return value.split(',').map((each) => anchor('model', each.trim()));
+    }
+    if (key === 'model' && typeof value === 'string') {
+      const { name, spec } = parseModelEntry(value, dirname(file));
+      if (name !== undefined) return `${name}=${isPath(key, spec) ? resolve(dirname(file), expandHome(spec)) : spec}`;
+    }
     if (typeof value !== 'string' || !isPath(key, value)) return value;
     return resolve(dirname(file), expandHome(value));
   };
@@ -63,6 +72,8 @@ function fromFile(fields: z.ZodRawShape, document: Layer, file: string): Layer {
 
 function merge(below: Layer, above: Layer = {}): Layer {
   const merged = { ...below };
+  // Either key names the device's models, so it replaces the other's value in a weaker source.
+  if (above.model ?? above.models) Object.assign(merged, { model: undefined, models: undefined });
   for (const [key, value] of Object.entries(above)) {
     const earlier = merged[key];
     if (value !== undefined) merged[key] = isRecord(value) ? merge(isRecord(earlier) ? earlier : {}, value) : value;
@@ -81,6 +92,7 @@ export async function loadConfig({ file, flags, env = process.env }: ConfigSourc
   }
   layer = merge(merge(layer, fromVariables(fields, 'HEXLING', env)), flags);
   const config = validate(configSchema, layer, 'The options', 'usage');
+  configuredModels(config);
   // The embedded broker lets every local user read prompts, so the packaged service must be asked for it.
   if (!env.HEXLING_SERVICE) config.mqtt.embedded_port ??= DEFAULT_PORT;
   return config;

@@ -3,12 +3,11 @@ import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../errors.js';
 import { isRecord } from '../../util/values.js';
 import type { Agent } from '../agent.js';
-import { loadTrustedKeys } from '../trust.js';
 import type { Config } from './schema.js';
 
 type Settings = Record<string, unknown>;
 
-// The engine sizes its queue when it opens.
+// The queue and the HTTP server are sized at the start.
 const LIVE = /^(log\.|updates\.|prompts\.(?!queue_limit$)|trust_key_files$|mqtt\.reply_prefixes$)/;
 
 interface Change {
@@ -30,7 +29,7 @@ export async function reloadConfig(agent: Agent, read: () => Promise<Config>): P
   let next: Config;
   try {
     next = await read();
-    await loadTrustedKeys(agent, next.trust_key_files);
+    await agent.trust.load(next.trust_key_files);
   } catch (error) {
     agent.report('configuration', { error: messageOf(error) });
     agent.emit({ type: 'config_refused', message: `The old settings stay in force. ${messageOf(error)}` }, 'error');

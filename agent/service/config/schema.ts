@@ -28,6 +28,9 @@ export const configSchema = section({
   state_dir: textField().optional(),
   sysfs_root: textField().default('/sys'),
   model: textField().optional(),
+  models: listField(textField().min(1, 'must not be empty'))
+    .refine(({ length }) => length >= 1 && length <= 32, 'must list 1 to 32 models')
+    .optional(),
   placement: textField().optional(),
   prefill_placement: textField().optional(),
   threads: integerField(1, 256).optional(),

@@ -58,11 +58,11 @@ export async function completeChat(agent: Agent, request: IncomingMessage, respo
   const [id, created] = [`chatcmpl-${randomUUID()}`, Math.floor(Date.now() / 1000)];
   let model: string | undefined;
   const heading = (): object => {
-    model ??= agent.engine.status()?.model;
+    model ??= agent.models.pick({ task: 'chat', name: prompt.model })?.name;
     return { id, created, model };
   };
   const stream = prompt.stream ? new ChunkStream(response, heading) : undefined;
-  const final = await agent.prompts.answerDirectly(id, prompt, {
+  const final = await agent.prompts.answerDirectly(id, prompt, `connection ${request.socket.remotePort}`, {
     signal: gone.signal,
     onText: (content) => stream?.add({ content }),
     onReasoning: (reasoning_content) => stream?.add({ reasoning_content }),

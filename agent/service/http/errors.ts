@@ -17,6 +17,7 @@ const STATUSES: Partial<Record<ErrorCode, number>> = {
   invalid_request: 400,
   context_exceeded: 400,
   unsupported_model: 400,
+  model_not_found: 404,
   payload_too_large: 413,
   queue_full: 429,
   overheated: 503,

@@ -23,8 +23,7 @@ const ARRIVAL_MS = 30_000;
 type Handler = (agent: Agent, request: IncomingMessage, response: ServerResponse) => void | Promise<void>;
 
 const listModels: Handler = (agent, _, response) => {
-  const id = agent.engine.status()?.model;
-  const data = id === undefined ? [] : [{ id, object: 'model', created: 0, owned_by: 'hexling' }];
+  const data = agent.models.inForce.map(({ name }) => ({ id: name, object: 'model', created: 0, owned_by: 'hexling' }));
   sendJson(response, 200, { object: 'list', data });
 };
 

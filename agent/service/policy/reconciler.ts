@@ -1,6 +1,5 @@
-/** Keeps the engine under the best policies that it can follow, and says so in `reported` and in events. */
+/** Keeps the models under the best policies that they can follow, and says so in `reported` and in events. */
 import { isDeepStrictEqual } from 'node:util';
-import type { Engine } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
 import { type Layer, merge, salvage } from '../../protocol/policy/layers.js';
 import { claimsOf, digestOf } from '../../protocol/policy/payload.js';
@@ -10,7 +9,6 @@ import type { EngineSettings } from '../../runtime/settings.js';
 import type { DeviceRecord } from '../../store/device-record.js';
 import { describeFloors, type Floor, floorsSchema, highestFloors } from '../../store/version-floors.js';
 import type { Agent, TargetMessage } from '../agent.js';
-import { trustedKeys } from '../trust.js';
 import { admit, type Trust } from './admit.js';
 import { type Entries, type Entry, policyFile } from './record.js';
 import { policyReport, refusalOf } from './report.js';
@@ -22,14 +20,13 @@ const MOST_WAITING = 8;
 /** The engine is being replaced or closed. That says nothing of a policy, and the next engine gets its turn. */
 const isPassing = (error: unknown): boolean => error instanceof HexlingError && error.code === 'unavailable';
 
-export class PolicyKeeper {
+export class PolicyReconciler {
   /** By target: the last good policy, a newer one that is not in force yet, and why the latest message was refused. */
   private readonly accepted = new Map<string, Entry>();
   private readonly offers = new Map<string, Entry>();
   private readonly refusals = new Map<string, Refusal>();
   private readonly waiting = new Set<TargetMessage>();
   private layers: readonly Layer[] = [];
-  private readonly settingsOfEngine = new WeakMap<Engine, EngineSettings>();
   private readonly file: DeviceRecord<Entries>;
   /** Of a record that was set aside. Each stands in until its target has a policy again. */
   private floors = new Map<string, Floor>();
@@ -47,11 +44,11 @@ export class PolicyKeeper {
   }
 
   private get trust(): Trust {
-    const keys = trustedKeys(this.agent);
+    const { keys } = this.agent.trust;
     return { keys, demandsSignature: this.agent.config.policy.require_signed ?? keys.length > 0 };
   }
 
-  async load(): Promise<void> {
+  async start(): Promise<void> {
     const { data, loss } = await this.file.load();
     this.stored = data ?? {};
     this.floors = highestFloors(await this.file.salvage(floorsSchema));
@@ -62,10 +59,12 @@ export class PolicyKeeper {
     for (const [target, entry] of Object.entries(this.stored)) this.accepted.set(target, entry);
     this.layers = this.layersOf(this.accepted);
     this.report();
+    this.agent.subscribe('policy', (message) => this.receive(message));
+    this.agent.models.on('changed', () => this.reconcile());
   }
 
   /** Returns at once, since changing the engine may take long. Messages are judged in order. */
-  receive(message: TargetMessage): void {
+  private receive(message: TargetMessage): void {
     const backlog = [...this.waiting].filter(({ target }) => target === message.target);
     if (backlog.length >= MOST_WAITING) this.waiting.delete(backlog[0]);
     this.waiting.add(message);
@@ -73,25 +72,19 @@ export class PolicyKeeper {
   }
 
   /** Opens an engine under the last good policies, so that their limits hold from its first byte. */
-  async open(open: (settings: EngineSettings) => Promise<Engine>): Promise<Engine> {
-    const { result } = await salvage(this.layersOf(this.accepted), async (directives) => {
-      try {
-        return await withSettings(directives, async (settings) => {
-          const engine = await open(settings);
-          this.settingsOfEngine.set(engine, settings);
-          return engine;
-        });
-      } catch (error) {
+  async open<T>(open: (settings: EngineSettings) => Promise<T>): Promise<T> {
+    const { result } = await salvage(this.layersOf(this.accepted), (directives) =>
+      withSettings(directives, open).catch((error: unknown) => {
         // The memory is promised to the neighbours. While there is a model that fits, a larger one must give way.
         const isOverLimit = error instanceof PolicyError && error.key === 'limits.memory_mb';
-        if (!isOverLimit || !this.agent.engine.current || !this.inForce.limits?.memory_mb) throw error;
-        throw new HexlingError(error.code, error.message);
-      }
-    });
+        if (!isOverLimit || this.agent.models.inForce.length === 0 || !this.inForce.limits?.memory_mb) throw error;
+        throw new HexlingError(error.code, error.message, { cause: error });
+      }),
+    );
     return result;
   }
 
-  reconcile(): void {
+  private reconcile(): void {
     if (this.isDue) return;
     this.isDue = true;
     this.work = this.work.then(async () => {
@@ -125,11 +118,12 @@ export class PolicyKeeper {
   }
 
   private async pass(): Promise<void> {
-    const { engine, signal } = this.agent;
+    const { models, signal } = this.agent;
     if (signal.aborted) return;
+    const isStale = ({ target, policy }: Layer): boolean => this.accepted.get(target)?.policy !== policy;
     try {
-      if (engine.current) await this.settle(engine.current);
-      else this.layers = this.layersOf(this.accepted);
+      if (models.all.some(({ loaded }) => loaded)) await this.settle();
+      else if (models.inForce.length === 0 || this.layers.some(isStale)) this.layers = this.layersOf(this.accepted);
     } catch (error) {
       if (!isPassing(error)) this.agent.emit({ type: 'policy_failed', message: messageOf(error) });
     }
@@ -158,8 +152,8 @@ export class PolicyKeeper {
   }
 
   /** Refused offers are tried again each time, since another model or another target's policy may make them possible. */
-  private async settle(engine: Engine): Promise<void> {
-    const attempt = this.attemptsOn(engine);
+  private async settle(): Promise<void> {
+    const attempt = this.attempts();
     const take = async (offers: readonly (readonly [string, Entry])[]): Promise<void> => {
       // What an older policy has had set aside is no fault of these.
       const layers = this.layersOf(new Map([...this.accepted, ...offers])).map(
@@ -180,19 +174,17 @@ export class PolicyKeeper {
     }
   }
 
-  /** Within one pass, the engine is not asked again for what it has, or for what it has refused. */
-  private attemptsOn(engine: Engine): (directives: Directives) => Promise<void> {
+  /** Within one pass, the models are not asked again for what they have refused. */
+  private attempts(): (directives: Directives) => Promise<void> {
     const failures = new Map<string, unknown>();
     return (directives) =>
       withSettings(directives, async (settings) => {
         const text = JSON.stringify(settings);
         if (failures.has(text)) throw failures.get(text);
-        if (isDeepStrictEqual(settings, this.settingsOfEngine.get(engine) ?? {})) return;
-        await engine.configure?.(settings).catch((error: unknown) => {
+        await this.agent.models.configure(settings).catch((error: unknown) => {
           failures.set(text, error);
           throw error;
         });
-        this.settingsOfEngine.set(engine, settings);
       });
   }
 

@@ -41,6 +41,6 @@ export async function withSettings<T>(
   } catch (error) {
     if (!(error instanceof SettingError)) throw error;
     const key = POLICY_KEYS[error.key];
-    throw new PolicyError(key, `This device cannot follow ${key}: ${error.message}`, error.code);
+    throw new PolicyError(key, `This device cannot follow ${key}: ${error.message}`, error.code, { cause: error });
   }
 }

@@ -1,15 +1,17 @@
-/** One run of a journalled prompt on the engine, with its thinking and its text streamed as they come. */
+/** One run of a journalled prompt, with its thinking and its text streamed as they come. */
+
 import { HexlingError } from '../../errors.js';
 import type { DoneMessage } from '../../protocol/messages.js';
 import type { Config } from '../config/schema.js';
-import type { EngineSlot } from '../engine-slot.js';
+import { generate } from '../models/generate.js';
+import type { Models } from '../models/models.js';
 import { DeltaStream } from './delta-stream.js';
 import { generationRequestOf, type Request } from './request.js';
 import type { Responder } from './responder.js';
 
 export interface Answerer {
   readonly config: Config;
-  readonly engine: EngineSlot;
+  readonly models: Models;
   readonly responder: Responder;
 }
 
@@ -24,7 +26,7 @@ export interface Attempt {
 }
 
 export async function runAttempt(
-  { config, engine, responder }: Answerer,
+  { config, models, responder }: Answerer,
   { id, request, attempt, elapsedMs, signal }: Attempt,
 ): Promise<DoneMessage> {
   const { timeoutMs, ...generation } = generationRequestOf(request, config.prompts);
@@ -39,7 +41,7 @@ export async function runAttempt(
     deltas.add(text);
   };
   try {
-    const answer = await engine.generate({
+    const answer = await generate(models, {
       ...generation,
       timeoutMs: timeoutMs && timeoutMs - elapsedMs,
       signal,

@@ -3,6 +3,7 @@ import { HexlingError } from '../../errors.js';
 import type { Route } from './request.js';
 
 export interface Job {
+  readonly sender?: string;
   readonly cancel: AbortController;
   /** Of resends that came while it ran. */
   readonly otherRoutes: Map<string, Route>;
@@ -21,14 +22,14 @@ export class PromptQueue {
     return this.jobs.size;
   }
 
-  reasonToRefuse(): HexlingError | undefined {
+  reasonToRefuse(sender?: string): HexlingError | undefined {
     const [pause] = this.pauses;
-    if (pause || this.size <= this.limit) return pause;
+    if (pause || this.size <= this.limit || this.isCrowdedOut(sender)) return pause;
     return new HexlingError('queue_full', `The queue is full, with ${this.size} prompts. Send this one again later.`);
   }
 
-  add(id: string): Job {
-    const job = { cancel: new AbortController(), otherRoutes: new Map() };
+  add(id: string, sender?: string): Job {
+    const job = { sender, cancel: new AbortController(), otherRoutes: new Map() };
     this.jobs.set(id, job);
     return job;
   }
@@ -43,5 +44,12 @@ export class PromptQueue {
 
   async whenIdle(): Promise<void> {
     while (this.size > 0) await Promise.all([...this.jobs.values()].map((job) => job.ended));
+  }
+
+  /** One sender must not shut the others out by filling the queue, so they may fill it once more. */
+  private isCrowdedOut(sender?: string): boolean {
+    const counts = new Map<string | undefined, number>();
+    for (const job of this.jobs.values()) counts.set(job.sender, 1 + (counts.get(job.sender) ?? 0));
+    return this.size <= 2 * this.limit && 2 * (1 + (counts.get(sender) ?? 0)) <= Math.max(...counts.values());
   }
 }

@@ -1,6 +1,6 @@
 /** From an incoming message to a request, and from a request to what the engine takes. */
+
 import { createHash, randomUUID } from 'node:crypto';
-import type { GenerationRequest } from '../../engine/types.js';
 import { HexlingError } from '../../errors.js';
 import { knownSpelling, validate } from '../../protocol/fields.js';
 import type { Incoming } from '../../protocol/mqtt/subscriptions.js';
@@ -10,6 +10,7 @@ import { checkReplyTopic } from '../../protocol/topics.js';
 import { decodeText, skimText } from '../../util/text.js';
 import { parseOrNothing } from '../../util/values.js';
 import type { Config } from '../config/schema.js';
+import type { NamedRequest } from '../models/generate.js';
 import { chatMessagesOf, replyOptionsOf } from './reply-options.js';
 
 /** Where an answer goes. It is stored in the journal, so the correlation data is in base64. */
@@ -25,6 +26,7 @@ export interface Request {
   readonly route: Route;
   /** By the wall clock, which only a restart makes us rely on. */
   readonly acceptedAt: number;
+  readonly sender?: string;
 }
 
 export type Reading = { readonly id: string; readonly route: Route } & (
@@ -33,6 +35,7 @@ export type Reading = { readonly id: string; readonly route: Route } & (
 );
 
 const SUBJECT = 'The prompt';
+const MOST_USER_CHARACTERS = 256;
 const MOST_CORRELATION_BYTES = 1024;
 const JSON_START = /^\s*\{/;
 const ADDRESS_MEMBER = /"(id|reply[-_]?to)"\s*:\s*(?:"([^"\\]{1,256})"|(\d{1,15})\b)/gi;
@@ -81,20 +84,26 @@ function promptOf(payload: Buffer, mostBytes: number): PromptMessage {
   const body = JSON_START.test(text) ? parseJson(text, SUBJECT) : { prompt: text.replaceAll('\r\n', '\n').trim() };
   // Fields that change nothing are not worth a write to flash.
   const checked = validate(promptSchema, body, SUBJECT, 'invalid_request');
-  const { metadata, stream_options, user, prompt_cache_key, safety_identifier, service_tier, ...prompt } = checked;
+  const { metadata, stream_options, safety_identifier, service_tier, ...prompt } = checked;
   return prompt;
 }
 
 export function fingerprintOf(id: string, prompt: PromptMessage): string {
-  const { id: _id, stream, timeout_ms, reply_to, acknowledge, ...question } = prompt;
+  const { id: _id, stream, timeout_ms, reply_to, acknowledge, user, prompt_cache_key, ...question } = prompt;
   return createHash('sha256')
     .update(JSON.stringify([id, question]))
     .digest('hex')
     .slice(0, 24);
 }
 
-/** Never throws over the message: a refusal, too, needs an id and a route. */
-export function readPrompt(message: Incoming, target: string, config: Config): Reading {
+/** Senders are told apart by `user`, and by their reply topic without the request's id. */
+function senderOf(id: string, { user }: PromptMessage, { topic }: Route): string {
+  const levels = topic.split('/').filter((level) => level !== id);
+  return JSON.stringify([levels.join('/'), user?.slice(0, MOST_USER_CHARACTERS)]);
+}
+
+/** Never throws over the message: a refusal, too, needs an id and a route. `model` is that of its topic. */
+export function readPrompt(message: Incoming, target: string, config: Config, model?: string): Reading {
   const address = addressOf(message.payload, config.prompts.max_bytes);
   const id = requestId.safeParse(address.id).data ?? randomUUID();
   let route: Route = { topic: `${target}/response/${id}` };
@@ -114,7 +123,9 @@ export function readPrompt(message: Incoming, target: string, config: Config): R
       );
     }
     const prompt = promptOf(message.payload, config.prompts.max_bytes);
-    return { id, route, request: { prompt, route, fingerprint: fingerprintOf(id, prompt), acceptedAt: Date.now() } };
+    const identity = { fingerprint: fingerprintOf(id, prompt), sender: senderOf(id, prompt, route) };
+    const request = { prompt: model ? { ...prompt, model } : prompt, route, ...identity, acceptedAt: Date.now() };
+    return { id, route, request };
   } catch (error) {
     if (error instanceof HexlingError) return { id, route, error };
     throw error;
@@ -122,10 +133,13 @@ export function readPrompt(message: Incoming, target: string, config: Config): R
 }
 
 export function generationRequestOf(
-  { prompt, fingerprint }: { prompt: PromptMessage; fingerprint?: string },
+  { prompt, fingerprint, sender }: Pick<Request, 'prompt' | 'sender'> & { fingerprint?: string },
   defaults: Config['prompts'],
-): GenerationRequest {
+): NamedRequest {
   return {
+    model: prompt.model,
+    sender,
+    promptCacheKey: prompt.prompt_cache_key || undefined,
     prompt: { messages: chatMessagesOf(prompt) },
     ...replyOptionsOf(prompt),
     maxTokens: prompt.max_completion_tokens ?? prompt.max_tokens ?? defaults.max_tokens,

@@ -7,7 +7,7 @@ import { inParts } from '../../protocol/parts.js';
 import { splitText } from '../../protocol/payload.js';
 import { problemOf } from '../../protocol/problem.js';
 import { backoffMs } from '../../util/backoff.js';
-import type { Answer } from '../engine-slot.js';
+import type { Answer } from '../models/generate.js';
 import { toolCallMessageOf } from './reply-options.js';
 import type { Route } from './request.js';
 
@@ -38,6 +38,7 @@ export class Responder {
       finish_reason: finishReason,
       device: this.device,
       model,
+      ...(answer.sha256 && { model_sha256: answer.sha256 }),
       usage: {
         prompt_tokens: promptTokens.length,
         completion_tokens: tokens.length,

@@ -2,7 +2,8 @@
  * A prompt's life on a device. It is on disk before the broker is told that we have it, its final message is on disk
  * before it is published, and an id that the journal knows is never run again.
  */
-import { EventEmitter } from 'node:events';
+
+import { EventEmitter, once } from 'node:events';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { EngineEvent, GenerationRequest } from '../../engine/types.js';
@@ -10,6 +11,8 @@ import { HexlingError } from '../../errors.js';
 import type { FinalMessage } from '../../protocol/messages.js';
 import type { Incoming } from '../../protocol/mqtt/subscriptions.js';
 import type { PromptMessage } from '../../protocol/prompt.js';
+import { atMost } from '../../util/at-most.js';
+import { generate } from '../models/generate.js';
 import { type Answerer, runAttempt } from './attempt.js';
 import { DiskWatch } from './disk-watch.js';
 import type { PromptJournal, Result } from './journal.js';
@@ -31,6 +34,9 @@ const MOST_OTHER_ROUTES = 8;
 
 const cannotStore = (): HexlingError =>
   new HexlingError('unavailable', 'The device cannot store the prompt. Send it again, or to another device.');
+
+/** A clock that was set back counts as no time having passed. */
+const elapsedSince = ({ acceptedAt }: Request): number => Math.max(0, Date.now() - acceptedAt);
 
 export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   readonly disk = new DiskWatch((spareBytes) => this.parts.journal.catchUp(spareBytes));
@@ -55,32 +61,40 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   }
 
   /** Resolves when the broker may be told that we have the message. */
-  async receive(message: Incoming, target: string): Promise<void> {
+  async receive(message: Incoming, target: string, model?: string): Promise<void> {
     const { config, journal, log } = this.parts;
-    const reading = readPrompt(message, target, config);
+    const reading = readPrompt(message, target, config, model);
     const { id, route } = reading;
     if ('error' in reading) return this.refuse(id, route, reading.error, false);
     const { request } = reading;
     if (journal.get(id)) return this.repeat(id, request);
-    const reason = this.queue.reasonToRefuse() ?? (await this.store(id, request));
-    if (reason) return this.refuse(id, route, reason, true);
+    const reason = this.reasonToRefuse(request) ?? (await this.store(id, request));
+    // Another member of a group may have the model.
+    const isFinal = reason?.code === 'model_not_found' && target.split('/').at(-2) === 'devices';
+    if (reason) return this.refuse(id, route, reason, !isFinal);
     logAccepted(log, id, request.prompt, config.log.prompts);
     this.acknowledge(id, request);
-    const job = this.queue.add(id);
+    const job = this.queue.add(id, request.sender);
     // The broker's acknowledgement leaves first. Else a prompt that kills the process, and has no id, would come back
     // as a new one at every start.
     job.ended = nextTurn().then(() => this.run(id, request, job, 0));
   }
 
   /** For a caller who waits on this board: the same pauses and queue, and no journal, since a restart loses the caller. */
-  async answerDirectly(id: string, prompt: PromptMessage, listeners: Listeners): Promise<FinalMessage> {
-    const { config, engine, log, responder } = this.parts;
-    const reason = this.queue.reasonToRefuse();
+  async answerDirectly(
+    id: string,
+    prompt: PromptMessage,
+    connection: string,
+    listeners: Listeners,
+  ): Promise<FinalMessage> {
+    const { config, models, log, responder } = this.parts;
+    const request = { prompt, sender: prompt.user ? `user ${prompt.user}` : connection };
+    const reason = this.reasonToRefuse(request);
     let final: FinalMessage | undefined = reason && responder.error(id, reason, true);
     if (!final) {
       logAccepted(log, id, prompt, config.log.prompts);
-      const job = this.queue.add(id);
-      const answered = engine.generate({ ...generationRequestOf({ prompt }, config.prompts), ...listeners });
+      const job = this.queue.add(id, request.sender);
+      const answered = generate(models, { ...generationRequestOf(request, config.prompts), ...listeners });
       job.ended = Promise.allSettled([answered]).then(() => this.queue.remove(id));
       final = await answered.then((answer) => responder.done(id, answer)).catch((error) => responder.error(id, error));
       logFinal(log, final, config.log.prompts);
@@ -96,15 +110,15 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
 
   /** Takes up what an earlier process left. One at a time, so that a crash is laid at the right prompt's door. */
   recover(): void {
-    const { emit, engine, journal } = this.parts;
+    const { emit, models, journal } = this.parts;
     if (journal.loss) emit({ type: 'journal_lost', message: journal.loss });
-    let turn = engine.whenLoaded();
+    let turn: Promise<unknown> = models.whenReady();
     for (const { id, request, result, delivered } of journal.entries()) {
       if (result && !delivered) void this.deliver(id, result);
       if (!request) continue;
-      const job = this.queue.add(id);
-      turn = turn.then(() => this.runAgain(id, request, job));
-      job.ended = turn;
+      const job = this.queue.add(id, request.sender);
+      job.ended = this.awaitTurn(turn, request, job).then(() => this.runAgain(id, request, job));
+      turn = Promise.all([turn, job.ended]);
     }
   }
 
@@ -112,10 +126,27 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     return this.queue.whenIdle();
   }
 
-  /** Call before closing the engine. What is cut short stays in the journal for the next start. */
+  /** Call before closing the models. What is cut short stays in the journal for the next start. */
   stop(): void {
     this.stopped = true;
     this.disk.stop();
+  }
+
+  private reasonToRefuse({ prompt, sender }: Pick<Request, 'prompt' | 'sender'>): HexlingError | undefined {
+    const reason = this.queue.reasonToRefuse(sender);
+    try {
+      if (reason || this.parts.models.pick({ task: 'chat', name: prompt.model })?.state !== 'awaited') return reason;
+      return new HexlingError('unavailable', 'The device cannot load that model. Ask another, or push the model.');
+    } catch (error) {
+      return error as HexlingError;
+    }
+  }
+
+  /** A recovered prompt that is cancelled or runs out of time does not wait for those before it. */
+  private async awaitTurn(turn: Promise<unknown>, request: Request, { cancel }: Job): Promise<void> {
+    const { timeoutMs } = generationRequestOf(request, this.parts.config.prompts);
+    const ended = Promise.race([turn, once(cancel.signal, 'abort')]);
+    await (timeoutMs ? atMost(timeoutMs - elapsedSince(request), ended) : ended);
   }
 
   private async store(id: string, request: Request): Promise<HexlingError | undefined> {
@@ -179,8 +210,7 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
       await this.disk.whenWorking();
       this.stalled = false;
     });
-    // A clock that was set back counts as no time having passed.
-    await this.run(id, request, job, Math.max(0, Date.now() - request.acceptedAt));
+    await this.run(id, request, job, elapsedSince(request));
   }
 
   private async run(id: string, request: Request, job: Job, elapsedMs: number): Promise<void> {

@@ -1,11 +1,14 @@
 /** A device's figures. They hold counts and speeds, never a prompt's text or id. */
+
 import { readMemoryRoom } from '../../device/memory.js';
 import { findThermalZones, hottestByUnit, readThermalZones } from '../../device/thermal.js';
 import type { BatchingStatus } from '../../engine/types.js';
 import type { DoneMessage, FinalMessage } from '../../protocol/messages.js';
 import type { Telemetry } from '../../protocol/telemetry.js';
 import { median } from '../../util/median.js';
+import { sum } from '../../util/sum.js';
 import type { Agent } from '../agent.js';
+import { backendsOf } from '../models/report.js';
 
 type Timings = DoneMessage['timings'];
 
@@ -50,18 +53,20 @@ export class Figures {
     const { availableBytes } = await readMemoryRoom();
     const temperatures = hottestByUnit(await readThermalZones(await findThermalZones(agent.config.sysfs_root)));
     const sections = await Promise.all([...agent.telemetry].map(async ([name, read]) => [name, await read()]));
-    const status = agent.engine.status();
-    const running = Math.min(status?.running ?? 0, agent.prompts.unfinished);
+    const statuses = agent.models.statuses();
+    const [first] = agent.models.inForce;
+    const status = first?.loaded?.engine.status();
+    const running = Math.min(sum(statuses.map((each) => each.running)), agent.prompts.unfinished);
     return {
       device: agent.deviceId,
       boot_id: agent.bootId,
       time: new Date().toISOString(),
       uptime_seconds: Math.round(process.uptime()),
-      model: status?.model ?? null,
+      model: first?.name ?? null,
       placement: status?.placement ?? null,
       boundaries: status?.traffic?.boundaries ?? 0,
       bytes_per_token: status?.traffic?.bytesPerToken ?? 0,
-      bandwidth_mb_per_second: megabytes(status?.traffic?.bytesPerSecond ?? 0),
+      bandwidth_mb_per_second: megabytes(sum(statuses.map(({ traffic }) => traffic?.bytesPerSecond ?? 0))),
       queue: { running, waiting: agent.prompts.unfinished - running },
       answered: this.answered,
       errors: this.errors,
@@ -70,7 +75,7 @@ export class Figures {
       prefill_tps: typical(recent, 'prefill_tps'),
       first_token_ms: typical(recent, 'first_token_ms'),
       ...(status?.batching && batchingFigures(status.batching)),
-      backends: status?.backends.map(({ name, emulated, busyMs, counters }) => ({
+      backends: backendsOf(statuses).map(({ name, emulated, busyMs, counters }) => ({
         name,
         emulated,
         busy_ms: Math.round(busyMs),

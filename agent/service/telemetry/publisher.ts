@@ -1,10 +1,10 @@
 /** Publishes the figures on `telemetry`, and serves them to Prometheus if a port is configured. */
 import { messageOf } from '../../errors.js';
 import { RETAINED_SECONDS } from '../../protocol/telemetry.js';
-import type { Agent, Hooks } from '../agent.js';
+import type { Agent } from '../agent.js';
 import { Figures } from './figures.js';
 
-export async function publishTelemetry(agent: Agent): Promise<Hooks> {
+export async function publishTelemetry(agent: Agent): Promise<void> {
   const { interval_seconds, prometheus_port } = agent.config.telemetry;
   const figures = new Figures(agent);
   const stopServing =
@@ -32,10 +32,8 @@ export async function publishTelemetry(agent: Agent): Promise<Hooks> {
   agent.link.on('online', publish);
   const timer = interval_seconds > 0 ? setInterval(publish, interval_seconds * 1000) : undefined;
 
-  return {
-    stop() {
-      clearInterval(timer);
-      stopServing?.();
-    },
-  };
+  agent.onStop(() => {
+    clearInterval(timer);
+    stopServing?.();
+  });
 }

@@ -1,4 +1,4 @@
-/** Carries the governor's state from sample to sample, and its decisions to the engine's levers. */
+/** Carries the governor's state from sample to sample, and its decisions to the device's levers. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../errors.js';
 import { dutyOf, type Heat, observe, type Temperatures, type ThermalEvent } from '../../placement/governor.js';
@@ -38,45 +38,35 @@ async function priceOf({ direction }: Move, proposal: Promise<Proposal>): Promis
 export class Governor {
   private heat: Heat = {};
   private holds: Holds = {};
-  private levers?: ThermalLevers;
-  /** Outlasts the levers, as the caps do. */
-  private units: ThermalLevers['units'] = new Map();
   private moving?: Promise<void>;
 
-  constructor(private readonly surroundings: Surroundings) {}
+  constructor(
+    private readonly levers: ThermalLevers,
+    private readonly surroundings: Surroundings,
+  ) {}
 
   get duty(): number {
     return dutyOf(this.heat);
   }
 
   get caps(): Record<string, number> {
-    return capsOf(this.holds, this.units);
-  }
-
-  /** A new engine is as hot as the one before it. */
-  async steer(levers: ThermalLevers | undefined): Promise<void> {
-    if (levers === this.levers) return;
-    this.levers = levers;
-    this.units = levers?.units ?? this.units;
-    levers?.setDuty(this.duty);
-    await this.moving;
-    if (Object.keys(this.caps).length > 0) await levers?.cap(this.caps);
+    return capsOf(this.holds, this.levers.units);
   }
 
   /** The speed changes at once. A move may take long, and later samples need not wait for the result. */
   async sample(celsius: Temperatures): Promise<void> {
     const { surroundings, levers, duty } = this;
     const [rules, now] = [surroundings.rules(), surroundings.now()];
-    const layers = layersByUnit(levers?.layers() ?? {}, this.units);
+    const layers = layersByUnit(levers.layers(), this.levers.units);
     const { heat, events } = observe(this.heat, celsius, rules, now, idleUnits(layers));
     this.heat = heat;
-    if (this.duty !== duty) levers?.setDuty(this.duty);
+    if (this.duty !== duty) levers.setDuty(this.duty);
     for (const event of events) surroundings.emit(event);
-    if (!levers || this.moving) return;
+    if (this.moving || Object.keys(levers.layers()).length === 0) return;
     // Moving layers is work too, so it waits out a pause, unless nothing else can end that.
     const move = (this.duty === 0 ? evacuation : wantedMove)(this.holds, heat, layers, rules, now);
     if (!move) return;
-    this.moving = this.attempt(move, levers).then((verdict) => {
+    this.moving = this.attempt(move).then((verdict) => {
       this.holds = verdict.holds;
       this.moving = undefined;
       for (const event of verdict.events) surroundings.emit(event);
@@ -84,8 +74,9 @@ export class Governor {
     await this.moving;
   }
 
-  private async attempt(move: Move, levers: ThermalLevers): Promise<Verdict> {
-    const { holds, surroundings, units } = this;
+  private async attempt(move: Move): Promise<Verdict> {
+    const { holds, surroundings, levers } = this;
+    const { units } = levers;
     const caps = capsOf(holds, units, move);
     try {
       const rules = surroundings.rules();

@@ -1,9 +1,8 @@
-/** The thermal governor, as a feature of the agent. docs/policy.md describes what it does. */
+/** Feeds the thermal governor with temperatures, and reports its state. docs/policy.md describes what it does. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HexlingError, messageOf } from '../../errors.js';
 import { rulesOf } from '../../placement/governor-rules.js';
-import type { Agent, Hooks } from '../agent.js';
-import { policyInForce } from '../policy/feature.js';
+import type { Agent } from '../agent.js';
 import { Governor } from './governor.js';
 import { Thermometer } from './thermometer.js';
 
@@ -14,15 +13,15 @@ export function hasWrittenPlacement(policy: Placements, config: Placements): boo
   return PLACEMENT_KEYS.some((key) => (policy[key] ?? config[key] ?? 'auto').trim().toLowerCase() !== 'auto');
 }
 
-export function governHeat(agent: Agent): Hooks {
+export function governHeat(agent: Agent): void {
   const { sysfs_root, thermal } = agent.config;
-  if (thermal.interval_seconds === 0) return {};
+  if (thermal.interval_seconds === 0) return;
   const warn = (error: unknown): void => agent.log.warn(`The thermal governor: ${messageOf(error)}`);
   let resume: (() => void) | undefined;
 
-  const governor = new Governor({
+  const governor = new Governor(agent.device, {
     rules() {
-      const policy = policyInForce(agent);
+      const policy = agent.policies.inForce;
       return { ...rulesOf(policy.thermal), isFixed: hasWrittenPlacement(policy, agent.config) };
     },
     now: () => performance.now() / 1000,
@@ -56,7 +55,6 @@ export function governHeat(agent: Agent): Hooks {
 
   publishState();
   agent.telemetry.set('thermal', () => ({ duty: governor.duty }));
-  agent.engine.on('changed', () => void governor.steer(agent.engine.current?.device).catch(warn));
   void watch();
-  return { stop: () => stopping.abort() };
+  agent.onStop(() => stopping.abort());
 }

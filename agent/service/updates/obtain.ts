@@ -15,6 +15,7 @@ import type { Desired } from './desired.js';
 
 export interface ObtainOptions {
   readonly signal: AbortSignal;
+  readonly pathInForce?: string;
   readonly onState: (state: 'downloading' | 'verifying', bytes: number) => void;
   /** Called if bytes have to be fetched, before the first is. */
   readonly beforeFetch: () => Promise<void>;
@@ -54,7 +55,7 @@ export async function obtain(
 
   // It may be here already: kept from before, or as the model that the board came with.
   const { active, previous } = store.record;
-  for (const candidate of new Set([path, previous?.path, active ? active.path : agent.engine.status()?.modelPath])) {
+  for (const candidate of new Set([path, previous?.path, active ? active.path : options.pathInForce])) {
     if (candidate === undefined || (await sizeOf(candidate)) !== size) continue;
     const isIt = (await sha256IfReadable(candidate, { signal })) === sha256;
     if (isIt) return candidate === path ? release : { ...release, path: candidate };

@@ -1,10 +1,11 @@
-/** What updates add to `reported.model`. */
+/** A model's updates in `reported`: under `model` for the first chat model, and under `updates` by name. */
 import type { z } from 'zod';
 import type { fileSchema } from '../../protocol/manifest.js';
 import type { UpdateState } from '../../protocol/model-report.js';
 import type { ModelRecord, Release } from '../../store/model-record.js';
 import type { Agent } from '../agent.js';
-import { type Desired, desiredOf } from './desired.js';
+import type { HostedModel } from '../models/hosted-model.js';
+import type { Desired } from './desired.js';
 
 const PROGRESS_MS = 2000;
 
@@ -16,18 +17,24 @@ export class UpdateReport {
   private shown = '';
   private shownAt = 0;
 
-  constructor(private readonly agent: Agent) {}
+  private fields = {};
+
+  constructor(
+    private readonly agent: Agent,
+    private readonly model: HostedModel,
+    private readonly isFirst: boolean,
+  ) {}
 
   /** `isVerified`: the active model's file was found to have its hash. */
-  record(record: ModelRecord, isVerified: boolean): void {
+  record(record: ModelRecord, desired: Desired | undefined, isVerified: boolean): void {
     const { active, previous, unfinishedRuns, wishes } = record;
     const accepted = Object.entries(wishes).map(([target, { version }]) => [target, version]);
-    this.agent.report('model', {
+    this.publish({
       sha256: isVerified ? active?.sha256 : undefined,
       target: active?.target,
       version: active?.version,
       probation: active && unfinishedRuns !== undefined,
-      desired: desiredOf(record, this.agent.targets, this.agent.deviceId)?.target,
+      desired: desired?.target,
       previous: previous && fileOf(previous),
       accepted: accepted.length > 0 ? Object.fromEntries(accepted) : undefined,
     });
@@ -38,16 +45,23 @@ export class UpdateReport {
     const { version, tries, error } = wish;
     const step = `${target} ${version} ${state}`;
     if (step === this.shown && bytes !== undefined && performance.now() - this.shownAt < PROGRESS_MS) return;
-    this.agent.report('model', { update: { state, target, version, ...fileOf(model), bytes, tries, error } });
+    this.publish({ update: { state, target, version, ...fileOf(model), bytes, tries, error } });
     this.shownAt = performance.now();
     if (step === this.shown) return;
     this.shown = step;
     const cause = error && ['retrying', 'failed', 'rolled_back'].includes(state) ? `: ${error.message}` : '';
     const message = `Model ${model.name}, version ${version}: ${state}${cause}`;
-    this.agent.emit({ type: 'model_update', state, target, version, message });
+    this.agent.emit({ type: 'model_update', model: this.model.givenName, state, target, version, message });
   }
 
   nothingDesired(): void {
-    this.agent.report('model', { update: undefined });
+    this.publish({ update: undefined });
+  }
+
+  private publish(change: object): void {
+    const { agent, model, isFirst } = this;
+    this.fields = { ...this.fields, ...change };
+    if (isFirst) agent.report('model', change);
+    if (model.givenName !== undefined) agent.report('updates', { [model.givenName]: this.fields });
   }
 }

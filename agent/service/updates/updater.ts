@@ -1,84 +1,62 @@
-/** Works toward the desired model, one attempt at a time. All that a restart needs to go on is in the record. */
+/** Works toward one model's desired file, one attempt at a time. All that a restart needs to go on is in the record. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Engine } from '../../engine/types.js';
 import { messageOf } from '../../errors.js';
 import { sizeOf } from '../../model/disk.js';
-import { hashFile } from '../../model/hub/digest.js';
 import { problemOf } from '../../protocol/problem.js';
-import type { ModelStore, Release } from '../../store/model-record.js';
-import { backoffMs } from '../../util/backoff.js';
+import { ModelStore, type Release } from '../../store/model-record.js';
 import type { Agent } from '../agent.js';
+import type { HostedModel } from '../models/hosted-model.js';
 import { type Desired, desiredOf } from './desired.js';
-import { saveIfPossible } from './first-model.js';
-import { findDamage } from './integrity.js';
+import { checkedHash, DamagedModel } from './integrity.js';
+import { Loader } from './loader.js';
 import { bytesToFetch, obtain } from './obtain.js';
 import { UpdateReport } from './report.js';
-import { inTurnToLoad, type SwitchOptions, switchTo } from './switch.js';
+import { runTrial } from './trial.js';
 
 // Retained manifests arrive one by one, the weakest first.
 const SETTLE_MS = 200;
 const RETRY_GROWTH = 4;
 const LONGEST_PAUSE_MS = 86_400_000;
-const LONGEST_FIRST_PAUSE_MS = 900_000;
 /** The same bytes would fail in the same way. */
 const HOPELESS = ['invalid_model', 'unsupported_model', 'model_not_found'];
 const CRASHED = { code: 'interrupted', message: 'The agent died while loading this model. It may need more memory.' };
 
 export class Updater {
+  readonly loader: Loader;
+  readonly model: HostedModel;
   private readonly report: UpdateReport;
-  private job?: { readonly desired?: Desired; readonly cancel: AbortController };
+  private job?: { readonly desired?: Desired; readonly cancel: AbortController; isDone?: boolean };
   private running = Promise.resolve();
   private probation?: NodeJS.Timeout;
   private started = false;
-  /** Whether the active model's file had its hash when it was last read. */
-  private isVerified = false;
-  private asFirst?: (engine: Engine) => void;
 
   constructor(
     private readonly agent: Agent,
-    private readonly store: ModelStore,
+    readonly store: ModelStore,
   ) {
-    this.report = new UpdateReport(agent);
-  }
-
-  /** Once the first model is in force and verified. */
-  start(): void {
-    this.started = true;
-    this.isVerified = true;
-    this.watchProbation();
-    this.reconsider();
-  }
-
-  /** For a device that has no model at all: a delivered one, or the configured one if that works again first. */
-  firstToLoad(configured: () => Promise<Engine>): Promise<Engine> {
-    const { signal } = this.agent;
-    return new Promise((resolve, reject) => {
-      signal.throwIfAborted();
-      signal.addEventListener('abort', () => reject(signal.reason));
-      this.asFirst = (engine) => {
-        this.asFirst = undefined;
-        resolve(engine);
-      };
-      this.start();
-      this.keepTrying(configured).catch(reject);
-    });
+    this.loader = new Loader(agent, store, () => this.resume());
+    this.model = this.loader.model;
+    this.report = new UpdateReport(agent, this.model, store.id === ModelStore.MAIN);
   }
 
   /** After a change of the manifests. Work on a model that is no longer desired is given up. */
   reconsider(): void {
-    const { agent, store } = this;
+    const { agent } = this;
     if (agent.signal.aborted) return;
     this.reportRecord();
-    if (!this.started) return;
-    const desired = desiredOf(store.record, agent.targets, agent.deviceId);
-    if (this.job && this.job.desired?.wish === desired?.wish) return;
+    const desired = this.desired();
+    if (!this.started || (this.job && this.job.desired?.wish === desired?.wish)) return;
     this.job?.cancel.abort();
-    const cancel = new AbortController();
-    this.job = { desired, cancel };
+    const job = { desired, cancel: new AbortController(), isDone: false };
+    this.job = job;
     this.running = this.running
-      .then(() => this.pursue(desired, cancel.signal))
+      .then(() => this.pursue(desired, job.cancel.signal))
       .catch((error: unknown) => {
-        if (!cancel.signal.aborted) agent.log.error(`The update stopped: ${messageOf(error)}`);
+        if (!job.cancel.signal.aborted) agent.log.error(`The update stopped: ${messageOf(error)}`);
+      })
+      .then(() => {
+        job.isDone = true;
       });
   }
 
@@ -88,61 +66,80 @@ export class Updater {
     return this.running;
   }
 
-  private reportRecord(): void {
-    this.report.record(this.store.record, this.isVerified);
+  async stop(): Promise<void> {
+    await this.cancel();
+    await this.loader.stop();
   }
 
-  private serves({ sha256 }: Desired['model']): boolean {
-    return this.isVerified && this.store.record.active?.sha256 === sha256;
+  /** After each load, which may have fallen back from the desired file. */
+  private resume(): void {
+    if (!this.started) this.watchProbation();
+    this.started = true;
+    const { desired, isDone } = this.job ?? {};
+    if (isDone && desired && !this.serves(desired.model)) this.job = undefined;
+    this.reconsider();
+  }
+
+  private desired(): Desired | undefined {
+    return desiredOf(this.store.record, this.agent.targets, this.agent.deviceId, this.model.givenName);
+  }
+
+  private reportRecord(): void {
+    const { record } = this.store;
+    this.report.record(record, this.desired(), record.active !== undefined && this.serves(record.active));
+  }
+
+  private serves({ sha256 }: Pick<Release, 'sha256'>): boolean {
+    return this.model.file?.sha256 === sha256 && this.store.record.active?.sha256 === sha256;
   }
 
   /** A new manifest names the active model. Pushing it again is how an operator repairs its file. */
-  private async adopt(active: Release, desired: Desired, signal: AbortSignal): Promise<void> {
+  private async adopt(active: Release, { model, target, wish }: Desired, signal: AbortSignal): Promise<void> {
     const { agent, store } = this;
-    this.report.state(desired, 'verifying');
-    const damage = await findDamage(store.pathOf(active), active, signal);
-    this.isVerified = !damage;
-    if (damage) agent.emit({ type: 'model_damaged', message: damage.message }, 'error');
-    else {
-      store.record.active = {
-        ...active,
-        name: desired.model.name,
-        target: desired.target,
-        version: desired.wish.version,
-      };
-      await saveIfPossible(agent, store);
+    try {
+      await checkedHash(store.pathOf(active), active, signal);
+      store.record.active = { ...active, name: model.name, target, version: wish.version };
+      await this.loader.save();
+    } catch (error) {
+      if (!(error instanceof DamagedModel)) throw error;
+      if (this.model.file) this.model.file.sha256 = undefined;
+      agent.emit({ type: 'model_damaged', message: error.message }, 'error');
     }
     this.reportRecord();
   }
 
-  /** Boards boot before their network and their mounts. */
-  private async keepTrying(configured: () => Promise<Engine>): Promise<void> {
-    const { agent } = this;
-    for (let failures = 0; this.asFirst; failures++) {
-      const pauseMs = backoffMs(failures, 1000 * agent.config.updates.retry_seconds, LONGEST_FIRST_PAUSE_MS);
-      await sleep(pauseMs, undefined, { signal: agent.signal });
-      await inTurnToLoad(agent, async () => this.asFirst?.(await configured())).catch((error: unknown) =>
-        agent.log.warn(`Still without a model: ${messageOf(error)}`),
-      );
-    }
+  /** A model that only a push had added goes with its manifest. */
+  private async removeIfWithdrawn(): Promise<void> {
+    const { agent, store, model, loader } = this;
+    const { active, wishes } = store.record;
+    const isWithdrawn = !active?.target || (active.target in wishes && !wishes[active.target].model);
+    if (model.state === 'absent' || model.isMain || loader.configured || !isWithdrawn) return;
+    await store.commit({ active: undefined, previous: undefined, unfinishedRuns: undefined });
+    await agent.models.change(() => model.clear('absent'));
+    await store.prune();
+    this.reportRecord();
+    agent.emit({ type: 'model_removed', model: model.name, message: `The model ${model.name} is withdrawn.` });
   }
 
   private async pursue(desired: Desired | undefined, signal: AbortSignal): Promise<void> {
     const { agent, store, report } = this;
     signal.throwIfAborted();
-    if (!desired) return report.nothingDesired();
+    if (!desired) return this.removeIfWithdrawn().then(() => report.nothingDesired());
     const { target, wish, model } = desired;
     const { attempts, retry_seconds } = agent.config.updates;
     const { active } = store.record;
     if (active?.sha256 === model.sha256) {
-      if (active.target !== target || active.version !== wish.version) await this.adopt(active, desired, signal);
+      if (active.target !== target || active.version !== wish.version) {
+        report.state(desired, 'verifying');
+        await this.adopt(active, desired, signal);
+      }
     } else if (desired.held) {
       return report.state(desired, 'held');
     }
     while (!this.serves(model) && !wish.givenUp) {
       if (wish.tries >= attempts || (wish.tries > 0 && HOPELESS.includes(wish.error?.code ?? ''))) {
         wish.givenUp = 'failed';
-        await saveIfPossible(agent, store);
+        await this.loader.save();
         break;
       }
       const pauseMs = Math.min(LONGEST_PAUSE_MS, 1000 * retry_seconds * RETRY_GROWTH ** (wish.tries - 1));
@@ -165,6 +162,7 @@ export class Updater {
       await store.prune(model.sha256);
       const release = await obtain(agent, store, desired, {
         signal,
+        pathInForce: this.model.file?.path,
         beforeFetch: async () => {
           await sleep(1000 * agent.config.updates.stagger_seconds * Math.random(), undefined, { signal });
           report.state(desired, 'downloading');
@@ -175,21 +173,15 @@ export class Updater {
       });
       const { active } = store.record;
       const isRepair = active?.sha256 === model.sha256;
-      const previous = isRepair ? store.record.previous : (active ?? (await this.configuredRelease(signal)));
+      const previous = isRepair ? store.record.previous : (active ?? (await this.configuredRelease()));
       // What the next start finds if loading kills us.
       Object.assign(wish, { tries: tries + 1, error: CRASHED });
       await store.save();
       wish.error = undefined;
-      const options: SwitchOptions = {
-        signal,
-        onState: (state) => report.state(desired, state),
-        commit: () => {
-          Object.assign(wish, { tries: 0, error: undefined });
-          return store.commit({ active: release, previous, unfinishedRuns: 1 });
-        },
-      };
-      await inTurnToLoad(agent, () => switchTo(agent, store.pathOf(release), { ...options, asFirst: this.asFirst }));
-      this.isVerified = true;
+      await this.switchTo(release, desired, signal, () => {
+        Object.assign(wish, { tries: 0, error: undefined });
+        return store.commit({ active: release, previous, unfinishedRuns: 1 });
+      });
       this.watchProbation();
     } catch (error) {
       // Neither a stop, a newer manifest, a link that is down nor one that comes and goes says anything about this model.
@@ -200,22 +192,47 @@ export class Updater {
       wish.error = signal.aborted ? earlierError : problem;
       // The prompts' journal needs the room more than a transfer that cannot finish.
       if (problem.code === 'io_failed') await store.prune();
-      await saveIfPossible(agent, store);
+      await this.loader.save();
       signal.throwIfAborted();
     }
   }
 
-  /** So that `model rollback` can name the model that the device was set up with. */
-  private async configuredRelease(signal: AbortSignal): Promise<Release | undefined> {
-    const { model, modelPath: path } = this.agent.engine.status() ?? {};
-    const size = path && (await sizeOf(path));
-    if (!path || !size) return undefined;
-    return {
-      name: model?.slice(0, 128) || 'configured',
-      size,
-      sha256: await hashFile(path, 'sha256', { signal }),
-      path,
+  /** Load, trial, record, switch. After `commit` a restart loads the new file; any failure before it leaves the old. */
+  private async switchTo(
+    release: Release,
+    desired: Desired,
+    signal: AbortSignal,
+    commit: () => Promise<void>,
+  ): Promise<void> {
+    const { agent, model, report } = this;
+    const { models, config } = agent;
+    let wasLoaded: HostedModel | undefined;
+    const change = async (): Promise<void> => {
+      signal.throwIfAborted();
+      wasLoaded = models.all.find(({ loaded }) => loaded);
+      report.state(desired, 'loading');
+      const opened = await models.open(model, this.store.pathOf(release), (engine) => {
+        report.state(desired, 'trial');
+        return runTrial(engine, Math.ceil(config.updates.trial_seconds * 1000), signal);
+      });
+      report.state(desired, 'switching');
+      await model.put(opened, release.sha256, async () => {
+        signal.throwIfAborted();
+        await commit();
+      });
     };
+    await models.change(change).catch(async (error: unknown) => {
+      // It may have been unloaded for nothing.
+      if (wasLoaded && !agent.signal.aborted) await models.load(wasLoaded).catch(() => {});
+      throw error;
+    });
+  }
+
+  /** So that `model rollback` can name the model that the device was set up with. */
+  private async configuredRelease(): Promise<Release | undefined> {
+    const { name, path, sha256 } = this.model.file ?? {};
+    const size = path && (await sizeOf(path));
+    return size && sha256 ? { name: name?.slice(0, 128) || 'configured', size, sha256, path } : undefined;
   }
 
   private watchProbation(): void {
@@ -224,7 +241,7 @@ export class Updater {
     if (store.record.unfinishedRuns === undefined || agent.signal.aborted) return;
     const pass = async (): Promise<void> => {
       store.record.unfinishedRuns = undefined;
-      await saveIfPossible(agent, store);
+      await this.loader.save();
       this.reportRecord();
     };
     this.probation = setTimeout(pass, 1000 * agent.config.updates.probation_seconds).unref();

@@ -110,7 +110,7 @@ describe.skipIf(!MOSQUITTO)('a policy', () => {
     expect(JSON.parse(readFileSync(join(folder, 'policy.json'), 'utf8')).format).toBe(1);
     const second = await start();
     expect(opened.map(({ settings }) => settings?.placement)).toEqual([undefined, 'opencl:0-5']);
-    expect(second.engine.status()?.placement).toBe('cpu:embed,opencl:0-5,cpu:head');
+    expect(second.models.statuses()[0]?.placement).toBe('cpu:embed,opencl:0-5,cpu:head');
     await apply({ version: 1 }, second.targets[0]);
     expect(events('policy_applied').map(({ version }) => version)).toEqual([3, 1]);
     expect(reported().policy.refused).toBeUndefined();
@@ -160,12 +160,12 @@ describe.skipIf(!MOSQUITTO)('a policy', () => {
   test('keeps out a model that is over its memory limit', async () => {
     const { start, apply, push, reaches, reported, ask } = await policyScene(fleet);
     const agent = await start();
-    const path = agent.engine.status()?.modelPath;
+    const path = agent.models.statuses()[0]?.modelPath;
     await apply({ version: 1, limits: { memory_mb: 200 } });
     await push(await tinyModel(2, { blocks: 12, heads: 16, kvHeads: 16, headSize: 64, type: 'Q8_0' }));
     expect((await reaches('failed')).update.error.message).toContain('limits.memory_mb');
     expect(reported().policy.limits).toEqual({ memory_mb: 200 });
-    expect([(await ask()).type, path]).toEqual(['done', agent.engine.status()?.modelPath]);
+    expect([(await ask()).type, path]).toEqual(['done', agent.models.statuses()[0]?.modelPath]);
   });
 
   test('that a withdrawal uncovers keeps its possible keys', async () => {

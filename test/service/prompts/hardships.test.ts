@@ -16,7 +16,7 @@ if (!CAN_MOUNT) console.warn('Skipping bad disks: `unshare -rm mount` needs unpr
 // It echoes a prompt, and dies of "poison".
 const AGENT = `
   import { loadConfig } from './dist/agent/service/config/load.js';
-  import { loadFirstModel, startAgent } from './dist/agent/service/start.js';
+  import { startAgent } from './dist/agent/service/start.js';
   const engine = {
     status: () => ({ model: 'echo', context: 9, placement: 'cpu', backends: [], running: 0, queued: 0 }),
     async generate({ prompt: { messages: [{ content: text }] } }) {
@@ -25,9 +25,9 @@ const AGENT = `
     },
   };
   const config = await loadConfig({ env: {}, flags: JSON.parse(process.argv[1]) });
-  const agent = await startAgent(config, { openEngine: async () => engine });
+  const { agent, loadModels } = await startAgent(config, { openEngine: async () => engine, resolveModel: async () => 'echo' });
   await agent.link.whenOnline();
-  await loadFirstModel(agent, () => agent.openEngine('echo'));`;
+  await loadModels();`;
 
 describe.skipIf(!MOSQUITTO)('a device', () => {
   const fleet = useFleet();

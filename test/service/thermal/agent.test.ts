@@ -33,7 +33,7 @@ describe.skipIf(!MOSQUITTO)('a hot board', () => {
     await begin('hot');
     heat(75);
     await until(() => events('thermal_hot').at(-1)?.layers === 0);
-    expect(agent.engine.status()?.placement).toContain('htp:0-5');
+    expect(agent.models.statuses()[0]?.placement).toContain('htp:0-5');
     heat(45);
     await placed('cpu:embed,opencl:0-5,cpu:head');
     await until(() => events('thermal_cool').at(-1)?.cap === null);

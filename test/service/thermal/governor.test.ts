@@ -7,16 +7,10 @@ import { hasWrittenPlacement } from '../../../agent/service/thermal/watch.js';
 import { scratchFolder } from '../../support/cli.js';
 import { faultyPlugin } from '../../support/faulty-plugin.js';
 import { generateModel } from '../../support/generated-model.js';
-import {
-  BOARD_ZONES,
-  type BoardName,
-  governorRig,
-  SimulatedLevers,
-  simulateHeat,
-} from '../../support/simulated-board.js';
+import { BOARD_ZONES, type BoardName, governorRig, simulateHeat } from '../../support/simulated-board.js';
 
-async function bench(policy?: ThermalPolicy) {
-  const rig = await governorRig(policy);
+async function bench(policy?: ThermalPolicy, levers?) {
+  const rig = await governorRig(policy, levers);
   /** One sample a second. */
   async function feed(celsius: Temperatures, seconds = 1) {
     for (let left = seconds; left > 0; left--, rig.seconds++) await rig.governor.sample(celsius);
@@ -32,9 +26,8 @@ describe('layers', () => {
     const plugins = faultyPlugin({ capabilities: { unit: 'gpu' } });
     const engine = await openEngine({ modelPath, threads: 1, context: 64, placement: 'faulty', plugins });
     onTestFinished(() => engine.close());
-    const { rig, feed, moves } = await bench({ samples: 1 });
+    const { feed, moves } = await bench({ samples: 1 }, engine.device);
     expect(engine.device.layers().faulty).toBe(4);
-    await rig.governor.steer(engine.device);
     // A real price would take a profile.
     vi.spyOn(engine.device, 'propose').mockResolvedValue({
       layers: {},
@@ -179,14 +172,6 @@ describe('speed', () => {
     const { feed, levers } = await bench(policy);
     await feed(celsius, 5);
     expect(levers.duty).toBe(duty);
-  });
-
-  test('and caps pass to a new engine', async () => {
-    const { rig, feed } = await bench();
-    await feed({ gpu: 86 }, 3);
-    const next = new SimulatedLevers();
-    await rig.governor.steer(next);
-    expect([next.duty, next.caps]).toEqual([1 / 2, { opencl: 24 }]);
   });
 });
 

@@ -1,8 +1,7 @@
 // One flipped bit in a stored model, which still loads. Mosquitto and the real engine.
-import { readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { inPlaceOfEngine } from '../../../agent/service/updates/switch.js';
 import { useFleet } from '../../support/agent.js';
 import { scratchFolder } from '../../support/cli.js';
 import { startHub } from '../../support/mock-hub.js';
@@ -85,25 +84,31 @@ describe.skipIf(!MOSQUITTO)('a damaged model', () => {
 
   it('is repaired by a push while it serves, and keeps its way back', async () => {
     const { agent, push, reaches, old, next, path } = await delivered();
-    const before = agent.engine.current;
+    const before = agent.models.all[0].loaded;
     await push(next, { version: 2 });
     expect(await reaches('active', 2)).toMatchObject({ sha256: next.sha256, previous: { sha256: old.sha256 } });
     expect(sha256Of(readFileSync(path))).toBe(next.sha256);
-    expect(agent.engine.current).not.toBe(before);
+    expect(agent.models.all[0].loaded).not.toBe(before);
   });
 
   it('restarts the agent if layers are to be read from it again', async () => {
     const { agent, event } = await delivered();
     const { threads = 1 } = agent.config;
-    await expect(agent.engine.current?.configure?.({ threads: threads + 1 })).rejects.toThrow('has changed');
+    await expect(agent.models.all[0].loaded?.engine.configure?.({ threads: threads + 1 })).rejects.toThrow(
+      'has changed',
+    );
     await event('model_changed');
     expect(await agent.stopped).toBe(75);
   });
 
-  it('is not loaded again after a benchmark', async () => {
-    const { agent } = await delivered();
-    await expect(inPlaceOfEngine(agent, async () => undefined)).rejects.toThrow('is damaged');
-    expect(await agent.stopped).toBe(1);
+  it('is not loaded again after it was unloaded, and is fetched again', async () => {
+    const { agent, event, model, next, path, old, closeServer, serving } = await delivered();
+    closeServer();
+    await agent.models.change(() => agent.models.all[0].unload());
+    expect(await serving()).toBe(old.name);
+    await event('model_damaged');
+    expect(await model(({ update }) => update.state === 'failed')).not.toHaveProperty('sha256', next.sha256);
+    expect(existsSync(path)).toBe(false);
   });
 
   it('is no fallback for itself when it is the configured file', async () => {
@@ -118,7 +123,7 @@ describe.skipIf(!MOSQUITTO)('a damaged model', () => {
     const again = await start(config);
     await observer.next(`${device}/events`, ({ type }) => type === 'model_awaited');
     await model(({ sha256 }) => sha256 === old.sha256);
-    const path = await until(() => again.engine.status()?.modelPath);
+    const path = await until(() => again.models.statuses()[0]?.modelPath);
     expect(sha256Of(readFileSync(path))).toBe(old.sha256);
   });
 
@@ -130,7 +135,7 @@ describe.skipIf(!MOSQUITTO)('a damaged model', () => {
     const config = { model: 'hf:o/r', trust_key_files: [] };
     const agent = await start(config);
     await serving();
-    const path = agent.engine.status()?.modelPath as string;
+    const path = agent.models.statuses()[0]?.modelPath as string;
     await agent.stop();
     flipBit(path);
     await start(config);

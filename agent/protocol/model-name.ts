@@ -1,0 +1,27 @@
+/** Models' names, and the topics that carry one. */
+
+const NAME = /^(?!\s)[^\p{C}]+(?<!\s)$/u;
+const MOST_NAME_BYTES = 64;
+
+export function isAnyModel(name: string | undefined): boolean {
+  return !name || name === 'any';
+}
+
+export function isModelName(text: string): boolean {
+  return Buffer.byteLength(text) <= MOST_NAME_BYTES && NAME.test(text) && !isAnyModel(text);
+}
+
+export const NAME_RULE = `1 to ${MOST_NAME_BYTES} bytes of printable text, other than "any"`;
+
+/** As one level of a topic. A file may call its model anything, slashes and wildcards included. */
+export const levelOf = (name: string): string => name.replace(/[/+#%]/g, encodeURIComponent);
+
+/** What a manifest is signed and versioned for: its target, or for a named model the whole topic. */
+export function scopeOf(target: string, name: string | undefined): string {
+  return name === undefined ? target : `${target}/model/${levelOf(name)}`;
+}
+
+export function parseScope(scope: string): { target: string; name?: string } {
+  const [, target = scope, level] = /^(.*\/(?:devices|groups)\/[^/]+)\/model\/([^/]+)$/.exec(scope) ?? [];
+  return { target, name: level?.replace(/%(2F|2B|23|25)/g, (code) => decodeURIComponent(code)) };
+}

@@ -1,0 +1,40 @@
+// A group whose members have different models.
+import { describe, expect, it } from 'vitest';
+import { testClient, useFleet } from '../../support/agent.js';
+import { MOSQUITTO } from '../../support/mosquitto.js';
+import { ScriptedEngine } from '../../support/scripted-engine.js';
+
+describe.skipIf(!MOSQUITTO)("a group's prompt for a named model", () => {
+  const fleet = useFleet();
+
+  async function group(...members: string[][]) {
+    const scene = await fleet();
+    const openEngine = async ({ modelPath }) => new ScriptedEngine(modelPath);
+    for (const [index, models] of members.entries()) {
+      await scene.start({ openEngine, config: { device_id: `d${index}`, models } });
+    }
+    const client = await testClient({ broker: scene.broker.url, topicRoot: scene.root });
+    const ask = (model: string, resendMs = 10_000) => client.ask({ prompt: 'x', model }, { resendMs });
+    return { ...scene, ask };
+  }
+
+  it('reaches a member that has it', async () => {
+    const { ask } = await group(['a'], ['b', 'c'], ['d']);
+    for (const model of 'aacbdd') expect(await ask(model)).toMatchObject({ model });
+  });
+
+  it('gets an error that lists the models, if no member has it', async () => {
+    const { ask, observer, root } = await group(['a', 'b']);
+    for (const _ of [1, 2]) await expect(ask('c', 300)).rejects.toThrow(/no model "c".*"a", "b"/);
+    await observer.publish(`${root}/groups/all/prompt`, { id: 'raw', prompt: 'x', model: 'c' });
+    expect(await observer.final('raw')).toMatchObject({ code: 'model_not_found', retryable: true });
+    await observer.publish(`${root}/groups/all/prompt/b`, { id: 'direct', prompt: 'x' });
+    expect(await observer.final('direct')).toMatchObject({ model: 'b' });
+  });
+
+  it('is answered under any name by members with one model, and looks for that name only once', async () => {
+    const { ask, observer, root } = await group(['a']);
+    for (const _ of [1, 2, 3]) expect(await ask('gpt-4o', 1000)).toMatchObject({ model: 'a' });
+    expect(observer.on(`${root}/groups/all/prompt/gpt-4o`)).toHaveLength(1);
+  });
+});
