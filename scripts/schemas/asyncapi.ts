@@ -11,6 +11,7 @@ const PARAMETERS: Record<string, object> = {
   name: { description: 'A device id or a group. Every device is in the group "all".' },
   device: { description: 'A device id' },
   id: { description: 'The id of the prompt or command' },
+  model: { description: "A model's name, with / + # and % percent-encoded" },
 };
 
 function json(name: SchemaName): object {
@@ -37,15 +38,23 @@ interface Channel {
   readonly messages: Record<string, object>;
 }
 
+const PROMPTS = {
+  prompt: json('prompt'),
+  text: plain('One user message', 'text/plain', { type: 'string', pattern: '^\\s*[^{\\s]' }),
+};
+
 const CHANNELS: Record<string, Channel> = {
   prompt: {
     address: `${TARGET}/prompt`,
     action: 'receive',
     description: 'One member of a group answers.',
-    messages: {
-      prompt: json('prompt'),
-      text: plain('One user message', 'text/plain', { type: 'string', pattern: '^\\s*[^{\\s]' }),
-    },
+    messages: PROMPTS,
+  },
+  promptForModel: {
+    address: `${DEFAULT_ROOT}/groups/{name}/prompt/{model}`,
+    action: 'receive',
+    description: 'One of the members that have this model answers.',
+    messages: PROMPTS,
   },
   cancel: { address: `${TARGET}/cancel`, action: 'receive', messages: { cancel: json('cancel') } },
   policy: {
@@ -59,6 +68,13 @@ const CHANNELS: Record<string, Channel> = {
     address: `${TARGET}/model`,
     action: 'receive',
     retain: true,
+    messages: { manifest: signed('manifest', 'model') },
+  },
+  namedModel: {
+    address: `${TARGET}/model/{model}`,
+    action: 'receive',
+    retain: true,
+    description: 'Adds or replaces the model of this name. The "target" in the header is this whole topic.',
     messages: { manifest: signed('manifest', 'model') },
   },
   command: { address: `${TARGET}/command`, action: 'receive', messages: { command: signed('command', 'command') } },
@@ -76,7 +92,12 @@ const CHANNELS: Record<string, Channel> = {
   },
   status: { address: `${DEVICE}/status`, action: 'send', retain: true, messages: { status: json('status') } },
   reported: { address: `${DEVICE}/reported`, action: 'send', retain: true, messages: { reported: json('reported') } },
-  telemetry: { address: `${DEVICE}/telemetry`, action: 'send', messages: { telemetry: json('telemetry') } },
+  telemetry: {
+    address: `${DEVICE}/telemetry`,
+    action: 'send',
+    retain: true,
+    messages: { telemetry: json('telemetry') },
+  },
   events: { address: `${DEVICE}/events`, action: 'send', messages: { event: json('event') } },
   fetch: { address: `${DEVICE}/fetch`, action: 'send', messages: { fetch: json('fetch') } },
   chunk: {

@@ -27,6 +27,7 @@ async function bench(agent: Agent, { prefill = 128, decode = 32, repeat = 3 }: C
     return await models.change(async () => {
       const placement = model.loaded?.engine.status().placement ?? config.placement;
       for (const each of models.all) await each.unload();
+      agent.device.quarantine.clear();
       const { threads, context, kv_type: kvType, activations } = config;
       const options = { modelPath: model.file?.path ?? modelPath, placement, threads, context, kvType, activations };
       const cacheFolder = pluginCacheFolder(agent.stateFolder);
@@ -70,7 +71,6 @@ export function commandActions(agent: Agent, ledger: Ledger): Record<CommandName
 
   return {
     doctor: (args) => alone(() => doctor(agent, args)),
-    // A repair of the model needs the turn to load, so bench does not wait for one while it holds that.
     bench: (args) => alone(() => bench(agent, args)),
     logs: ({ lines = 100 }) => ({ lines: recentLogLines(lines) }),
     async drain() {
