@@ -3,10 +3,12 @@ import { BackendFault } from '../backend/fault.js';
 import { HexlingError } from '../errors.js';
 import { isRecurrent } from '../model/layer.js';
 import { type Model, openModel } from '../model/model.js';
+import { wrongTask } from '../model/task.js';
 import { Device } from '../runtime/device.js';
 import { LoadedModel, sessionFor } from '../runtime/loaded-model.js';
 import type { EngineSettings } from '../runtime/settings.js';
 import { leanestPlan, planSlots, type SlotPlan } from '../runtime/slot-plan.js';
+import { BaseEngine } from './base-engine.js';
 import { planReply } from './chat/reply.js';
 import { KvCache } from './kv-cache.js';
 import { PromptEncoder } from './prompt-encoder.js';
@@ -16,6 +18,7 @@ import { Sequence, type SequenceSetup } from './sequence.js';
 import { layersToDraft, MtpRunner } from './speculation/mtp-runner.js';
 import { MtpSource } from './speculation/mtp-source.js';
 import { Speculator } from './speculation/speculator.js';
+import { openEmbeddingEngine } from './tasks/embed.js';
 import type { Completion, Engine, EngineOptions, EngineStatus, GenerationRequest } from './types.js';
 
 const DEFAULT_DRAFT_WINDOW = 1024;
@@ -27,7 +30,8 @@ const NO_TEXT: SequenceSetup['tokenizer'] = {
   addsSpacePrefix: false,
 };
 
-class ModelEngine implements Engine {
+class ChatEngine extends BaseEngine {
+  readonly task = 'chat';
   private readonly speculator: Speculator;
   private readonly scheduler: Scheduler;
 
@@ -38,6 +42,7 @@ class ModelEngine implements Engine {
     plan: SlotPlan,
     { draftWindow = DEFAULT_DRAFT_WINDOW, draftTokens, onEvent }: EngineOptions,
   ) {
+    super();
     const { model, runner } = loaded;
     const block = plan.drafts && model.mtp ? new MtpRunner(model.mtp, runner) : undefined;
     const mtp = block && new MtpSource(block, draftWindow, onEvent);
@@ -49,7 +54,7 @@ class ModelEngine implements Engine {
     return this.loaded.device;
   }
 
-  async generate(request: GenerationRequest): Promise<Completion> {
+  override async generate(request: GenerationRequest): Promise<Completion> {
     const { model, backends, controller } = this.loaded;
     const submittedAt = performance.now();
     backends.closed.throwIfAborted();
@@ -75,7 +80,6 @@ class ModelEngine implements Engine {
     const running = Math.min(parallel, unfinished.length);
     return {
       model: loaded.model.name,
-      task: loaded.model.task,
       modelPath: loaded.model.gguf.path,
       context: loaded.model.context,
       kvType: loaded.model.kvType,
@@ -123,19 +127,27 @@ function isRefusal(error: unknown): boolean {
 }
 
 /** With as many slots as there is room for. */
-async function load(model: Model, prompts: PromptEncoder, options: EngineOptions): Promise<ModelEngine> {
+async function openChatEngine(model: Model, options: EngineOptions): Promise<Engine> {
+  // Before the weights, so that an unusable vocabulary is refused quickly.
+  const prompts = new PromptEncoder(model);
   const { device = new Device(options), prefixReuse = true } = options;
-  const { availableBytes } = await device.memory.room();
-  const limitBytes = 1e6 * (options.settings?.memoryMb ?? options.memoryMb ?? Infinity) - device.memory.shareOf().taken;
   const toDraft = model.mtp ? layersToDraft(model.mtp, model.layers) : [];
-  let plan = planSlots(model, toDraft, await sessionFor(model, options), Math.min(availableBytes, limitBytes), options);
+  let plan = planSlots(
+    model,
+    toDraft,
+    await sessionFor(model, options),
+    await device.memory.available(options),
+    options,
+  );
   const placed = { ...model, draftLayers: plan.drafts ? toDraft : [] };
   const fewest = leanestPlan(options).slots;
   for (;;) {
     const cache = new KvCache({ slots: plan.slots, recurrent: model.layers.some(isRecurrent), prefixReuse });
     try {
       const loaded = await LoadedModel.load(placed, cache, { ...options, ...plan, device });
-      return new ModelEngine(loaded, prompts, cache, plan, options);
+      const engine = new ChatEngine(loaded, prompts, cache, plan, options);
+      engine.followSettings();
+      return engine;
     } catch (error) {
       if (plan.slots === fewest || !isRefusal(error)) throw error;
       const slots = Math.max(fewest, plan.slots >> 2);
@@ -155,9 +167,7 @@ export async function openEngine(options: EngineOptions): Promise<Engine> {
   checkCount('the context', options.context, 2);
 
   const model = await openModel(options.modelPath, options);
+  if (options.task && options.task !== model.task) throw wrongTask(model, options.task);
   for (const message of model.warnings) options.onEvent?.({ type: 'model_warning', message });
-  // Before the weights, so that an unusable vocabulary is refused quickly.
-  const engine = await load(model, new PromptEncoder(model), options);
-  engine.followSettings();
-  return engine;
+  return (model.task === 'embed' ? openEmbeddingEngine : openChatEngine)(model, options);
 }

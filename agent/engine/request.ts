@@ -1,6 +1,6 @@
 /** A request's defaults and limits. Messages name options as a prompt message spells them. */
 import { HexlingError } from '../errors.js';
-import type { GenerationRequest, Prompt } from './types.js';
+import type { EmbeddingRequest, GenerationRequest, Prompt } from './types.js';
 
 export const DEFAULTS = {
   maxTokens: 512,
@@ -37,6 +37,8 @@ export const RANGES = {
 
 export const MAX_STOP_STRINGS = 16;
 export const MAX_STOP_LENGTH = 256;
+/** In one request for embeddings, as at OpenAI. */
+export const MAX_TEXTS = 2048;
 export const MAX_TOOLS = 128;
 export const TOOL_NAME = /^[\w.-]{1,64}$/;
 /** Of a schema, and of an earlier call's arguments. */
@@ -85,4 +87,12 @@ export function checkPrompt(prompt: Prompt, vocabSize: number): void {
 export function checkOptions(request: GenerationRequest): void {
   for (const [key, range] of Object.entries(RANGES)) checkNumber(key, request[key as keyof typeof RANGES], range);
   checkStop(request.stop);
+}
+
+export function checkTexts({ texts, timeoutMs }: EmbeddingRequest): void {
+  checkNumber('timeoutMs', timeoutMs, RANGES.timeoutMs);
+  if (texts.length < 1 || texts.length > MAX_TEXTS)
+    refuse(`input must have 1 to ${MAX_TEXTS} texts, not ${texts.length}`);
+  const empty = texts.indexOf('');
+  if (empty >= 0) refuse(`${texts.length > 1 ? `input[${empty}]` : 'the text'} is empty; give some text`);
 }

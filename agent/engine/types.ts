@@ -48,21 +48,25 @@ export interface TokenConstraint {
   accept(token: number): void;
 }
 
-export interface GenerationRequest extends SamplingOptions, ReplyOptions {
-  readonly prompt: Prompt;
-  readonly constraint?: TokenConstraint;
+/** What a request of any task may have. */
+export interface JobRequest {
   /** Whose request it is, as far as that is known. Senders take turns. */
   readonly sender?: string;
+  /** Counted from submission, so waiting in the queue is included. Rejects with `timeout`. */
+  readonly timeoutMs?: number;
+  /** Aborting resolves with the result so far and `cancelled`. */
+  readonly signal?: AbortSignal;
+}
+
+export interface GenerationRequest extends JobRequest, SamplingOptions, ReplyOptions {
+  readonly prompt: Prompt;
+  readonly constraint?: TokenConstraint;
   /** Requests with one key share any prefix, with different keys nothing, and without one only whole messages. */
   readonly promptCacheKey?: string;
   readonly maxTokens?: number;
   readonly stop?: readonly string[];
   /** Report this many of the likeliest tokens at each step, before sampling. */
   readonly logprobs?: number;
-  /** Counted from submission, so waiting in the queue is included. Rejects with `timeout`. */
-  readonly timeoutMs?: number;
-  /** Aborting resolves with the text so far and `cancelled`. */
-  readonly signal?: AbortSignal;
   /** Whole characters only, and never a part of a stop string. */
   readonly onText?: (text: string) => void;
 }
@@ -99,6 +103,22 @@ export interface Completion {
   readonly timings: Timings;
 }
 
+export type JobTimings = Pick<Timings, 'queueMs' | 'totalMs'>;
+
+export interface EmbeddingRequest extends JobRequest {
+  readonly texts: readonly string[];
+  /** With the number of texts that are done. */
+  readonly onProgress?: (texts: number) => void;
+}
+
+export interface Embeddings {
+  /** In the order of the texts. A cancelled request has only the first ones. */
+  readonly vectors: readonly Float32Array[];
+  readonly promptTokens: number;
+  readonly finishReason: 'stop' | 'cancelled';
+  readonly timings: JobTimings;
+}
+
 export type SpeculationMode = NonNullable<EngineSettings['speculation']>;
 
 /** Since the engine was opened. */
@@ -129,7 +149,6 @@ export interface EngineStatus
     Partial<Omit<ModelStatus, 'placement' | 'backends'>> {
   readonly batching?: BatchingStatus;
   readonly model: string;
-  readonly task?: Task;
   readonly modelPath?: string;
   readonly context: number;
   readonly kvType?: KvType;
@@ -139,6 +158,8 @@ export interface EngineStatus
 
 export interface EngineOptions extends Omit<LoadOptions, 'slots' | 'maxOutputs'>, SlotOptions {
   readonly modelPath: string;
+  /** A model of another task is then refused before its weights are read. */
+  readonly task?: Task;
   readonly context?: number;
   readonly kvType?: KvType;
   /** Fixes the length of drafts under `ngram` and `mtp`. */
@@ -147,9 +168,12 @@ export interface EngineOptions extends Omit<LoadOptions, 'slots' | 'maxOutputs'>
   readonly draftWindow?: number;
 }
 
+/** Each task has its call. That of another task rejects with `invalid_request`. */
 export interface Engine {
+  readonly task: Task;
   /** Rejects with a `HexlingError`; `context_exceeded` and `invalid_request` come without waiting. */
   generate(request: GenerationRequest): Promise<Completion>;
+  embed(request: EmbeddingRequest): Promise<Embeddings>;
   status(): EngineStatus;
   /**
    * Lays `settings` over the options that the engine was opened with, in place of any earlier call's, between two steps.

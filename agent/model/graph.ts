@@ -1,4 +1,5 @@
 /** A part of a model that runs by itself, from its first layer to its last: a decoder, an encoder, an MTP block. */
+import { runsWhole } from './layer.js';
 import type { Layer } from './ops.js';
 
 export interface Graph {
@@ -18,6 +19,6 @@ export function graphOf(layers: readonly Layer[]): Graph {
     layers,
     tokenCount: tables.length > 0 ? Math.min(...tables) : 0,
     inputWidth: layers[0].inputWidth,
-    causal: !ops.some((op) => op.op === 'attention' && op.cache === 'none'),
+    causal: !layers.some(runsWhole),
   };
 }

@@ -183,6 +183,11 @@ export function isRowWise(layer: Layer): boolean {
   return !layer.ops.some((op) => op.op === 'attention' || isRecurrentOp(op));
 }
 
+/** Whether a row sees later rows too, so that a sequence must run whole. */
+export function runsWhole(layer: Layer): boolean {
+  return layer.ops.some((op) => op.op === 'attention' && op.cache === 'none');
+}
+
 export function isHead(layer: Layer): boolean {
   return layer.output === LOGITS;
 }

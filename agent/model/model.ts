@@ -2,16 +2,18 @@
 
 import { basename } from 'node:path';
 import { HexlingError } from '../errors.js';
+import { bertLayers } from './families/bert.js';
 import { Block, type Dimensions, type Family, type Source } from './families/block.js';
-import { embeddingTable, embedLayer, headLayer, type Mtp, mtpLayers } from './families/ends.js';
-import { FAMILIES, type FamilyName, familyOf } from './families/index.js';
+import { embeddingTable, embedLayer, headLayer, type Mtp, mtpLayers, normLayer } from './families/ends.js';
+import { type Architecture, FAMILIES, familyOf } from './families/index.js';
+import { type Pooling, readPooling } from './families/pooling.js';
 import { readRotation, trainedContext } from './families/rope.js';
 import { Settings, unsupported } from './families/settings.js';
 import { Tensors } from './families/tensors.js';
 import { type GgufFile, readGguf } from './gguf/reader.js';
 import { defineLayer } from './layer.js';
 import type { KvType, Layer } from './ops.js';
-import type { Task } from './task.js';
+import { type Task, taskOf } from './task.js';
 
 export const DEFAULT_CONTEXT = 4096;
 
@@ -20,8 +22,8 @@ const MAX_HEAD_SIZE = 4096;
 
 export interface Model {
   readonly name: string;
+  readonly family: Architecture;
   readonly task: Task;
-  readonly family: FamilyName;
   readonly gguf: GgufFile;
   readonly fileBytes: number;
   /** Of the residual stream. */
@@ -35,6 +37,8 @@ export interface Model {
   /** Indexed by id: the embedding, the blocks, the head. */
   readonly layers: readonly Layer[];
   readonly mtp?: Mtp;
+  /** Of an embedding model, whose head gives rows of `width` and no logits. */
+  readonly pooling?: Pooling;
   /** Lines for the operator about parts of the file that the model runs without. */
   readonly warnings: readonly string[];
 }
@@ -46,7 +50,7 @@ export interface ModelOptions {
   readonly kvType?: KvType;
 }
 
-function readDimensions(settings: Settings): Dimensions {
+function readDimensions(settings: Settings, norm: 'norm' | 'norm_rms'): Dimensions {
   const width = settings.count('embedding_length');
   const heads = settings.count('attention.head_count', undefined, 1, MAX_HEADS);
   const kvHeads = settings.count('attention.head_count_kv', heads);
@@ -55,7 +59,7 @@ function readDimensions(settings: Settings): Dimensions {
   if (settings.count('attention.value_length', headSize) !== headSize) {
     throw unsupported(settings.path, 'attention.value_length differs from attention.key_length');
   }
-  const epsilon = settings.positive('attention.layer_norm_rms_epsilon');
+  const epsilon = settings.positive(`attention.layer_${norm}_epsilon`);
   return { width, feedForward: settings.count('feed_forward_length'), heads, kvHeads, headSize, epsilon };
 }
 
@@ -85,7 +89,7 @@ function readMtp({ draftBlock }: Family, block: Block, id: number): Pick<Model, 
   }
 }
 
-function buildLayers(family: Family, source: Source): Pick<Model, 'layers' | 'mtp' | 'warnings'> {
+function buildLayers(family: Family, source: Source, task: Task): Pick<Model, 'layers' | 'mtp' | 'warnings'> {
   const { settings, tensors, width } = source;
   const stored = settings.count('block_count');
   const blocks = stored - (family.draftBlock ? settings.count('nextn_predict_layers', 0, 0, stored - 1) : 0);
@@ -93,16 +97,22 @@ function buildLayers(family: Family, source: Source): Pick<Model, 'layers' | 'mt
   for (let index = 0; index < blocks; index++) {
     layers.push(defineLayer(index + 1, String(index), width, family.block(new Block(source, index))));
   }
-  layers.push(headLayer(source, layers.length));
+  layers.push((task === 'embed' ? normLayer : headLayer)(source, layers.length));
   if (blocks === stored) return { layers, warnings: [] };
   // The model itself never runs these blocks, so nothing in them can change its result.
   tensors.ignoreBlocks(blocks, stored);
   return { layers, ...readMtp(family, new Block(source, blocks), layers.length) };
 }
 
+function buildEncoder(source: Source): Pick<Model, 'layers' | 'warnings'> {
+  if (source.settings.boolean('attention.causal', false))
+    throw unsupported(source.settings.path, 'it is a causal BERT');
+  return { layers: bertLayers(source), warnings: [] };
+}
+
 export async function openModel(path: string, options: ModelOptions = {}): Promise<Model> {
-  const gguf = await readGguf(path, familyOf);
-  const family = familyOf(gguf.metadata);
+  const gguf = await readGguf(path, taskOf);
+  const [family, task] = [familyOf(gguf.metadata), taskOf(gguf.metadata)];
   if (gguf.tensors.size === 0) {
     throw new HexlingError('invalid_model', `${gguf.path} holds only a vocabulary; use a file that has the weights`);
   }
@@ -110,19 +120,20 @@ export async function openModel(path: string, options: ModelOptions = {}): Promi
   // A mixture of experts lacks the usual tensors too; name the cause, not that symptom.
   settings.refuseUnread(['expert_count']);
   const tensors = new Tensors(gguf);
-  const dimensions = readDimensions(settings);
+  const dimensions = readDimensions(settings, family === 'bert' ? 'norm' : 'norm_rms');
   const contexts = chooseContext(settings, options.context);
   const rotation = await readRotation(settings, tensors, dimensions.headSize, contexts.context);
   const { kvType = 'f16' } = options;
   const source = { ...dimensions, settings, tensors, rotation, kvType };
-  const built = buildLayers(FAMILIES[family], source);
+  const built = family === 'bert' ? buildEncoder(source) : buildLayers(FAMILIES[family], source, task);
+  const pooled = task === 'embed' && readPooling(gguf.metadata, settings);
   settings.refuseUnread();
   tensors.refuseUntaken();
   await tensors.fillVectors();
   return {
     name: gguf.metadata.string('general.name', '') || basename(gguf.path, '.gguf'),
-    task: 'chat',
     family,
+    task,
     gguf,
     fileBytes: gguf.fileBytes,
     width: dimensions.width,
@@ -130,9 +141,6 @@ export async function openModel(path: string, options: ModelOptions = {}): Promi
     ...contexts,
     kvType,
     ...built,
+    ...pooled,
   };
-}
-
-export async function taskOfFile(path: string): Promise<Task> {
-  return (await openModel(path)).task;
 }

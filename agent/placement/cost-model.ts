@@ -53,7 +53,7 @@ export function layerCost(situation: Situation, on: BackendProfile, layer: Layer
   if (!measured) return NEVER;
   const { mix, layers } = situation;
   const rows = Math.ceil(mix.promptTokens / on.paddedRows) * on.paddedRows;
-  const overflowMs = (chunks(situation) * measured.decodeMs * measured.vtcmOverflowBytes) / bytesPerStep(layer);
+  const overflowMs = (chunks(situation) * measured.decodeMs * measured.vtcmOverflowBytes) / (bytesPerStep(layer) || 1);
   // Only a prompt's last row goes through the head.
   const computeMs = layer.id === layers.length - 1 ? measured.decodeMs : rows * measured.prefillMs;
   return {

@@ -1,5 +1,5 @@
 /** What has been measured of each kind of back end, for one model on one device. */
-import { bytesPerStep, isStateful, weightsOf } from '../model/layer.js';
+import { bytesPerStep, isRowWise, weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import type { CompilerMemory } from './compiler-memory.js';
 
@@ -65,7 +65,7 @@ export function kindOf(layer: Layer): string {
   if (known) return known;
   const mixer = layer.ops.some(({ op }) => op === 'delta') ? 'delta' : 'attention';
   const types = new Set(weightsOf(layer).map(({ type }) => type));
-  const kind = `${isStateful(layer) ? mixer : layer.name} ${[...types].sort().join('+')} ${bytesPerStep(layer)}`;
+  const kind = `${isRowWise(layer) ? layer.name : mixer} ${[...types].sort().join('+')} ${bytesPerStep(layer)}`;
   kinds.set(layer, kind);
   return kind;
 }

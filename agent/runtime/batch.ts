@@ -16,6 +16,12 @@ export interface Batch extends Rows, Pick<RunRequest, 'topK' | 'chain'>, Partial
   readonly draws: number;
   /** Whether to return the last layer's input too, for every row. */
   readonly wantsHidden?: boolean;
+  /** Only these of the graph's layers, inclusive. `input` is then for the first, and the result is the last one's. */
+  readonly part?: readonly [first: number, last: number];
+}
+
+export function everyRow(count: number): Int32Array {
+  return new Int32Array(count).map((_, row) => row);
 }
 
 /** Positions `start` up to `end` of `tokens` in slot 0, with logits for the last `outputs` of them. */
@@ -45,13 +51,15 @@ export function bytesRead(layers: readonly Layer[], rows: Rows): number {
 }
 
 /** A plugin would refuse these too, and be quarantined for our mistake. */
-export function checkBatch({ slots, positions, tokens, input }: Batch, graph: Graph, session: SessionOptions): void {
+export function checkBatch(batch: Batch, graph: Graph, session: SessionOptions): void {
+  const { slots, positions, tokens, input, part } = batch;
+  const { inputWidth } = part ? graph.layers[part[0]] : graph;
   const within = (values: Int32Array, limit: number) => values.every((value) => value >= 0 && value < limit);
   const inRange =
     within(slots, session.slots) &&
     within(positions, graph.causal ? session.context : session.maxRows) &&
     within(tokens, graph.tokenCount || 1);
-  if (slots.length > 0 && inRange && (input?.length ?? 0) === slots.length * graph.inputWidth) return;
+  if (slots.length > 0 && inRange && (input?.length ?? 0) === slots.length * inputWidth) return;
   const message = 'a batch has no rows, the wrong input, or a slot, position or token out of range; please report this';
   throw new HexlingError('internal', message);
 }

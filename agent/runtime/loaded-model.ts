@@ -21,7 +21,7 @@ export interface LoadOptions extends EngineSettings, DeviceOptions {
   readonly device?: Device;
   /** As if given to `configure` at once, without loading the weights twice. */
   readonly settings?: EngineSettings;
-  /** Rows in a prefill chunk. */
+  /** Rows in a prefill chunk. An encoder has room for its whole context. */
   readonly chunk?: number;
   /** Most rows of logits in a batch. */
   readonly maxOutputs?: number;
@@ -31,8 +31,9 @@ export interface LoadOptions extends EngineSettings, DeviceOptions {
 
 const DEFAULT_ROWS = 128;
 
-export async function sessionFor({ context }: Model, options: LoadOptions): Promise<SessionOptions> {
-  const { chunk: maxRows = DEFAULT_ROWS, maxOutputs = 1, slots = 1, activations = 'int8' } = options;
+export async function sessionFor({ context, layers }: Model, options: LoadOptions): Promise<SessionOptions> {
+  const { chunk = DEFAULT_ROWS, maxOutputs = 1, slots = 1, activations = 'int8' } = options;
+  const maxRows = graphOf(layers).causal ? chunk : Math.max(chunk, context);
   return { context, slots, maxRows, maxOutputs, threads: options.threads ?? (await defaultThreads()), activations };
 }
 

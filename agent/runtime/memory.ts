@@ -8,7 +8,7 @@ import type { Model } from '../model/model.js';
 import type { Layer } from '../model/ops.js';
 import { formatBytes } from '../model/progress.js';
 import { sum } from '../util/sum.js';
-import { SettingError } from './settings.js';
+import { type EngineSettings, SettingError } from './settings.js';
 
 /** For the JavaScript heap's growth, logits in flight and a plugin's process. */
 const HEADROOM_BYTES = 64e6;
@@ -75,6 +75,12 @@ export class MemoryLedger {
     if (this.reserved.size === 0 || room.availableBytes > this.capacity) this.capacity = room.availableBytes;
     const availableBytes = Math.max(0, Math.min(room.availableBytes, this.capacity - this.takenBeside()));
     return { ...room, availableBytes, taken: this.takenBeside() };
+  }
+
+  /** What a further model may take, of `room` and under the limit in its settings. */
+  async available(options: Pick<EngineSettings, 'memoryMb'> & { settings?: EngineSettings }): Promise<number> {
+    const memoryMb = options.settings?.memoryMb ?? options.memoryMb ?? Number.POSITIVE_INFINITY;
+    return Math.min((await this.room()).availableBytes, 1e6 * memoryMb - this.takenBeside());
   }
 
   shareOf(holder?: object): MemoryShare {

@@ -107,8 +107,8 @@ export class Planner {
     const profile = this.profilerFor(resolved).profile() ?? {};
     const situation = { layers: this.model.layers, session: resolved.session, profile, mix: this.backends.usage.mix };
     const isMeasured = [from, to].flatMap(backendsOf).every((backend) => profile[splitName(backend).kind]);
-    const msOf = (each: Placement) =>
-      isMeasured ? predict(situation, each).requestMs / situation.mix.outputTokens : 0;
+    const tokens = situation.mix.outputTokens || situation.mix.promptTokens;
+    const msOf = (each: Placement) => (isMeasured ? predict(situation, each).requestMs / tokens : 0);
     return {
       layers: countLayers(to),
       msPerToken: msOf(to),

@@ -49,7 +49,7 @@ export async function blaming<T>(key: keyof EngineSettings, work: () => T | Prom
 export interface Proposal {
   /** Layers by kind of back end. */
   readonly layers: Readonly<Record<string, number>>;
-  /** Predicted milliseconds per generated token, with its share of the prompt. */
+  /** Predicted milliseconds per generated token, with its share of the prompt. Per token read, if none are generated. */
   readonly msPerToken: number;
   readonly currentMsPerToken: number;
   readonly movedLayers: number;

@@ -6,10 +6,10 @@ import { hasFlatRow, isFinitelyValued, RepeatWatch } from '../backend/output-che
 import { stepBytes } from '../backend/plugin/deadline.js';
 import { HexlingError } from '../errors.js';
 import type { Graph } from '../model/graph.js';
-import { isRecurrent, isStateful, outputWidth } from '../model/layer.js';
+import { isHead, isRecurrent, isRowWise, isStateful, outputWidth, runsWhole } from '../model/layer.js';
 import { formatSplits, type PhasePlacement, type Split, splitsOf } from '../placement/notation.js';
 import { type Backends, compilesSplits, type Instance } from './backends.js';
-import { type Batch, bytesRead } from './batch.js';
+import { type Batch, bytesRead, everyRow } from './batch.js';
 import { cutToSize, joinPieces } from './request-pieces.js';
 
 /** Under a limit a split runs in slices of about this length, and a new limit holds from the next one. */
@@ -21,8 +21,6 @@ const LEAST_TIMED_ROWS = 16;
 interface PlacedSplit extends Split {
   readonly on: Instance;
 }
-
-const everyRow = (count: number): Int32Array => new Int32Array(count).map((_, row) => row);
 
 /** The rows that were asked for, alone. Past the last layer that mixes rows, positions only have to be well-formed. */
 function keepOutputs(batch: Batch): Batch {
@@ -59,7 +57,7 @@ export class Splits {
   ) {
     const { layers } = graph;
     this.splits = splitsOf(placement).map((each) => ({ ...each, on: backends.running.get(each.backend) as Instance }));
-    this.lastMixing = graph.causal ? layers.findLastIndex(isStateful) : layers.length - 1;
+    this.lastMixing = layers.findLastIndex((layer) => (graph.causal ? isStateful(layer) : !isRowWise(layer)));
     this.takesSpeculative = this.splits
       .filter(({ first, last }) => layers.slice(first, last + 1).some(isRecurrent))
       .every(({ on }) => on.capabilities.takesSpeculative && this.maxRowsOn(on) >= backends.session.maxOutputs);
@@ -74,7 +72,7 @@ export class Splits {
     let hidden: Float32Array | undefined;
     for (const slice of this.slices(whole, tokensPerByte)) {
       const { on, first, last } = slice;
-      const needsAllRows = last < (whole.wantsHidden ? head : this.lastMixing);
+      const needsAllRows = last < Math.min(whole.part?.[1] ?? head, whole.wantsHidden ? head : this.lastMixing);
       const outputs = needsAllRows ? everyRow(batch.slots.length) : batch.outputs;
       const requests = this.requestsFor(slice, { ...batch, outputs }, result.output);
       const pieces: RunOutput[] = [];
@@ -107,7 +105,7 @@ export class Splits {
 
   /** What the batch asks for, as far as it concerns this slice and its back end offers it, in sizes that it takes. */
   private requestsFor({ on, first, last }: PlacedSplit, batch: Batch, input: Float32Array): RunRequest[] {
-    const { layers, causal } = this.graph;
+    const { layers } = this.graph;
     const { slots, positions, tokens, outputs, topK = 0, wantsHidden, chain } = batch;
     const speculative = layers.slice(first, last + 1).some(isRecurrent) ? batch.speculative : undefined;
     const request = {
@@ -121,13 +119,13 @@ export class Splits {
       speculative,
     };
     const maxRows = this.maxRowsOn(on);
-    if (!causal && slots.length > maxRows) {
+    if (slots.length > maxRows && layers.slice(first, last + 1).some(runsWhole)) {
       throw new HexlingError(
         'internal',
         `${slots.length} rows must run whole, and ${on.backend.name} takes ${maxRows}`,
       );
     }
-    if (last < layers.length - 1 || !causal) return cutToSize(request, maxRows, maxRows);
+    if (!isHead(layers[last])) return cutToSize(request, maxRows, maxRows);
     const chooses = topK <= Math.min(on.capabilities.maxTopK ?? 0, outputWidth(layers[last]));
     const ofHead = { topK: chooses ? topK : 0, wantsHidden: wantsHidden && first < last, chain };
     return cutToSize({ ...request, ...ofHead }, maxRows, this.backends.session.maxOutputs);
@@ -141,7 +139,9 @@ export class Splits {
       const bytes = stepBytes([layers[index]], batch);
       return limiter.leastMs({ bytes, tokens: bytes * tokensPerByte });
     };
-    for (const split of this.splits) {
+    const [start, end] = batch.part ?? [0, layers.length - 1];
+    for (const whole of this.splits) {
+      const split = { ...whole, first: Math.max(start, whole.first), last: Math.min(end, whole.last) };
       const isCut = limiter.isLimited && !compilesSplits(split.on) && !batch.chain;
       const headApart = batch.wantsHidden && !split.on.capabilities.returnsHidden;
       const joins = (next: number): boolean =>

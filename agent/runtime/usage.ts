@@ -19,9 +19,13 @@ export class Usage {
   private readonly totals = { ...DEFAULT_MIX, requests: 1, depth: DEFAULT_MIX.depth * DEFAULT_MIX.outputTokens };
   private readonly samples: Sample[] = [];
 
+  /** `decodes` is false for a model that only reads, as an embedding model does. */
+  constructor(private readonly decodes = true) {}
+
   get mix(): Mix {
     const { promptTokens, outputTokens, depth, requests } = this.totals;
     const perRequest = (total: number): number => Math.max(1, Math.round(total / requests));
+    if (!this.decodes) return { promptTokens: perRequest(promptTokens), outputTokens: 0, depth: 0 };
     return {
       promptTokens: perRequest(promptTokens),
       outputTokens: perRequest(outputTokens),

@@ -1,6 +1,6 @@
 // Small models in the layout of transformers, with seeded weights: what the converter reads and the oracle runs.
 import { mkdirSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { SeededRandom } from './random-weights.js';
 
 export type Json = Record<string, unknown>;
@@ -105,7 +105,7 @@ export function safetensorsFile(header: unknown, data: Uint8Array): Buffer {
   return Buffer.concat([new Uint8Array(BigUint64Array.of(BigInt(text.length)).buffer), text, data]);
 }
 
-function encodeSafetensors(tensors: Tensors): Buffer {
+export function encodeSafetensors(tensors: Tensors): Buffer {
   const header: Json = { __metadata__: { format: 'pt' } };
   let end = 0;
   for (const [name, { shape, values }] of Object.entries(tensors)) {
@@ -119,7 +119,7 @@ function encodeSafetensors(tensors: Tensors): Buffer {
 }
 
 /** Byte-level BPE with one merge and two control tokens, which leaves the embedding padded. */
-function tokenizerJson(): Json {
+export function tokenizerJson(): Json {
   let spare = 256;
   const isPrintable = (byte: number) => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
   const bytes = Array.from({ length: 256 }, (_, byte) => String.fromCharCode(isPrintable(byte) ? byte : spare++));
@@ -139,7 +139,7 @@ export interface CheckpointChanges {
   readonly tensors?: Tensors;
   readonly shards?: number;
   /** Files to add or replace, and with null to leave out. An object is written as JSON. */
-  readonly files?: Record<string, Json | string | Uint8Array | null>;
+  readonly files?: Record<string, Json | Json[] | string | Uint8Array | null>;
 }
 
 export function checkpointFiles(name: CheckpointName, changes: CheckpointChanges = {}): Record<string, Buffer> {
@@ -164,14 +164,24 @@ export function checkpointFiles(name: CheckpointName, changes: CheckpointChanges
     files['model.safetensors.index.json'] = {
       weight_map: Object.fromEntries(tensors.map(([key], i) => [key, shardOf(i)])),
     };
+  return encodeFiles({ ...files, ...changes.files });
+}
+
+export function encodeFiles(files: NonNullable<CheckpointChanges['files']>): Record<string, Buffer> {
   const encode = (content: unknown) =>
     Buffer.from(typeof content === 'string' || content instanceof Uint8Array ? content : JSON.stringify(content));
-  const present = Object.entries({ ...files, ...changes.files }).filter(([, content]) => content !== null);
+  const present = Object.entries(files).filter(([, content]) => content !== null);
   return Object.fromEntries(present.map(([path, content]) => [path, encode(content)]));
 }
 
 export function writeCheckpoint(folder: string, name: CheckpointName, changes?: CheckpointChanges): string {
-  mkdirSync(folder, { recursive: true });
-  for (const [path, bytes] of Object.entries(checkpointFiles(name, changes))) writeFileSync(join(folder, path), bytes);
+  return writeFiles(folder, checkpointFiles(name, changes));
+}
+
+export function writeFiles(folder: string, files: Record<string, Buffer>): string {
+  for (const [path, bytes] of Object.entries(files)) {
+    mkdirSync(dirname(join(folder, path)), { recursive: true });
+    writeFileSync(join(folder, path), bytes);
+  }
   return folder;
 }

@@ -10,22 +10,25 @@ export const REAL_MODEL_STATE_DIR = CACHE;
 
 const options = { folder: join(REAL_MODEL_STATE_DIR, 'models'), patience: { attempts: 3 } };
 
-async function unlessOffline(pending: Promise<string>): Promise<string | undefined> {
+async function unlessOffline(model: string, pending: Promise<string>): Promise<string | undefined> {
   try {
     return await pending;
   } catch (error) {
     if (!(error instanceof HexlingError) || !['download_failed', 'model_not_found'].includes(error.code)) throw error;
-    available(false, 'the default model', `run them where huggingface.co can be reached (${error.message})`);
+    available(false, `the model ${model}`, `run them where huggingface.co can be reached (${error.message})`);
     return undefined;
   }
 }
 
 /** The path of the GGUF file, or undefined when its tests must skip. BF16 and F32 hold the published weights exactly. */
-export function realModel(quant: WeightType = 'Q8_0'): Promise<string | undefined> {
-  return unlessOffline(resolveModel(`${DEFAULT_MODEL}:${quant}`, options));
+export function realModel(quant: WeightType = 'Q8_0', model = DEFAULT_MODEL): Promise<string | undefined> {
+  return unlessOffline(model, resolveModel(`${model}:${quant}`, options));
 }
 
 /** The folder with the published safetensors, config.json and tokenizer.json. */
-export function realModelFolder(): Promise<string | undefined> {
-  return unlessOffline(resolveSource(DEFAULT_MODEL, options).then(({ path }) => path));
+export function realModelFolder(model = DEFAULT_MODEL): Promise<string | undefined> {
+  return unlessOffline(
+    model,
+    resolveSource(model, options).then(({ path }) => path),
+  );
 }

@@ -1,18 +1,22 @@
 // An engine whose answers a test controls, for what happens around inference. It echoes the prompt word by word.
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Completion, Engine, EngineStatus, GenerationRequest } from '../../agent/engine/types.js';
+import { BaseEngine } from '../../agent/engine/base-engine.js';
+import type { Completion, EngineStatus, GenerationRequest } from '../../agent/engine/types.js';
 import { HexlingError } from '../../agent/errors.js';
 
-export class ScriptedEngine implements Engine {
+export class ScriptedEngine extends BaseEngine {
+  readonly task = 'chat';
   readonly requests: GenerationRequest[] = [];
   /** While true, an answer stops after its first word. */
   holding = false;
   closed = false;
   private running = 0;
 
-  constructor(private readonly model = 'scripted') {}
+  constructor(private readonly model = 'scripted') {
+    super();
+  }
 
-  async generate(request: GenerationRequest): Promise<Completion> {
+  override async generate(request: GenerationRequest): Promise<Completion> {
     this.requests.push(request);
     const asked = 'messages' in request.prompt ? (request.prompt.messages.at(-1)?.content ?? '') : '';
     const words = asked.split(/(?= )/);

@@ -1,12 +1,17 @@
 /** A folder in the layout of transformers, presented as the GGUF model that it will become. */
+import { join } from 'node:path';
+import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
 import { quoted } from '../gguf/format.js';
 import { type GgufValue, ggufValue } from '../gguf/metadata.js';
+import { readJson } from '../safetensors/json.js';
 import { readSafetensorsFolder, type SafeTensor } from '../safetensors/reader.js';
+import { planBert } from './bert.js';
 import { type Config, readConfig, unsupported } from './config.js';
+import { convertPooling } from './pooling.js';
 import { convertRope } from './rope.js';
 import { type ModelSource, readRows, type SourceTensor } from './source.js';
-import { type TensorMap, tensorMaps } from './tensor-maps.js';
+import { type FolderPlan, type TensorMap, tensorMaps } from './tensor-maps.js';
 import { convertTokenizer } from './tokenizer.js';
 
 const { f32, u32, string } = ggufValue;
@@ -59,35 +64,48 @@ function mapTensor(folder: string, map: TensorMap, tensor: SafeTensor | undefine
   return { ...stored, adjust: map.adjust, stored: () => readRows(stored, map.rows) };
 }
 
+async function planDecoder(folder: string): Promise<FolderPlan> {
+  const read = await readConfig(folder);
+  const { family } = read;
+  const pooling = family === 'qwen3' ? await convertPooling(folder, family) : undefined;
+  // An embedding model has no use for an output matrix, and often lacks it.
+  const config = pooling ? { ...read, tie_word_embeddings: true } : read;
+  const [rope, tokenizer] = [convertRope(config), await convertTokenizer(folder, config, pooling !== undefined)];
+  return {
+    family,
+    nameOf: (stored) => stored.replace(/^model\.(language_model\.)?/, ''),
+    leftOut: LEFT_OUT,
+    contents(has) {
+      // A fine-tune usually drops the MTP block and keeps the key that announces it.
+      const mtpBlocks = family === 'qwen35' && has('mtp.fc.weight') ? config.mtp_num_hidden_layers || 1 : 0;
+      const own = Object.entries({ ...hyperparameters(config, mtpBlocks), ...rope.keys });
+      const prefixed = Object.fromEntries(own.map(([key, value]) => [`${family}.${key}`, value]));
+      const keys = { ...prefixed, ...pooling, ...tokenizer };
+      return { keys, maps: tensorMaps(config, mtpBlocks), computed: rope.tensors };
+    },
+  };
+}
+
 /** What follows from the small files alone, so that a model can be refused before its weights are downloaded. */
-export async function describeFolder(folder: string) {
-  const config = await readConfig(folder);
-  return { config, rope: convertRope(config), tokenizer: await convertTokenizer(folder, config) };
+export async function describeFolder(folder: string): Promise<FolderPlan> {
+  const raw = await readJson(join(folder, 'config.json'), z.looseObject({}));
+  return raw?.model_type === 'bert' ? planBert(folder, raw) : planDecoder(folder);
 }
 
 export async function safetensorsSource(folder: string, name: string): Promise<ModelSource> {
-  const { config, rope, tokenizer } = await describeFolder(folder);
-  const stored = new Map(
-    [...(await readSafetensorsFolder(folder))].map(([key, tensor]) => [
-      key.replace(/^model\.(language_model\.)?/, ''),
-      tensor,
-    ]),
-  );
-  // A fine-tune usually drops the MTP block and keeps the key that announces it.
-  const mtpBlocks = config.family === 'qwen35' && stored.has('mtp.fc.weight') ? config.mtp_num_hidden_layers || 1 : 0;
-  const maps = tensorMaps(config, mtpBlocks);
+  const plan = await describeFolder(folder);
+  const stored = new Map([...(await readSafetensorsFolder(folder))].map(([key, tensor]) => [plan.nameOf(key), tensor]));
+  const { keys, maps, computed = [] } = plan.contents((key) => stored.has(key));
   const tensors = maps.map((map) => mapTensor(folder, map, stored.get(map.from)));
   const used = new Set(maps.map((map) => map.from));
-  const extra = [...stored.keys()].find((key) => !used.has(key) && !LEFT_OUT.test(key));
-  if (extra !== undefined) throw unsupported(folder, `a ${config.family} model with the tensor ${quoted(extra)}`);
+  const extra = [...stored.keys()].find((key) => !used.has(key) && !plan.leftOut.test(key));
+  if (extra !== undefined) throw unsupported(folder, `a ${plan.family} model with the tensor ${quoted(extra)}`);
 
-  const familyKeys = Object.entries({ ...hyperparameters(config, mtpBlocks), ...rope.keys });
   const metadata = new Map([
-    ['general.architecture', string(config.family)],
+    ['general.architecture', string(plan.family)],
     ['general.type', string('model')],
     ['general.name', string(name)],
-    ...familyKeys.map(([key, value]) => [`${config.family}.${key}`, value] as const),
-    ...Object.entries(tokenizer),
+    ...Object.entries(keys),
   ]);
-  return { metadata, tensors: [...(rope.tensors ?? []), ...tensors] };
+  return { metadata, tensors: [...computed, ...tensors] };
 }

@@ -1,6 +1,7 @@
 /** For each family: which safetensors tensor becomes which GGUF tensor, its shape, and what changes on the way. */
+import type { GgufValue } from '../gguf/metadata.js';
 import { type Config, usesAttention } from './config.js';
-import type { RowOrder } from './source.js';
+import type { RowOrder, SourceTensor } from './source.js';
 
 export interface TensorMap {
   /** Without the `model.` or `model.language_model.` in front. */
@@ -10,6 +11,21 @@ export interface TensorMap {
   readonly shape: readonly number[];
   readonly rows?: RowOrder;
   readonly adjust?: (values: Float32Array) => void;
+}
+
+/** How a folder becomes a GGUF model, as far as its small files say. */
+export interface FolderPlan {
+  readonly family: string;
+  /** A stored tensor's name as the maps have it. */
+  nameOf(stored: string): string;
+  /** Tensors that are safe to leave out. */
+  readonly leftOut: RegExp;
+  /** `has` tells which tensors are stored. `computed` ones are in no file. */
+  contents(has: (name: string) => boolean): {
+    keys: Readonly<Record<string, GgufValue>>;
+    maps: readonly TensorMap[];
+    computed?: readonly SourceTensor[];
+  };
 }
 
 function weight(from: string, to: string, shape: number[], changes?: Pick<TensorMap, 'rows' | 'adjust'>): TensorMap {

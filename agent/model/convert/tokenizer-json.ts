@@ -75,6 +75,11 @@ export function addsLeadingToken(json: TokenizerJson): boolean {
   return stepsOf(json.post_processor).some((step) => step.single?.[0]?.SpecialToken !== undefined);
 }
 
+/** The special token that is put after every text, if there is one. */
+export function trailingToken(json: TokenizerJson): string | undefined {
+  return stepsOf(json.post_processor).flatMap((step) => step.single?.at(-1)?.SpecialToken?.id ?? [])[0];
+}
+
 function readMerges(path: string, json: TokenizerJson): string[][] {
   return json.model.merges.map((merge, index) => {
     const pair = typeof merge === 'string' ? merge.split(' ') : merge;

@@ -11,8 +11,15 @@ import { badFile, readJson, readSmallFile } from '../safetensors/json.js';
 import { NFC_KEY, splitRule } from '../tokenizer/split-rules.js';
 import { TOKEN_TYPE } from '../tokenizer/vocabulary.js';
 import { type Config, specialIdsSchema } from './config.js';
+import { MODULES_FILE, POOLING_FILE } from './pooling.js';
 import { readSentencePiece } from './sentencepiece.js';
-import { addsLeadingToken, readTokenizerJson, type TokenizerJson, tokenizerJsonSchema } from './tokenizer-json.js';
+import {
+  addsLeadingToken,
+  readTokenizerJson,
+  type TokenizerJson,
+  tokenizerJsonSchema,
+  trailingToken,
+} from './tokenizer-json.js';
 import type { Token, Vocabulary } from './vocabulary.js';
 
 /** Every file that the converter reads, but for the weights and their index. */
@@ -21,11 +28,14 @@ export const SMALL_FILES = [
   'generation_config.json',
   'tokenizer.json',
   'tokenizer.model',
+  'vocab.txt',
   'tokenizer_config.json',
   'special_tokens_map.json',
   'added_tokens.json',
   'chat_template.jinja',
   'chat_template.json',
+  MODULES_FILE,
+  POOLING_FILE,
 ];
 
 const tokenText = z
@@ -72,7 +82,7 @@ async function addedTokens(folder: string, settings: Settings, json?: TokenizerJ
 }
 
 /** One token for each row of the embedding, which is often padded. */
-function tokenTable(folder: string, size: number, base: readonly Token[], added: readonly Token[]): Token[] {
+export function tokenTable(folder: string, size: number, base: readonly Token[], added: readonly Token[]): Token[] {
   const table: Token[] = new Array(size);
   for (const token of [...base, ...added]) {
     if (!Number.isInteger(token.id) || token.id < 0 || token.id >= size) {
@@ -112,7 +122,8 @@ async function chatTemplate(folder: string, settings: Settings): Promise<string 
     : (given ?? undefined);
 }
 
-export async function convertTokenizer(folder: string, config: Config): Promise<Keys> {
+/** An embedding model pools the token that its tokenizer appends, which need not be the one that ends an answer. */
+export async function convertTokenizer(folder: string, config: Config, embeds = false): Promise<Keys> {
   const settings = {
     ...(await readJson(join(folder, 'special_tokens_map.json'), settingsSchema)),
     ...(await readJson(join(folder, 'tokenizer_config.json'), settingsSchema)),
@@ -122,6 +133,8 @@ export async function convertTokenizer(folder: string, config: Config): Promise<
   await nextTurn();
   const vocabulary = await readVocabulary(folder, json);
   const table = tokenTable(folder, config.vocab_size, vocabulary.tokens, await addedTokens(folder, settings, json));
+  const appended = embeds && json ? trailingToken(json) : undefined;
+  if (appended) Object.assign(settings, { eos_token: appended, add_eos_token: true });
   const ids = await specialIds(folder, config, settings, table);
   const addBos =
     ids.bos === undefined ? false : (settings.add_bos_token ?? (json && addsLeadingToken(json) ? true : undefined));

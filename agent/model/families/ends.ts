@@ -43,6 +43,12 @@ export function headLayer(source: Source, id: number): Layer {
   return defineLayer(id, 'head', source.width, ops);
 }
 
+/** An embedding model's head is the last norm alone. Its file may still hold the matrix of the model it was made from. */
+export function normLayer(source: Source, id: number): Layer {
+  const [norm] = headOps(source, 'output_norm.weight', tokenMatrix(source, 'output.weight'));
+  return defineLayer(id, 'head', source.width, [norm]);
+}
+
 export function mtpLayers(block: Block, draftBlock: (block: Block) => Op[], id: number): Mtp {
   const { source } = block;
   const { tensors, width } = source;

@@ -9,23 +9,28 @@ import { qwen2 } from './qwen2.js';
 import { qwen3 } from './qwen3.js';
 import { qwen35 } from './qwen35.js';
 
+/** The decoders. */
 export const FAMILIES = { llama, qwen2, qwen3, phi3, qwen35 } satisfies Record<string, Family>;
 
 export type FamilyName = keyof typeof FAMILIES;
 
+export type Architecture = FamilyName | 'bert';
+
 export const FAMILY_NAMES = Object.keys(FAMILIES) as readonly FamilyName[];
 
-export function familyOf(metadata: Metadata): FamilyName {
+const ARCHITECTURES: readonly Architecture[] = [...FAMILY_NAMES, 'bert'];
+
+export function familyOf(metadata: Metadata): Architecture {
   const kind = metadata.string('general.type', 'model');
   if (['adapter', 'imatrix', 'mmproj', 'clip-vision'].includes(kind)) {
     const remedy = "use the model's main GGUF file";
     throw new HexlingError('unsupported_model', `${metadata.path} is a model's ${kind} file, not a model; ${remedy}`);
   }
   const name = metadata.string('general.architecture');
-  const family = FAMILY_NAMES.find((each) => each === name);
+  const family = ARCHITECTURES.find((each) => each === name);
   if (family) return family;
   throw new HexlingError(
     'unsupported_model',
-    `${metadata.path}: unknown model family ${quoted(name)}; use a model of one of ${FAMILY_NAMES.join(', ')}`,
+    `${metadata.path}: unknown model family ${quoted(name)}; use a model of one of ${ARCHITECTURES.join(', ')}`,
   );
 }

@@ -65,6 +65,10 @@ export class Settings {
     return this.metadata.string(this.use(key), fallback);
   }
 
+  boolean(key: string, fallback?: boolean): boolean {
+    return this.metadata.boolean(this.use(key), fallback);
+  }
+
   numbers(key: string): ArrayLike<number> {
     return this.metadata.numbers(this.use(key));
   }

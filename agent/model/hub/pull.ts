@@ -1,6 +1,6 @@
 /** Brings a repository's model into a local folder: its GGUF if it has the one asked for, else its safetensors, converted. */
 import { readdir, rm } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { HexlingError } from '../../errors.js';
 import { convertModel } from '../convert/convert.js';
 import { asWeightType, DEFAULT_QUANT } from '../convert/recipes.js';
@@ -110,8 +110,8 @@ class Pull {
   private async fetchSafetensors(hub: Repository, files: readonly RemoteFile[]): Promise<string> {
     const folder = join(this.folder, SOURCE_FOLDER);
     const atRoot = files.filter(({ path }) => !path.includes('/'));
-    const small = atRoot.filter(({ path }) => path === INDEX_FILE || SMALL_FILES.includes(path));
-    await hub.fetch(small, folder);
+    const small = files.filter(({ path }) => path === INDEX_FILE || SMALL_FILES.includes(path));
+    for (const file of small) await hub.fetch([file], dirname(join(folder, file.path)));
     const shards = (
       await shardNames(
         folder,

@@ -6,7 +6,7 @@ import { buildTable, type PlainEncoder, perToken, TOKEN_TYPE, type Unescape, typ
 const SPACE = 0x20;
 
 /** Files spell a space as U+2581. */
-const unescapeSpaces: Unescape = (source, start, end, out, from) => {
+export const unescapeSpaces: Unescape = (source, start, end, out, from) => {
   let at = from;
   for (let index = start; index < end; index++) {
     const isMark =

@@ -60,7 +60,7 @@ export interface SpecialTokens {
   readonly swallowsSpace: ReadonlySet<number>;
 }
 
-function namedToken({ metadata, tokens }: Vocabulary, name: string, fallback?: number): number | undefined {
+export function namedToken({ metadata, tokens }: Vocabulary, name: string, fallback?: number): number | undefined {
   const key = `tokenizer.ggml.${name}_token_id`;
   if (!metadata.has(key)) return fallback !== undefined && fallback < tokens.length ? fallback : undefined;
   const id = metadata.integer(key);
@@ -70,11 +70,19 @@ function namedToken({ metadata, tokens }: Vocabulary, name: string, fallback?: n
   throw damaged(metadata.path, `${key} is ${id}, but there are ${tokens.length} tokens`);
 }
 
+/** WordPiece has `[CLS]` and `[SEP]` for these two, under keys of their own. The misspelling is the format's. */
+function readEnds(vocabulary: Vocabulary): Pick<SpecialTokens, 'bos' | 'eos'> {
+  const kind = vocabulary.metadata.string('tokenizer.ggml.model');
+  const [usualBos, usualEos] = kind === 'llama' ? [1, 2] : kind === 'bert' ? [101, 102] : [];
+  const [bos, eos] = [namedToken(vocabulary, 'bos', usualBos), namedToken(vocabulary, 'eos', usualEos)];
+  if (kind !== 'bert') return { bos, eos };
+  return { bos: namedToken(vocabulary, 'cls', bos), eos: namedToken(vocabulary, 'seperator', eos) };
+}
+
 export function readSpecialTokens(vocabulary: Vocabulary): SpecialTokens {
   const { metadata, tokens, types } = vocabulary;
   const isSentencePiece = metadata.string('tokenizer.ggml.model') === 'llama';
-  const bos = namedToken(vocabulary, 'bos', isSentencePiece ? 1 : undefined);
-  const eos = namedToken(vocabulary, 'eos', isSentencePiece ? 2 : undefined);
+  const { bos, eos } = readEnds(vocabulary);
   const namedEnds = [eos, namedToken(vocabulary, 'eot'), namedToken(vocabulary, 'eom')];
   const endOfTurn = new Set(namedEnds.filter((id) => id !== undefined));
   const control = new Map<string, number>();

@@ -5,6 +5,7 @@ import { BytePairEncoder } from './byte-pair.js';
 import { SentencePieceEncoder } from './sentence-piece.js';
 import { type Part, readSpecialTokens, type SpecialTokens } from './special-tokens.js';
 import { type PlainEncoder, readVocabulary, TOKEN_TYPE, type Vocabulary } from './vocabulary.js';
+import { WordPieceEncoder } from './word-piece.js';
 
 const NO_BYTES = new Uint8Array(0);
 /** Controls, and code points that are private or unassigned: what a vocabulary's training may never have met. */
@@ -18,6 +19,7 @@ export class Tokenizer {
   readonly addsBos: boolean;
   /** No token stands for more bytes of text than this. */
   readonly longestToken: number;
+  private readonly addsEos: boolean;
   private readonly types: ArrayLike<number>;
   private readonly specialText: ReadonlyMap<number, string>;
 
@@ -29,8 +31,12 @@ export class Tokenizer {
     this.types = vocabulary.types;
     this.longestToken = plain.table.longestToken;
     const { bos, control, added } = this.special;
+    const { metadata } = vocabulary;
+    // BERT was trained with both ends, and some of its files deny that.
+    const isBert = plain instanceof WordPieceEncoder;
     this.addsBos =
-      bos !== undefined && vocabulary.metadata.boolean('tokenizer.ggml.add_bos_token', plain.addsBosByDefault);
+      bos !== undefined && (isBert || metadata.boolean('tokenizer.ggml.add_bos_token', plain.addsBosByDefault));
+    this.addsEos = isBert || metadata.boolean('tokenizer.ggml.add_eos_token', false);
     this.specialText = new Map([...control.ids, ...added.ids].map(([text, id]) => [id, text]));
   }
 
@@ -78,6 +84,12 @@ export class Tokenizer {
     return bos !== undefined && (this.addsBos || leading > 0) ? [bos, ...ids.slice(leading)] : [...ids];
   }
 
+  /** A whole text as an embedding model takes it: between those of BOS and EOS that it wants. */
+  withEnds(ids: readonly number[]): number[] {
+    const { eos } = this.special;
+    return this.addsEos && eos !== undefined ? [...this.withBos(ids), eos] : this.withBos(ids);
+  }
+
   /** What a token prints, which may be part of a character. Control tokens and padding print nothing. */
   bytesOf(id: number): Uint8Array {
     if (this.types[id] === TOKEN_TYPE.normal || this.types[id] === TOKEN_TYPE.byte) return this.plain.bytesOf(id);
@@ -108,7 +120,7 @@ export class Tokenizer {
 }
 
 const ENCODERS: ReadonlyMap<string, new (vocabulary: Vocabulary) => PlainEncoder> = new Map(
-  Object.entries({ gpt2: BytePairEncoder, llama: SentencePieceEncoder }),
+  Object.entries({ gpt2: BytePairEncoder, llama: SentencePieceEncoder, bert: WordPieceEncoder }),
 );
 
 /** Models made for benchmarks may come without one. */
@@ -123,7 +135,7 @@ export function loadTokenizer(metadata: Metadata, embeddings = Infinity): Tokeni
   if (!Encoder) {
     throw new HexlingError(
       'unsupported_model',
-      `${metadata.path}: its tokenizer is ${JSON.stringify(kind.slice(0, 40))}; use a model with gpt2 (byte-level BPE) or llama (SentencePiece)`,
+      `${metadata.path}: its tokenizer is ${JSON.stringify(kind.slice(0, 40))}; use a model with gpt2 (byte-level BPE), llama (SentencePiece) or bert (WordPiece)`,
     );
   }
   const vocabulary = readVocabulary(metadata);

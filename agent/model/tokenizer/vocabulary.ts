@@ -1,4 +1,4 @@
-/** What both tokenizers read from a GGUF file: each token's bytes and kind. */
+/** What all tokenizers read from a GGUF file: each token's bytes and kind. */
 import { damaged, type Metadata } from '../gguf/metadata.js';
 import type { StringArray } from '../gguf/string-array.js';
 import { TokenTable } from './token-table.js';

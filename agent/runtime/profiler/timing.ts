@@ -5,6 +5,7 @@ import { noise } from '../../backend/self-test-layers.js';
 import {
   bytesPerStep,
   defineLayer,
+  isHead,
   isRecurrent,
   isStateful,
   opStateBytes,
@@ -36,9 +37,14 @@ function storedBytesOf(layer: Layer): number {
   return weightsOf(layer).reduce((sum, weight) => sum + weightBytes(weight), 0);
 }
 
+/** An embedding or an output head. A prompt costs next to nothing there. */
+function isEnd(layer: Layer): boolean {
+  return layer.inputWidth === 0 || isHead(layer);
+}
+
 /** The first rows of an embedding or a head stand for all of them. */
 function shortened(layer: Layer): Layer {
-  if (isStateful(layer) || storedBytesOf(layer) <= TIMED_BYTES) return layer;
+  if (!isEnd(layer) || storedBytesOf(layer) <= TIMED_BYTES) return layer;
   const ops = layer.ops.map((op): Op => {
     if (!('weight' in op)) return op;
     const [range] = op.weight.ranges;
@@ -100,14 +106,16 @@ class Timer {
     const split = alike.slice(0, Math.max(1, most)).map((layer, id) => ({ ...shortened(layer), id }));
     const startedAt = performance.now();
     for (const layer of split) await backend.load(layer);
-    const loadMs = ((performance.now() - startedAt) * storedBytesOf(alike[0])) / storedBytesOf(split[0]);
+    // A layer may have no matrix at all.
+    const scaleBy = (bytesOf: (layer: Layer) => number): number => bytesOf(alike[0]) / bytesOf(split[0]) || 1;
+    const loadMs = (performance.now() - startedAt) * scaleBy(storedBytesOf);
     const facts = backend instanceof PluginBackend ? backend.layerFacts(0) : {};
 
-    const perLayer = bytesPerStep(alike[0]) / bytesPerStep(split[0]) / split.length;
+    const perLayer = scaleBy(bytesPerStep) / split.length;
     const decodeMs = await this.computeMs(split, 1);
     const cost = {
       decodeMs: decodeMs * perLayer,
-      prefillMs: isStateful(split[0]) ? (await this.prefillMs(split)) * perLayer : 0,
+      prefillMs: isEnd(split[0]) ? 0 : (await this.prefillMs(split)) * perLayer,
       depthMs: (await this.depthMs(split, decodeMs)) * perLayer,
       loadMs: loadMs / split.length,
       vtcmOverflowBytes: facts.vtcm_overflow_bytes ?? 0,

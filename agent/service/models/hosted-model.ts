@@ -79,9 +79,9 @@ export class HostedModel {
         await opened.engine.close();
         throw error;
       });
-      const { model: name, task = 'chat', context, modelPath: path } = opened.engine.status();
+      const { model: name, context, modelPath: path } = opened.engine.status();
       const old = this.loaded;
-      Object.assign(this, { state: 'expected', task, loaded: opened, lastUsed: performance.now() });
+      Object.assign(this, { state: 'expected', task: opened.engine.task, loaded: opened, lastUsed: performance.now() });
       this.file = { path, name, context, sha256 };
       await old?.engine.close();
     });

@@ -2,9 +2,8 @@
 
 import type { PullOptions } from '../../model/hub/pull.js';
 import { verifyPulled } from '../../model/hub/receipt.js';
-import { taskOfFile } from '../../model/model.js';
 import { describeProgress, type ProgressListener } from '../../model/progress.js';
-import type { Task } from '../../model/task.js';
+import { readTask, type Task } from '../../model/task.js';
 import { statePath } from '../../store/state-folder.js';
 import type { Agent } from '../agent.js';
 
@@ -44,7 +43,7 @@ export class ConfiguredModel {
   async task(mayFetch: boolean): Promise<Task | undefined> {
     // Under a signal that has aborted, only what is on the disk is found.
     const path = mayFetch ? this.fetch() : this.resolve(this.spec, { ...this.options, signal: AbortSignal.abort() });
-    return path.then((found) => (found === undefined ? found : taskOfFile(found))).catch(() => undefined);
+    return path.then((found) => (found === undefined ? found : readTask(found))).catch(() => undefined);
   }
 
   /** A pulled file that does not open because it is damaged is fetched again. */

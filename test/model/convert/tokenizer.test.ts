@@ -17,7 +17,7 @@ const pieceModel = Buffer.from(pieces.model, 'base64');
 
 async function convert(files: CheckpointChanges['files'], vocabSize = 512): Promise<Metadata> {
   const folder = writeCheckpoint(scratchFolder(), 'llama', { files, config: { vocab_size: vocabSize } });
-  return new Metadata(new Map(Object.entries((await describeFolder(folder)).tokenizer)), folder);
+  return new Metadata(new Map(Object.entries((await describeFolder(folder)).contents(() => false).keys)), folder);
 }
 
 function convertChanged(change: object): Promise<Metadata> {
