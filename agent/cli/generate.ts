@@ -48,7 +48,7 @@ const NUMBER_OPTIONS: Record<keyof typeof RANGES, [flags: string, description: s
 };
 
 const INTERRUPTED = 130;
-const ONE_ANSWER = { parallel: 1, prefixReuse: false };
+const ONE_ANSWER = { task: 'chat', parallel: 1, prefixReuse: false } as const;
 
 function promptFrom({ prompt, promptTokens, system, raw }: Flags): Prompt {
   if (promptTokens) return { tokens: promptTokens };

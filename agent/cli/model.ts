@@ -72,6 +72,7 @@ async function push(model: string, flags: Flags): Promise<void> {
     throw new HexlingError('usage', '--no-wait needs --url: without one, this command sends the bytes itself');
   }
   const { parseWebUrl } = await import('../model/hub/http.js');
+  const { readTask, TASK_VERBS } = await import('../model/task.js');
   const { OVER_MQTT } = await import('../protocol/manifest.js');
   const { describeModel } = await import('../operator/push/release.js');
   const { sendChunks } = await import('../operator/push/chunk-sender.js');
@@ -83,6 +84,11 @@ async function push(model: string, flags: Flags): Promise<void> {
   }
   const operator = await operatorFrom(flags);
   const path = await modelPathFrom({ model, stateDir: flags.stateDir });
+  const task = await readTask(path);
+  if (task !== 'chat' && flags.as === undefined) {
+    const cause = `${model} can ${TASK_VERBS[task]}, and a push without a name replaces the chat model`;
+    throw new HexlingError('usage', `${cause}; name it with --as NAME`);
+  }
   const file = await withProgressBar((onProgress) => describeModel(path, source, { onProgress }));
   await withReleaser(operator, flags, async (releaser) => {
     const onError = (error: unknown): void => printNote(`Cannot read ${path}: ${messageOf(error)}`);

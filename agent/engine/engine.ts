@@ -3,7 +3,7 @@ import { BackendFault } from '../backend/fault.js';
 import { HexlingError } from '../errors.js';
 import { isRecurrent } from '../model/layer.js';
 import { type Model, openModel } from '../model/model.js';
-import { wrongTask } from '../model/task.js';
+import { requireTask } from '../model/task.js';
 import { Device } from '../runtime/device.js';
 import { LoadedModel, sessionFor } from '../runtime/loaded-model.js';
 import type { EngineSettings } from '../runtime/settings.js';
@@ -167,7 +167,7 @@ export async function openEngine(options: EngineOptions): Promise<Engine> {
   checkCount('the context', options.context, 2);
 
   const model = await openModel(options.modelPath, options);
-  if (options.task && options.task !== model.task) throw wrongTask(model, options.task);
+  requireTask(model, options.task ?? model.task);
   for (const message of model.warnings) options.onEvent?.({ type: 'model_warning', message });
   return (model.task === 'embed' ? openEmbeddingEngine : openChatEngine)(model, options);
 }

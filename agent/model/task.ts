@@ -24,6 +24,10 @@ export async function readTask(path: string): Promise<Task> {
   return taskOf(await readGgufMetadata(path));
 }
 
+export function requireTask(model: { name: string; task: Task }, wanted: Task): void {
+  if (model.task !== wanted) throw wrongTask(model, wanted);
+}
+
 export function wrongTask({ name, task }: { name: string; task: Task }, wanted: Task): HexlingError {
   const remedy = `use a model whose task is ${wanted}`;
   return new HexlingError('invalid_request', `${name} can ${TASK_VERBS[task]}, not ${TASK_VERBS[wanted]}; ${remedy}`);

@@ -1,6 +1,7 @@
 /** Runs one sequence of given tokens through a model, for tools that measure it. */
 import type { RunOutput } from '../backend/backend.js';
 import type { Model } from '../model/model.js';
+import { requireTask } from '../model/task.js';
 import { type Batch, batchOf } from '../runtime/batch.js';
 import { LoadedModel, type LoadOptions } from '../runtime/loaded-model.js';
 
@@ -11,6 +12,7 @@ export class Reader {
   ) {}
 
   static async open(model: Model, options: LoadOptions): Promise<Reader> {
+    requireTask(model, 'chat');
     const slot = { computed: 0 };
     const lose = (): void => {
       slot.computed = 0;

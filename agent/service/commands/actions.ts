@@ -19,10 +19,11 @@ async function bench(agent: Agent, { prefill = 128, decode = 32, repeat = 3 }: C
     new HexlingError('unavailable', 'The device is running a benchmark. Send the prompt again.'),
   );
   const { models, config, signal } = agent;
-  const [model] = models.inForce;
+  const model = models.inForce.find(({ task }) => task === 'chat');
   try {
     const modelPath = model?.file?.path;
-    if (!modelPath) throw new HexlingError('unavailable', 'No model is loaded. Try again when the device is ready.');
+    if (!modelPath)
+      throw new HexlingError('unavailable', 'No chat model is loaded. Try again when the device is ready.');
     await agent.prompts.whenIdle();
     return await models.change(async () => {
       const placement = model.loaded?.engine.status().placement ?? config.placement;

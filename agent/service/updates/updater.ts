@@ -213,7 +213,8 @@ export class Updater {
       report.state(desired, 'loading');
       const opened = await models.open(model, this.store.pathOf(release), (engine) => {
         report.state(desired, 'trial');
-        return runTrial(engine, Math.ceil(config.updates.trial_seconds * 1000), signal);
+        const task = this.store.id === ModelStore.MAIN ? 'chat' : engine.task;
+        return runTrial(engine, task, { timeoutMs: Math.ceil(config.updates.trial_seconds * 1000), signal });
       });
       report.state(desired, 'switching');
       await model.put(opened, release.sha256, async () => {

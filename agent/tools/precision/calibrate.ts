@@ -63,6 +63,12 @@ export async function calibrate(
   };
   try {
     const exact = await copy('exact-copy.gguf');
+    if (exact.task !== 'chat') {
+      throw new HexlingError(
+        'unsupported_model',
+        `only a chat model can be fitted to a size; give ${exact.name} a type`,
+      );
+    }
     const windows = windowsOf(exact, text);
     const coarse = await copy('coarse-copy.gguf', COARSE_TYPE);
     const threads = options.threads ?? availableParallelism();

@@ -7,6 +7,7 @@ import { loadConfig } from '../../../agent/service/config/load.js';
 import { configuredModels } from '../../../agent/service/config/models.js';
 import { useFleet } from '../../support/agent.js';
 import { runCli, scratchFolder } from '../../support/cli.js';
+import { tinyEmbedder } from '../../support/embedders.js';
 import { faultyPlugin } from '../../support/faulty-plugin.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';
 import { until } from '../../support/observer.js';
@@ -60,6 +61,17 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
     const twin = join(scratchFolder(), 'twin.gguf');
     copyFileSync(old.path, twin);
     await expect(start({ model: undefined, models: [old.path, twin] })).rejects.toThrow('NAME=MODEL');
+  });
+
+  it('takes an embedding model only under a name', async () => {
+    const { start, operate, operator, reported, serving, old } = await scene();
+    const path = await tinyEmbedder(scratchFolder());
+    await start();
+    const plain = await runCli(['model', 'push', path, ...operator]);
+    expect(plain).toMatchObject({ status: 2, stderr: expect.stringContaining('--as NAME') });
+    await operate('push', path, '--as', 'search');
+    expect(reported().models).toMatchObject([{ task: 'chat' }, { name: 'search', task: 'embed' }]);
+    expect(await serving()).toBe(old.name);
   });
 
   it('adds, replaces, rolls back and withdraws one by its name, also across a restart', async () => {
