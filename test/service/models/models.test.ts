@@ -169,6 +169,18 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
     expect((1000 * tokens) / (performance.now() - since)).toBeLessThan(25);
   });
 
+  it('keeps one bandwidth limit for both together', async () => {
+    const { start, both, apply, ask, old } = await scene();
+    await start(both);
+    // A step reads all of the file but its embedding table, which is under a tenth of it.
+    const stepBytes = 0.9 * old.size;
+    await apply({ speculation: 'off', limits: { bandwidth_mb_per_second: (20 * stepBytes) / 1e6 } });
+    const since = performance.now();
+    const answers = await Promise.all(['a', 'b'].map((model) => ask(model, { max_tokens: 20, temperature: 0 })));
+    expect(answers.map(({ usage }) => usage.completion_tokens)).toEqual([20, 20]);
+    expect(40_000 / (performance.now() - since)).toBeLessThan(25);
+  });
+
   it('loses no answer of either when a plugin dies under both', async () => {
     const { start, both, ask, events } = await scene();
     const answers = () => Promise.all(['a', 'b'].map((model) => ask(model, { max_tokens: 24, temperature: 0 })));

@@ -96,6 +96,9 @@ describe.skipIf(!MOSQUITTO || !PASSWD)('passwords and the example access rules',
     const { agent, logs } = await testAgent({ config: { broker: url, device_id: 'board-1', groups: 'lab', mqtt } });
     const client = await testClient({ broker: url, ...login('shop') });
     expect((await client.ask('one two', { group: 'lab' })).device).toBe('board-1');
+    // Without a resend, only the model's own topic can have carried it.
+    const model = agent.models.inForce[0].name;
+    expect(await client.ask({ prompt: 'x', model }, { group: 'lab', resendMs: 600_000 })).toMatchObject({ model });
     await shop.publish('hexling/devices/board-1/prompt', 'answered on the default topic');
     await client.ask('three', { device: 'board-1' });
     await agent.stop();
@@ -114,10 +117,12 @@ describe.skipIf(!MOSQUITTO || !PASSWD)('passwords and the example access rules',
       'groups/all/policy': 'ops',
       'devices/board-1/policy': 'ops',
       'devices/board-1/model': 'ops',
+      'groups/lab/model/big': 'ops',
       'groups/lab/command': 'ops',
       'devices/board-1/chunk': 'ops',
       'devices/board-1/fetch': 'board-1',
       'groups/all/prompt': 'shop',
+      'groups/all/prompt/big': 'shop',
       'devices/board-1/status': 'board-1',
       'replies/shop/x': 'board-1',
       'devices/board-2/status': 'nobody',
