@@ -35,7 +35,7 @@ Architecture: ${architecture}
 Maintainer: ${process.env.DEBFULLNAME ?? 'Hexling'} <${process.env.DEBEMAIL ?? 'root@localhost'}>
 Installed-Size: ${contents.reduce((sum, bytes) => sum + Math.ceil(bytes.length / 1024), 0)}
 Depends: nodejs (>= ${node}), libc6 (>= ${glibcNeededBy(contents)}), systemd
-Recommends: ca-certificates
+Recommends: ca-certificates, libatomic1
 Suggests: ocl-icd-libopencl1
 Section: misc
 Priority: optional

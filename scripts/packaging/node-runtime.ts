@@ -14,6 +14,8 @@ const OUR_SHARE = '/proc/self/fd/9/./';
 
 /** A library that is loaded later, such as a driver, may ask for these, and they must match our C library. */
 const GLIBC_PARTS = ['libdl.so.2', 'libpthread.so.0', 'librt.so.1', 'libresolv.so.2', 'libutil.so.1'];
+/** QNN's runtime needs it. Node does not, so a board may lack it. */
+const ATOMICS = 'libatomic.so.1';
 
 function neededBy(path: string): string[] {
   const section = run('readelf', ['--dynamic', path], { env: { ...process.env, LC_ALL: 'C' } });
@@ -46,7 +48,7 @@ export function stageNodeRuntime(folder: string): void {
   const lib = join(folder, 'lib');
   mkdirSync(lib, { recursive: true });
   cpSync(join(root, 'usr/bin/node'), join(lib, 'node'));
-  const names = new Set([...neededBy(join(lib, 'node')), ...GLIBC_PARTS]);
+  const names = new Set([...neededBy(join(lib, 'node')), ...GLIBC_PARTS, ATOMICS]);
   for (const name of names) {
     const copy = join(lib, name);
     cpSync(realpathSync(join(root, 'usr/lib/aarch64-linux-gnu', name)), copy);

@@ -12,6 +12,8 @@ export interface RuntimeFiles {
   readonly provider: string;
   /** On x86-64 this is the emulator. */
   readonly backend: string;
+  /** Reads compiled graphs. */
+  readonly system: string;
 }
 
 export type Receipt = Readonly<Record<string, { readonly size: number; readonly sha256: string }>>;
@@ -45,5 +47,6 @@ export async function findRuntime(folder = runtimeFolder()): Promise<RuntimeFile
     onnxRuntime: join(folder, `onnxruntime/capi/libonnxruntime.so.${ONNX_RUNTIME}`),
     provider: join(folder, 'onnxruntime_qnn/libonnxruntime_providers_qnn.so'),
     backend: join(folder, 'onnxruntime_qnn/libQnnHtp.so'),
+    system: join(folder, 'onnxruntime_qnn/libQnnSystem.so'),
   };
 }

@@ -9,13 +9,14 @@ import { HexlingError } from '../../../agent/errors.js';
 import { requireSpace } from '../../../agent/model/disk.js';
 import { weightBytes } from '../../../agent/model/layer.js';
 import { formatBytes } from '../../../agent/model/progress.js';
-import type { Npu } from './device.js';
+import { type Npu, onDsp } from './device.js';
 import { type OnnxGraph, WEIGHTS_FILE } from './graph/onnx.js';
 import { compilerBytes } from './graph/pieces.js';
 import { digestOf, writeWeights } from './graph/weights.js';
 import type { GraphCache } from './graph-cache.js';
 import { type Pointer, trimHeap } from './ort/ffi.js';
-import type { Provider, Settings } from './ort/provider.js';
+import type { Settings } from './ort/options.js';
+import type { Provider } from './ort/provider.js';
 
 const SOURCE_FILE = 'source.onnx';
 const COMPILED_FILE = 'compiled.onnx';
@@ -61,7 +62,7 @@ export class Compiler {
 
   async load(graph: OnnxGraph, settings: Settings): Promise<Pointer> {
     const job = this.jobFor(graph);
-    const load = (path: string) => this.provider.load(path, { ...this.npu.target, ...settings });
+    const load = (path: string) => onDsp(this.npu, () => this.provider.load(path, { ...this.npu.target, ...settings }));
     const compiles = this.counters.compiles;
     const path = await this.obtain(job);
     this.counters.graph_loads++;
@@ -93,7 +94,9 @@ export class Compiler {
       await requireMemory(graph);
       await writeFile(join(folder, SOURCE_FILE), source);
       writeWeights(join(folder, WEIGHTS_FILE), graph.weights);
-      this.provider.compile(join(folder, SOURCE_FILE), join(folder, COMPILED_FILE), this.npu.target);
+      onDsp(this.npu, () =>
+        this.provider.compile(join(folder, SOURCE_FILE), join(folder, COMPILED_FILE), this.npu.target),
+      );
       for (const name of [SOURCE_FILE, WEIGHTS_FILE]) await rm(join(folder, name));
       trimHeap();
       this.counters.compiles++;

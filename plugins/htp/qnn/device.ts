@@ -7,7 +7,8 @@ import { findDeviceNodes } from '../../../agent/device/device-nodes.js';
 import { readSystemFile } from '../../../agent/device/system-file.js';
 import { HexlingError, messageOf } from '../../../agent/errors.js';
 import { dieWithParent, ffi } from './ort/ffi.js';
-import { Provider, type Settings } from './ort/provider.js';
+import type { Settings } from './ort/options.js';
+import { Provider } from './ort/provider.js';
 
 const OLDEST_HEXAGON = 73;
 /** QNN's number for an SoC of each generation that the emulator may be set to. */
@@ -16,6 +17,9 @@ const FASTRPC = { query: 2, cdsp: 3, architecture: 6 };
 /** By this name, and not as libcdsprpc.so.1, because it is the one that the provider opens. */
 const FASTRPC_LIBRARY = 'libcdsprpc.so';
 const OTHERS = 'use htp, opencl or cpu';
+/** FastRPC's library logs to syslog. The kernel says nothing of a call that fails. */
+const DSP_REMEDY =
+  "see journalctl, install hexagon-dsp-binaries (the DSP's shell and libc++) and fastrpc-support, and run fastrpc-healthcheck";
 
 /** A library is unloaded when its handle is collected. */
 const held: unknown[] = [];
@@ -47,11 +51,12 @@ function loadLibraries(files: RuntimeFiles, emulated: boolean): Provider {
   const searchPath = `${join(files.backend, '..')};${process.env.DSP_LIBRARY_PATH ?? process.env.ADSP_LIBRARY_PATH ?? ''}`;
   Object.assign(process.env, { DSP_LIBRARY_PATH: searchPath, ADSP_LIBRARY_PATH: searchPath });
   try {
-    // The provider would load it only with the first graph, and unload it with the last.
-    held.push(ffi().load(files.backend));
+    // The provider would load them only with the first graph, and unload them with the last.
+    held.push(ffi().load(files.backend), ffi().load(files.system));
     return new Provider(files, emulated);
   } catch (error) {
-    const remedy = 'they need glibc 2.34 (2.35 on x86-64) and libstdc++, or else run `hexling install qnn` again';
+    const remedy =
+      'they need glibc 2.34 (2.35 on x86-64), libstdc++ and libatomic (libatomic1), or else run `hexling install qnn` again';
     throw lack(`QNN's libraries do not load (${messageOf(error)})`, remedy);
   }
 }
@@ -80,14 +85,15 @@ function askHexagon(): number {
   try {
     control = ffi().load(FASTRPC_LIBRARY).func('int remote_handle_control(uint32_t, void *, uint32_t)');
   } catch (error) {
-    const remedy = "install FastRPC's user library, with libcdsprpc.so as a link to libcdsprpc.so.1";
+    const remedy =
+      "install FastRPC's user library, with libcdsprpc.so as a link to libcdsprpc.so.1 (on Debian, libfastrpc-dev)";
     throw lack(`${FASTRPC_LIBRARY} does not load (${messageOf(error)})`, remedy);
   }
   held.push(control);
   const query = Uint32Array.of(FASTRPC.cdsp, FASTRPC.architecture, 0);
   const error = control(FASTRPC.query, query, query.byteLength);
   if (error !== 0) {
-    throw lack(`the DSP does not answer (FastRPC error 0x${(error >>> 0).toString(16)})`, 'see the kernel log (dmesg)');
+    throw lack(`the DSP does not answer (FastRPC error 0x${(error >>> 0).toString(16)})`, DSP_REMEDY);
   }
   // 0x73 is v73.
   return Number((query[2] & 0xff).toString(16));
@@ -104,6 +110,17 @@ function emulatedNpu(given = process.env.HEXLING_QNN_EMULATED_HEXAGON || '73'): 
   if (!soc)
     throw lack(`HEXLING_QNN_EMULATED_HEXAGON is "${given}"`, `give one of ${Object.keys(EMULATED_SOCS).join(', ')}`);
   return { emulated: true, hexagon, soc, target: { htp_arch: String(hexagon), soc_model: soc } };
+}
+
+/** Making a session is the first thing that needs a process on the DSP, and QNN does not say why there is none. */
+export function onDsp<T>({ emulated }: Npu, makeSession: () => T): T {
+  try {
+    return makeSession();
+  } catch (error) {
+    if (emulated) throw error;
+    // Only the start of a long message reaches the agent.
+    throw new HexlingError('backend_failed', `${messageOf(error).slice(0, 400)}; ${DSP_REMEDY}`, { cause: error });
+  }
 }
 
 export function describeNpu({ emulated, hexagon }: Npu): string {

@@ -26,8 +26,11 @@ import type { Provider } from './ort/provider.js';
 import { ResidentGraphs } from './resident-graphs.js';
 import { openMemory } from './shared-memory.js';
 
-/** What one process can map on the DSP. */
-const ADDRESSABLE_BYTES = 3.3e9;
+/**
+ * What one process can map on the DSP for certain. It has 32-bit addresses, and Linux aligns a buffer to its size rounded
+ * up to a power of two, which can double it. QNN chooses the sizes.
+ */
+const ADDRESSABLE_BYTES = 2e9;
 const SUPPORT = {
   ops: ['norm', 'matmul', 'rope', 'attention', 'glu', 'gainless norm'],
   weightTypes: ['Q4_0', 'Q8_0'],

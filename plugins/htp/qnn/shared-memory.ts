@@ -4,7 +4,8 @@ import type { Compiler } from './compiler.js';
 import { hasFastRpc } from './device.js';
 import { OnnxGraph } from './graph/onnx.js';
 import { Memory, portBytes } from './ort/memory.js';
-import type { Provider, Settings } from './ort/provider.js';
+import type { Settings } from './ort/options.js';
+import type { Provider } from './ort/provider.js';
 
 const PROBE_SHAPE = [1, 64];
 

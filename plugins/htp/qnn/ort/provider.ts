@@ -3,13 +3,12 @@ import type { PowerMode } from '../../../../agent/backend/backend.js';
 import type { RuntimeFiles } from '../../../../agent/backend/qnn-runtime/location.js';
 import { OrtApi } from './api.js';
 import { ffi, type Pointer } from './ffi.js';
+import { POWER_OPTION, type SessionSettings, type Settings } from './options.js';
 
 const PROVIDER = 'QNNExecutionProvider';
 const LOG_ERRORS = 3;
 const DEVICE_TYPE = { cpu: 0, npu: 2 };
 const NO_OPTIMIZATION = 0;
-
-export type Settings = Readonly<Record<string, string>>;
 
 export class Provider {
   readonly api: OrtApi;
@@ -39,21 +38,24 @@ export class Provider {
 
   /** Writes the compiled graph to `compiled`, and its binary beside it. */
   compile(source: string, compiled: string, target: Settings): void {
-    const output = { 'ep.context_enable': '1', 'ep.context_file_path': compiled, 'ep.context_embed_mode': '0' };
+    const output: SessionSettings = {
+      'ep.context_enable': '1',
+      'ep.context_file_path': compiled,
+      'ep.context_embed_mode': '0',
+    };
     this.api.release('Session', this.load(source, target, output));
   }
 
   /** Gives a session. A node that the NPU does not take is an error, and never runs on the CPU unseen. */
-  load(path: string, target: Settings, settings: Settings = {}): Pointer {
+  load(path: string, target: Settings, settings: SessionSettings = {}): Pointer {
     const { api, environment } = this;
     const options = api.create('CreateSessionOptions');
     try {
       api.call('SetIntraOpNumThreads', options, 1);
       api.call('SetSessionGraphOptimizationLevel', options, NO_OPTIMIZATION);
-      for (const [key, value] of Object.entries({ 'session.disable_cpu_ep_fallback': '1', ...settings })) {
-        api.call('AddSessionConfigEntry', options, key, value);
-      }
-      const all = { backend_path: this.files.backend, ...target };
+      const entries: SessionSettings = { 'session.disable_cpu_ep_fallback': '1', ...settings };
+      for (const [key, value] of Object.entries(entries)) api.call('AddSessionConfigEntry', options, key, value);
+      const all: Settings = { backend_path: this.files.backend, ...target };
       const [keys, values] = [Object.keys(all), Object.values(all)];
       const append = 'SessionOptionsAppendExecutionProvider_V2';
       api.call(append, options, environment, [this.device()], 1, keys, values, keys.length);
@@ -66,7 +68,7 @@ export class Provider {
   /** Our modes have QNN's names. */
   setPower(mode: PowerMode): void {
     const options = this.api.create('CreateRunOptions');
-    this.api.call('AddRunConfigEntry', options, 'qnn.perf_mode', mode);
+    this.api.call('AddRunConfigEntry', options, POWER_OPTION, mode);
     if (this.runOptions) this.api.release('RunOptions', this.runOptions);
     this.runOptions = options;
   }

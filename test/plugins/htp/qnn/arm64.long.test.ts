@@ -66,6 +66,16 @@ describe.skipIf(!canRun)('qnn for arm64, under qemu', () => {
     ]);
   });
 
+  test('doctor names libatomic when that does not load, as only compiled graphs need it', async () => {
+    const broken = scratchFolder();
+    writeFileSync(join(broken, 'libatomic.so.1'), '');
+    expect((await findings({ QEMU_SET_ENV: `LD_LIBRARY_PATH=${broken}` })).at(-1)).toMatchObject({
+      subject: 'libraries',
+      detail: expect.stringContaining('libatomic.so.1'),
+      remedy: expect.stringContaining('libatomic1'),
+    });
+  });
+
   test('asks FastRPC for the generation, and sends a v68 elsewhere', async () => {
     const devices = scratchFolder();
     writeFileSync(join(devices, 'fastrpc-cdsp'), '');
