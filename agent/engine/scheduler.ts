@@ -100,6 +100,11 @@ export class Scheduler {
     return this.running.size + this.waiting.items.length;
   }
 
+  /** For the next step: all that are running, or the first suspect alone. */
+  private get candidates(): [Sequence, Slot][] {
+    return [...this.running].filter(([sequence]) => sequence === (this.suspects[0] ?? sequence));
+  }
+
   private needsPrefill([sequence, slot]: [Sequence, Slot]): boolean {
     return sequence.answered === 0 || slot.computed === 0 || sequence.tokens.length - slot.computed > MOST_ROWS;
   }
@@ -109,7 +114,7 @@ export class Scheduler {
     this.releaseEnded();
     const isBusy = this.suspects.length > 0 || [...this.running].some((each) => this.needsPrefill(each));
     const sequence = isBusy || this.running.size >= this.parallel ? undefined : this.waiting.take();
-    this.inStep = sequence ? [sequence] : [...this.running.keys()];
+    this.inStep = sequence ? [sequence] : this.candidates.map(([each]) => each);
     await this.runner.settle(sequence !== undefined);
     if (!sequence) return;
     const { slot, source, reused } = this.cache.claim(sequence.inputs);
@@ -120,8 +125,7 @@ export class Scheduler {
   }
 
   private async schedule(contended: boolean): Promise<{ scheduled: Scheduled[]; prefill?: Scheduled }> {
-    const { speculator, suspects } = this;
-    const candidates = [...this.running].filter(([sequence]) => sequence === (suspects[0] ?? sequence));
+    const { speculator, candidates } = this;
     // A grammar's mask is worked out while the model computes. Beside others, its sequence sits out until that is done.
     const isAlone = candidates.length === 1 && !contended;
     const ready = candidates.filter(([sequence]) => !sequence.ended && (isAlone || sequence.hasMask));

@@ -55,7 +55,7 @@ function harness({ context = 100, parallel = 1 } = {}) {
     }
     return seen;
   }
-  return { scheduler, cache, close, steps, begun, submit, say };
+  return { scheduler, runner, cache, close, steps, begun, submit, say };
 }
 
 afterEach(() => vi.useRealTimers());
@@ -187,6 +187,15 @@ describe('requests that run at once', () => {
       steps.shift().reject(new Error('NaN'));
     }
     expect([(await innocent).text, await culprit]).toEqual(['bcbc', 'NaN']);
+  });
+
+  it('all fail when their layers can be loaded nowhere', async () => {
+    const { submit, say, runner } = harness({ parallel: 2 });
+    const results = [submit(), submit()].map((result) => result.catch((error) => error.message));
+    await say(BC, BC);
+    runner.settle = () => Promise.reject(new Error('the file is gone'));
+    runner.run = runner.settle;
+    expect(await Promise.all(results)).toEqual(['the file is gone', 'the file is gone']);
   });
 
   it('keep to a lowered number of slots', async () => {
