@@ -1,6 +1,6 @@
 /** The files delivered for one of a device's models, named by hash, and the record of which is in force and what was tried. */
 import { createHash } from 'node:crypto';
-import { readdir, rm } from 'node:fs/promises';
+import { mkdir, readdir, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { DeviceRecord } from './device-record.js';
@@ -110,6 +110,23 @@ export class ModelStore {
       Object.assign(this.record, { active, previous, unfinishedRuns });
       throw error;
     });
+  }
+
+  /** Gives `other` the manifests and files of the scopes that `isMeant`. If it is cut short, the next call ends it. */
+  async handOver(other: ModelStore, isMeant: (scope: string) => boolean): Promise<void> {
+    const { active, previous, unfinishedRuns, wishes } = this.record;
+    const scopes = Object.keys(wishes).filter(isMeant);
+    if (scopes.length === 0) return;
+    const isActive = active?.target !== undefined && isMeant(active.target);
+    for (const release of isActive ? [active, previous] : []) {
+      if (!release || release.path) continue;
+      await mkdir(other.folder, { recursive: true });
+      await rename(this.pathOf(release), other.pathOf(release)).catch(unlessMissing);
+    }
+    for (const scope of scopes) other.record.wishes[scope] = wishes[scope];
+    await other.commit(isActive ? { active, previous, unfinishedRuns } : {});
+    for (const scope of scopes) delete wishes[scope];
+    await this.commit(isActive ? { active: undefined, previous: undefined, unfinishedRuns: undefined } : {});
   }
 
   pathOf({ sha256, path }: Pick<Release, 'sha256' | 'path'>): string {

@@ -43,6 +43,8 @@ const CROWDED = ['invalid_placement', 'backend_failed'];
 const AUTO = { placement: 'auto', prefillPlacement: undefined };
 
 const stopping = (): HexlingError => new HexlingError('unavailable', 'The device is stopping. Send the request again.');
+export const cannotLoad = (): HexlingError =>
+  new HexlingError('unavailable', 'The device cannot load that model. Ask another, or push the model.');
 
 export class Models extends EventEmitter<{ changed: [] }> {
   readonly all: HostedModel[] = [];
@@ -114,6 +116,8 @@ export class Models extends EventEmitter<{ changed: [] }> {
             const turn = { engine: loaded.engine, model: name, sha256: file?.sha256 };
             end(() => resolve(model.run(async () => work({ ...turn, waitedMs: performance.now() - since }))));
           } else if (signal?.aborted) end(() => resolve(undefined));
+          // It would hold its place in the queue, and the recovered prompts behind it, against the other models'.
+          else if (model?.state === 'awaited' && this.inForce.length > 0) throw cannotLoad();
           else if (model && file && !model.isHeld) this.load(model).catch(fail);
         } catch (error) {
           fail(error);

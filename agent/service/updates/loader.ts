@@ -15,6 +15,7 @@ import { checkedHash, DamagedModel } from './integrity.js';
 
 const MOST_CRASHES = 3;
 const LONGEST_PAUSE_MS = 900_000;
+const FILE_IS_GONE = ['invalid_model', 'model_not_found', 'download_failed'];
 
 function crashLoop(times: number, when: string): HexlingError {
   const remedy = "Read the system's log, and push again.";
@@ -222,6 +223,7 @@ export class Loader {
       });
       if (opened) await this.putVerified(opened);
     } catch (error) {
+      if (this.hasOthers && FILE_IS_GONE.includes(problemOf(error).code)) await model.clear();
       try {
         if (model.file) throw error;
         this.wait(error);

@@ -2,9 +2,10 @@
 import { HexlingError } from '../../errors.js';
 import { DEFAULT_MODEL } from '../../model/resolve.js';
 import { quoted } from '../../protocol/fields.js';
+import { parseScope } from '../../protocol/model-name.js';
 import { ModelStore } from '../../store/model-record.js';
 import type { Agent } from '../agent.js';
-import { configuredModels } from '../config/models.js';
+import { configuredModels, type ModelEntry } from '../config/models.js';
 import { named } from '../models/pick.js';
 import { ConfiguredModel, type Resolve } from './configured-model.js';
 import { pushedName } from './desired.js';
@@ -51,7 +52,9 @@ export class Updaters {
       const configured = new ConfiguredModel(agent, spec, this.resolve);
       const mayFetch = !main.store.record.active && !main.loader.isCrashing;
       const isMain = !main.loader.configured && ((await configured.task(mayFetch)) ?? 'chat') === 'chat';
-      const id = ModelStore.idOf(name ?? spec);
+      if (isMain) await this.exchangeMain(name, listed);
+      // No name has a line break, so a push under a name that reads like this entry gets a record of its own.
+      const id = ModelStore.idOf(name ?? `${spec}\n`);
       const updater = isMain ? main : this.add(await this.read(id));
       updater.loader.configured = configured;
       updater.model.isMain = isMain || listed.length === 1;
@@ -62,7 +65,7 @@ export class Updaters {
       const store = this.all.has(id) ? undefined : await this.read(id);
       const name = store && pushedName(store.record);
       // What is left is the record of a model that is no longer configured, or that has been withdrawn.
-      if (name && !named(agent.models.all, name)) await this.startAs(this.add(store));
+      if (name && !agent.models.all.some(({ givenName }) => givenName === name)) await this.startAs(this.add(store));
     }
     agent.models.markComplete();
     this.markStarted();
@@ -83,6 +86,16 @@ export class Updaters {
     const updater = this.add(await this.read(ModelStore.idOf(name)));
     await this.startAs(updater, name);
     return updater;
+  }
+
+  /** What was pushed under a name stays with that name when the configuration puts another model first. */
+  private async exchangeMain(name: string | undefined, listed: readonly ModelEntry[]): Promise<void> {
+    const { store } = this.main;
+    const former = pushedName(store.record);
+    const hasLeft = name === undefined ? listed.some((each) => each.name === former) : name !== former;
+    const under = (wanted: string) => (scope: string) => parseScope(scope).name === wanted;
+    if (former !== undefined && hasLeft) await store.handOver(await this.read(ModelStore.idOf(former)), under(former));
+    if (name !== undefined) await (await this.read(ModelStore.idOf(name))).handOver(store, under(name));
   }
 
   private async startAs(updater: Updater, name = pushedName(updater.store.record)): Promise<void> {

@@ -107,6 +107,31 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
     expect(await ask('b')).toMatchObject({ model_sha256: next.sha256 });
   });
 
+  it('keeps each pushed file under its name when the configuration changes their order', async () => {
+    const { start, both, operate, ask, old } = await scene();
+    const [third, fourth] = [await tinyModel(3), await tinyModel(4)];
+    const hashes = () => Promise.all(['any', 'a', 'b'].map(async (model) => (await ask(model)).model_sha256));
+    const agent = await start(both);
+    await operate('push', third.path, '--as', 'a');
+    await operate('push', fourth.path, '--as', 'b');
+    await agent.stop();
+    await start({ ...both, models: both.models.toReversed() });
+    expect(await hashes()).toEqual([fourth.sha256, third.sha256, fourth.sha256]);
+    await operate('rollback', '--as', 'a');
+    expect(await hashes()).toEqual([fourth.sha256, old.sha256, fourth.sha256]);
+  });
+
+  it('keeps a pushed model whose name another file comes to give itself', async () => {
+    const { start, operate, ask, next } = await scene();
+    const third = await tinyModel(3);
+    const agent = await start();
+    await operate('push', third.path, '--as', next.name);
+    await operate('push', next.path);
+    await agent.stop();
+    await start();
+    expect([(await ask()).model_sha256, (await ask(next.name)).model_sha256]).toEqual([next.sha256, third.sha256]);
+  });
+
   it("takes no manifest that was signed for another model's name", async () => {
     const { start, both, operate, observer, root, reported, ask, next } = await scene();
     await start(both);
@@ -130,6 +155,20 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
     expect([await serving('a'), await ask('b')]).toMatchObject(['a', { code: 'unavailable', retryable: true }]);
     copyFileSync(next.path, mounted);
     await until(() => agent.models.inForce.length === 2);
+    expect(await serving('b')).toBe('b');
+  });
+
+  it('does the same when the file of an unloaded one is gone', async () => {
+    const { start, both, ask, serving, old, next } = await scene();
+    const mounted = join(scratchFolder(), 'mounted.gguf');
+    copyFileSync(next.path, mounted);
+    const { models } = await start({ ...both, models: [`a=${old.path}`, `b=${mounted}`] });
+    await models.change(() => models.all[1].unload());
+    rmSync(mounted);
+    expect([await ask('b'), await serving('a')]).toMatchObject([{ code: 'unavailable' }, 'a']);
+    await expect(models.use({ task: 'chat', name: 'b' }, {}, async () => 1)).rejects.toThrow('cannot load');
+    copyFileSync(next.path, mounted);
+    await until(() => models.inForce.length === 2);
     expect(await serving('b')).toBe('b');
   });
 
