@@ -6,7 +6,7 @@ import { HexlingError } from '../../errors.js';
 import { hashFile } from '../../model/hub/digest.js';
 import { openModel } from '../../model/model.js';
 import type { JobOptions } from '../../model/progress.js';
-import { validate } from '../../protocol/fields.js';
+import { quoted, validate } from '../../protocol/fields.js';
 import { KEPT, type Manifest, manifestSchema, OVER_MQTT, type SourcedFile } from '../../protocol/manifest.js';
 import { parseScope, scopeOf } from '../../protocol/model-name.js';
 import { updatesOf } from '../../protocol/reported.js';
@@ -98,8 +98,13 @@ export class Releaser {
     file: SourcedFile | undefined,
     { rollout, rollback, expiresDays, ...options }: ReleaseOptions,
   ): Promise<Manifest> {
-    const { topic, retained } = this;
-    const accepted = this.reports.flatMap(({ accepted = {} }) =>
+    const { topic, retained, name, reports } = this;
+    const isUnknown = !retained && reports.length > 0 && !reports.some(({ accepted }) => accepted?.[topic]);
+    if (!file && name !== undefined && isUnknown) {
+      const reason = `No model was pushed as ${quoted(name)} to ${describeTarget(this.target)}`;
+      throw new HexlingError('model_not_found', `${reason}. Check the name and the target with \`hexling fleet\`.`);
+    }
+    const accepted = reports.flatMap(({ accepted = {} }) =>
       // With and without a name, a push may address the same model, and then the higher version counts.
       Object.entries(accepted).flatMap(([scope, version]) =>
         parseScope(scope).target === parseScope(topic).target ? version : [],
