@@ -10,7 +10,7 @@ import { Compiler } from './compiler.js';
 import { Controller } from './controller.js';
 import { Device, type DeviceOptions } from './device.js';
 import type { SlotLengths } from './layer-mover.js';
-import { requireMemory } from './memory.js';
+import { memoryNeed, requireMemory } from './memory.js';
 import type { PlacedModel } from './resolve-settings.js';
 import { Runner } from './runner.js';
 import type { EngineSettings } from './settings.js';
@@ -89,6 +89,7 @@ export class LoadedModel {
         return { name, device, emulated, busyMs, counters, ...known };
       }),
       quarantined: this.device.quarantine.list(),
+      leastBytes: memoryNeed(this.model, { ...this.backends.session, slots: 1, maxOutputs: 1 }),
     };
   }
 

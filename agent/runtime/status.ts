@@ -52,4 +52,6 @@ export interface ModelStatus {
   readonly traffic: Traffic & { readonly boundaries: number };
   readonly backends: readonly BackendStatus[];
   readonly quarantined: readonly QuarantineStatus[];
+  /** With one sequence. It cannot be loaded under a lower limit. */
+  readonly leastBytes: number;
 }

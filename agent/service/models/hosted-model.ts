@@ -8,6 +8,7 @@ export interface ModelFile {
   /** What the file calls itself. */
   readonly name: string;
   readonly context: number;
+  readonly leastBytes?: number;
   /** Absent until the file has been read through. */
   sha256?: string;
 }
@@ -79,10 +80,10 @@ export class HostedModel {
         await opened.engine.close();
         throw error;
       });
-      const { model: name, context, modelPath: path } = opened.engine.status();
+      const { model: name, context, leastBytes, modelPath: path } = opened.engine.status();
       const old = this.loaded;
       Object.assign(this, { state: 'expected', task: opened.engine.task, loaded: opened, lastUsed: performance.now() });
-      this.file = { path, name, context, sha256 };
+      this.file = { path, name, context, leastBytes, sha256 };
       await old?.engine.close();
     });
   }

@@ -8,7 +8,7 @@ import type { Engine, EngineEvent, EngineOptions, EngineStatus } from '../../eng
 import { HexlingError, messageOf } from '../../errors.js';
 import { problemOf } from '../../protocol/problem.js';
 import { neverFits } from '../../runtime/memory.js';
-import type { EngineSettings } from '../../runtime/settings.js';
+import { type EngineSettings, SettingError } from '../../runtime/settings.js';
 import { Mutex } from '../../util/mutex.js';
 import { HostedModel, type Opened } from './hosted-model.js';
 import { type Need, pick } from './pick.js';
@@ -149,6 +149,13 @@ export class Models extends EventEmitter<{ changed: [] }> {
     return this.loading.get(model) as Promise<void>;
   }
 
+  /** If the changes under way leave none loaded, loads the one that was used last. */
+  async loadAny(): Promise<void> {
+    await this.changes.idle();
+    const [latest] = this.inForce.sort((a, b) => b.lastUsed - a.lastUsed);
+    if (latest && !this.all.some(({ loaded }) => loaded)) await this.load(latest);
+  }
+
   /** Within `change`: opens a file for `model`, and makes room for it. `trial` is for a file that is new. */
   async open(model: HostedModel, modelPath: string, trial?: (engine: Engine) => Promise<void>): Promise<Opened> {
     // A board whose accelerator has died must still come up, or nobody can reach it to change its placement.
@@ -159,7 +166,7 @@ export class Models extends EventEmitter<{ changed: [] }> {
       } catch (error) {
         const { code } = problemOf(error);
         const victim = this.victimFor(error) ?? (model.loaded && CROWDED.includes(code) ? model : undefined);
-        if (victim) await this.evict(victim, error);
+        if (victim) await this.evict(victim, victim === model ? 'its next file' : (model.name ?? modelPath));
         else if (code === 'invalid_placement' && takesAuto && !isAuto(options)) {
           this.abandonPlacement(error);
           options = { ...options, ...AUTO };
@@ -172,6 +179,7 @@ export class Models extends EventEmitter<{ changed: [] }> {
 
   /** Puts the policies' settings in force for every loaded model, or for none. */
   async configure(settings: EngineSettings): Promise<void> {
+    this.requireEachFits(settings);
     const undo: (() => Promise<void>)[] = [];
     try {
       for (const model of this.byRecency().reverse()) {
@@ -221,12 +229,23 @@ export class Models extends EventEmitter<{ changed: [] }> {
         loaded.settings = wanted;
       } catch (error) {
         const victim = this.victimFor(error, model);
-        if (victim) await this.change(() => this.evict(victim, error));
+        if (victim) await this.change(() => this.evict(victim, `${model.name} under the new policy`));
         else if (problemOf(error).code === 'invalid_placement' && !model.isMain && settings === wanted) {
           this.abandonPlacement(error);
           settings = { ...wanted, placement: 'auto', prefillPlacement: 'auto' };
         } else throw error;
       }
+    }
+  }
+
+  /** A model that is unloaded, or is about to be, cannot refuse a limit for itself. */
+  private requireEachFits({ memoryMb = Number.POSITIVE_INFINITY }: EngineSettings): void {
+    for (const { name, file } of this.inForce) {
+      const needMb = Math.ceil((file?.leastBytes ?? 0) / 1e6);
+      if (needMb <= Math.ceil(memoryMb)) continue;
+      const remedy = 'allow that much, or use a smaller model or context';
+      const reason = `${name} needs ${needMb} MB with a context of ${file?.context} tokens, not ${memoryMb}; ${remedy}`;
+      throw new SettingError('memoryMb', 'out_of_memory', reason);
     }
   }
 
@@ -241,8 +260,8 @@ export class Models extends EventEmitter<{ changed: [] }> {
     return helps ? this.byRecency().find((each) => each !== spared) : undefined;
   }
 
-  private evict(victim: HostedModel, cause: unknown): Promise<void> {
-    const message = `Unloading ${victim.name} to make room: ${messageOf(cause)}`;
+  private evict(victim: HostedModel, beneficiary: string): Promise<void> {
+    const message = `Unloading ${victim.name} to make room for ${beneficiary}.`;
     this.parts.emit({ type: 'model_unloaded', model: victim.name, message });
     return victim.unload();
   }

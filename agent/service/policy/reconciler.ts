@@ -68,6 +68,8 @@ export class PolicyReconciler {
     const backlog = [...this.waiting].filter(({ target }) => target === message.target);
     if (backlog.length >= MOST_WAITING) this.waiting.delete(backlog[0]);
     this.waiting.add(message);
+    // Only a loaded model can tell whether a policy can be followed. A load that fails has its own event.
+    this.agent.models.loadAny().catch(() => {});
     this.reconcile();
   }
 

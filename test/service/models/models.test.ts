@@ -188,6 +188,31 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
     expect(events('model_unloaded')).toHaveLength(unloads);
   });
 
+  it('refuses a memory limit that would shut out a model which is unloaded', async () => {
+    const { start, both, apply, serving, old } = await scene();
+    const deep = await tinyModel(1, { blocks: 8 });
+    const { models } = await start({ ...both, models: [`a=${old.path}`, `b=${deep.path}`] });
+    const [a, b] = models.all.map(({ file }) => file.leastBytes / 1e6);
+    await models.change(() => models.all[1].unload());
+    const refused = await apply({ limits: { memory_mb: Math.floor((a + b) / 2) } });
+    expect(refused).toMatchObject([{ key: 'limits.memory_mb', message: expect.stringContaining('b needs') }]);
+    expect(await serving('b')).toBe('b');
+  });
+
+  it('takes a policy while none is loaded', async () => {
+    const { start, both, apply } = await scene();
+    const { models } = await start(both);
+    for (const model of models.all) await models.change(() => model.unload());
+    expect(await apply({ limits: { tokens_per_second: 20 } })).toBeUndefined();
+  });
+
+  it('is not told to withdraw a name that was never pushed', async () => {
+    const { start, operator } = await scene();
+    await start();
+    const run = await runCli(['model', 'withdraw', '--as', 'typo', ...operator]);
+    expect(run).toMatchObject({ status: 1, stderr: expect.stringContaining('No model was pushed as "typo"') });
+  });
+
   it('runs a later model on auto where the placement does not suit it', async () => {
     const { start, both, serving, events, next } = await scene();
     const deep = await tinyModel(1, { blocks: 6 });
