@@ -96,7 +96,10 @@ export function register(program: Command): void {
   program
     .command('convert')
     .description('write a GGUF file from safetensors or another GGUF, in one type or fitted to a size')
-    .argument('<source>', 'a folder of safetensors, a GGUF file, a name from the catalog, or hf:owner/repo')
+    .argument(
+      '<source>',
+      'a folder of safetensors, a GGUF or whisper.cpp file, a name from the catalog, or hf:owner/repo',
+    )
     .requiredOption('--out <file>', 'the new GGUF file')
     .addOption(
       new Option('--quant <type>', `the weight type (default: ${DEFAULT_QUANT})`)

@@ -21,6 +21,7 @@ const commands: Promise<{ register(program: Command): void }>[] = [
   import('./command.js'),
   import('./fleet.js'),
   import('./generate.js'),
+  import('./transcribe.js'),
   import('./tokenize.js'),
   import('./inspect.js'),
   import('./pull.js'),

@@ -5,8 +5,10 @@ import { oneLine, printNote } from './output.js';
 const BAR_WIDTH = 20;
 const CLEAR_LINE = '\r\x1b[K';
 
-/** Runs `work` with a function to report progress to, and leaves a clean line however it ends. */
-export async function withProgressBar<T>(work: (report: ProgressListener) => Promise<T>): Promise<T> {
+/** Runs `work` with a function to report progress to, and leaves a clean line however it ends. Call `clear` before printing. */
+export async function withProgressBar<T>(
+  work: (report: ProgressListener, clear: () => void) => Promise<T>,
+): Promise<T> {
   const { stderr } = process;
   let shown = '';
   const report = (progress: Progress): void => {
@@ -23,9 +25,14 @@ export async function withProgressBar<T>(work: (report: ProgressListener) => Pro
     const bar = '#'.repeat(Math.round(share * BAR_WIDTH)).padEnd(BAR_WIDTH, '-');
     stderr.write(`[${bar}] ${text}`.slice(0, (stderr.columns || 80) - 1));
   };
+  const clear = (): void => {
+    if (!shown || !stderr.isTTY) return;
+    stderr.write(CLEAR_LINE);
+    shown = '';
+  };
   try {
-    return await work(report);
+    return await work(report, clear);
   } finally {
-    if (shown && stderr.isTTY) stderr.write(CLEAR_LINE);
+    clear();
   }
 }

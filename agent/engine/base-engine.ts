@@ -1,6 +1,15 @@
 /** An engine that takes no request. Each task's engine overrides its own call, so the others name the mistake. */
 import { type Task, wrongTask } from '../model/task.js';
-import type { Completion, EmbeddingRequest, Embeddings, Engine, EngineStatus, GenerationRequest } from './types.js';
+import type {
+  Completion,
+  EmbeddingRequest,
+  Embeddings,
+  Engine,
+  EngineStatus,
+  GenerationRequest,
+  Transcript,
+  TranscriptionRequest,
+} from './types.js';
 
 export abstract class BaseEngine implements Engine {
   abstract readonly task: Task;
@@ -11,6 +20,10 @@ export abstract class BaseEngine implements Engine {
 
   embed(_request: EmbeddingRequest): Promise<Embeddings> {
     return this.refuse('embed');
+  }
+
+  transcribe(_request: TranscriptionRequest): Promise<Transcript> {
+    return this.refuse('transcribe');
   }
 
   abstract status(): EngineStatus;

@@ -19,6 +19,7 @@ import { layersToDraft, MtpRunner } from './speculation/mtp-runner.js';
 import { MtpSource } from './speculation/mtp-source.js';
 import { Speculator } from './speculation/speculator.js';
 import { openEmbeddingEngine } from './tasks/embed.js';
+import { openTranscriptionEngine } from './tasks/transcribe/engine.js';
 import type { Completion, Engine, EngineOptions, EngineStatus, GenerationRequest } from './types.js';
 
 const DEFAULT_DRAFT_WINDOW = 1024;
@@ -156,6 +157,8 @@ async function openChatEngine(model: Model, options: EngineOptions): Promise<Eng
   }
 }
 
+const OPENERS = { chat: openChatEngine, embed: openEmbeddingEngine, transcribe: openTranscriptionEngine };
+
 export async function openEngine(options: EngineOptions): Promise<Engine> {
   checkCount('the chunk size', options.chunk, 1);
   checkCount('the number of parallel requests', options.parallel, 1);
@@ -169,5 +172,5 @@ export async function openEngine(options: EngineOptions): Promise<Engine> {
   const model = await openModel(options.modelPath, options);
   requireTask(model, options.task ?? model.task);
   for (const message of model.warnings) options.onEvent?.({ type: 'model_warning', message });
-  return (model.task === 'embed' ? openEmbeddingEngine : openChatEngine)(model, options);
+  return OPENERS[model.task](model, options);
 }

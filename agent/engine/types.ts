@@ -1,5 +1,6 @@
 /** What the engine offers to the commands and to the MQTT side. */
 
+import type { AudioSource } from '../model/media/audio-file.js';
 import type { KvType } from '../model/ops.js';
 import type { Task } from '../model/task.js';
 import type { Device } from '../runtime/device.js';
@@ -119,6 +120,44 @@ export interface Embeddings {
   readonly timings: JobTimings;
 }
 
+export interface TranscriptionRequest extends JobRequest {
+  readonly audio: AudioSource;
+  /** A code such as `de`. Detected if absent. */
+  readonly language?: string;
+  /** Into English. */
+  readonly translate?: boolean;
+  /** Text like that which is expected: names, terms, a style of punctuation. */
+  readonly prompt?: string;
+  readonly onSegment?: (segment: Segment) => void;
+  /** In seconds of audio. The first call says that the audio is sound. */
+  readonly onProgress?: (done: number, total: number) => void;
+}
+
+export interface Segment {
+  /** In seconds. */
+  readonly start: number;
+  readonly end: number;
+  /** With its leading space, in a language that has spaces. */
+  readonly text: string;
+  readonly tokens: readonly number[];
+  /** These four are of the window that the segment lies in. */
+  readonly temperature: number;
+  readonly meanLogprob: number;
+  readonly compressionRatio: number;
+  readonly noSpeech: number;
+}
+
+export interface Transcript {
+  readonly text: string;
+  /** That is spoken. Undefined if it was to be detected, and nothing is said. */
+  readonly language?: string;
+  readonly segments: readonly Segment[];
+  /** Of the recording. */
+  readonly seconds: number;
+  readonly finishReason: 'stop' | 'cancelled';
+  readonly timings: JobTimings;
+}
+
 export type SpeculationMode = NonNullable<EngineSettings['speculation']>;
 
 /** Since the engine was opened. */
@@ -174,6 +213,7 @@ export interface Engine {
   /** Rejects with a `HexlingError`; `context_exceeded` and `invalid_request` come without waiting. */
   generate(request: GenerationRequest): Promise<Completion>;
   embed(request: EmbeddingRequest): Promise<Embeddings>;
+  transcribe(request: TranscriptionRequest): Promise<Transcript>;
   status(): EngineStatus;
   /**
    * Lays `settings` over the options that the engine was opened with, in place of any earlier call's, between two steps.

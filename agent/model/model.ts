@@ -5,7 +5,7 @@ import { HexlingError } from '../errors.js';
 import { bertLayers } from './families/bert.js';
 import { Block, type Dimensions, type Family, type Source } from './families/block.js';
 import { embeddingTable, embedLayer, headLayer, type Mtp, mtpLayers, normLayer } from './families/ends.js';
-import { type Architecture, FAMILIES, familyOf } from './families/index.js';
+import { type Architecture, FAMILIES, type FamilyName, familyOf } from './families/index.js';
 import { type Pooling, readPooling } from './families/pooling.js';
 import { readRotation, trainedContext } from './families/rope.js';
 import { Settings, unsupported } from './families/settings.js';
@@ -14,6 +14,7 @@ import { type GgufFile, readGguf } from './gguf/reader.js';
 import { defineLayer } from './layer.js';
 import type { KvType, Layer } from './ops.js';
 import { type Task, taskOf } from './task.js';
+import { readWhisper, type Whisper } from './whisper/layers.js';
 
 export const DEFAULT_CONTEXT = 4096;
 
@@ -39,6 +40,8 @@ export interface Model {
   readonly mtp?: Mtp;
   /** Of an embedding model, whose head gives rows of `width` and no logits. */
   readonly pooling?: Pooling;
+  /** Of a speech model, whose `layers` are its parts in a row. */
+  readonly whisper?: Whisper;
   /** Lines for the operator about parts of the file that the model runs without. */
   readonly warnings: readonly string[];
 }
@@ -110,6 +113,31 @@ function buildEncoder(source: Source): Pick<Model, 'layers' | 'warnings'> {
   return { layers: bertLayers(source), warnings: [] };
 }
 
+/** What differs between kinds of model. */
+type Body = Omit<Model, 'name' | 'family' | 'task' | 'gguf' | 'fileBytes' | 'kvType'>;
+
+type Opened = Pick<Source, 'settings' | 'tensors' | 'kvType'>;
+
+/** Its context is part of how it decodes, so a context that is meant for the device's other models does not bind it. */
+function whisperBody({ settings, tensors, kvType }: Opened): Body {
+  const whisper = readWhisper(settings, tensors, kvType);
+  const { width, vocabSize, context } = whisper.sizes;
+  const layers = Object.values(whisper.layers).flat();
+  return { width, vocabSize, context, trainedContext: context, layers, whisper, warnings: [] };
+}
+
+async function textBody(gguf: GgufFile, family: FamilyName | 'bert', opened: Opened, context?: number): Promise<Body> {
+  const { settings, tensors } = opened;
+  const task = taskOf(gguf.metadata);
+  const dimensions = readDimensions(settings, family === 'bert' ? 'norm' : 'norm_rms');
+  const contexts = chooseContext(settings, context);
+  const rotation = await readRotation(settings, tensors, dimensions.headSize, contexts.context);
+  const source = { ...dimensions, ...opened, rotation };
+  const built = family === 'bert' ? buildEncoder(source) : buildLayers(FAMILIES[family], source, task);
+  const pooled = task === 'embed' && readPooling(gguf.metadata, settings);
+  return { width: dimensions.width, vocabSize: embeddingTable(source).rows, ...contexts, ...built, ...pooled };
+}
+
 export async function openModel(path: string, options: ModelOptions = {}): Promise<Model> {
   const gguf = await readGguf(path, taskOf);
   const [family, task] = [familyOf(gguf.metadata), taskOf(gguf.metadata)];
@@ -120,27 +148,12 @@ export async function openModel(path: string, options: ModelOptions = {}): Promi
   // A mixture of experts lacks the usual tensors too; name the cause, not that symptom.
   settings.refuseUnread(['expert_count']);
   const tensors = new Tensors(gguf);
-  const dimensions = readDimensions(settings, family === 'bert' ? 'norm' : 'norm_rms');
-  const contexts = chooseContext(settings, options.context);
-  const rotation = await readRotation(settings, tensors, dimensions.headSize, contexts.context);
   const { kvType = 'f16' } = options;
-  const source = { ...dimensions, settings, tensors, rotation, kvType };
-  const built = family === 'bert' ? buildEncoder(source) : buildLayers(FAMILIES[family], source, task);
-  const pooled = task === 'embed' && readPooling(gguf.metadata, settings);
+  const opened = { settings, tensors, kvType };
+  const body = family === 'whisper' ? whisperBody(opened) : await textBody(gguf, family, opened, options.context);
   settings.refuseUnread();
   tensors.refuseUntaken();
   await tensors.fillVectors();
-  return {
-    name: gguf.metadata.string('general.name', '') || basename(gguf.path, '.gguf'),
-    family,
-    task,
-    gguf,
-    fileBytes: gguf.fileBytes,
-    width: dimensions.width,
-    vocabSize: embeddingTable(source).rows,
-    ...contexts,
-    kvType,
-    ...built,
-    ...pooled,
-  };
+  const name = gguf.metadata.string('general.name', '') || basename(gguf.path, '.gguf');
+  return { name, family, task, gguf, fileBytes: gguf.fileBytes, kvType, ...body };
 }

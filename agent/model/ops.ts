@@ -232,4 +232,6 @@ export interface Layer {
   /** Floats per row of every value. */
   readonly widths: Readonly<Record<string, number>>;
   readonly ops: readonly Op[];
+  /** In a model that reads with an encoder and writes with a decoder: the one phase in which the layer runs. */
+  readonly phase?: 'prefill' | 'decode';
 }

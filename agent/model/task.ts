@@ -17,7 +17,9 @@ export const TASK_VERBS: Readonly<Record<Task, string>> = {
 
 /** Refuses a file that is no model of a known family. */
 export function taskOf(metadata: Metadata): Task {
-  return isPooled(metadata, familyOf(metadata)) ? 'embed' : 'chat';
+  const family = familyOf(metadata);
+  if (family === 'whisper') return 'transcribe';
+  return isPooled(metadata, family) ? 'embed' : 'chat';
 }
 
 export async function readTask(path: string): Promise<Task> {

@@ -57,8 +57,8 @@ export function layerCost(situation: Situation, on: BackendProfile, layer: Layer
   // Only a prompt's last row goes through the head.
   const computeMs = layer.id === layers.length - 1 ? measured.decodeMs : rows * measured.prefillMs;
   return {
-    prefill: (computeMs + overflowMs) * on.correction.prefill,
-    decode: (measured.decodeMs + mix.depth * measured.depthMs) * on.correction.decode,
+    prefill: layer.phase === 'decode' ? 0 : (computeMs + overflowMs) * on.correction.prefill,
+    decode: layer.phase === 'prefill' ? 0 : (measured.decodeMs + mix.depth * measured.depthMs) * on.correction.decode,
   };
 }
 

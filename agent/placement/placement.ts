@@ -21,6 +21,12 @@ export function onCpu(layers: readonly Layer[]): Placement {
   return bothPhases(layers.map(() => CPU));
 }
 
+/** A layer that runs in one phase only is held only where that phase has it. */
+export function inOwnPhases(placement: Placement, layers: readonly Layer[]): Placement {
+  const holders = (phase: Phase) => layers.map((layer, id) => placement[layer.phase ?? phase][id]);
+  return { prefill: holders('prefill'), decode: holders('decode') };
+}
+
 /** The decoding one first. */
 export function holdersOf({ prefill, decode }: Placement, id: number): string[] {
   return prefill[id] === decode[id] ? [decode[id]] : [decode[id], prefill[id]];

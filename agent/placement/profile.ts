@@ -64,8 +64,10 @@ export function kindOf(layer: Layer): string {
   const known = kinds.get(layer);
   if (known) return known;
   const mixer = layer.ops.some(({ op }) => op === 'delta') ? 'delta' : 'attention';
+  // Row-wise blocks of one size are alike, whatever their numbers.
+  const rowWise = layer.name.replace(/^\d+$/, 'rows');
   const types = new Set(weightsOf(layer).map(({ type }) => type));
-  const kind = `${isRowWise(layer) ? layer.name : mixer} ${[...types].sort().join('+')} ${bytesPerStep(layer)}`;
+  const kind = `${isRowWise(layer) ? rowWise : mixer} ${[...types].sort().join('+')} ${bytesPerStep(layer)}`;
   kinds.set(layer, kind);
   return kind;
 }

@@ -7,7 +7,7 @@ import { CPU, splitName } from '../backend/names.js';
 import { PluginBackend, type PluginCapabilities } from '../backend/plugin/plugin-backend.js';
 import { selfTest } from '../backend/self-test.js';
 import { HexlingError } from '../errors.js';
-import { isHead, weightsOf } from '../model/layer.js';
+import { weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { residentBytes } from '../placement/assign.js';
 import type { Footprint } from '../placement/profile.js';
@@ -69,7 +69,7 @@ export class Backends {
   ) {
     this.verdicts = new Verdicts(this, layers);
     if (device.options.prepareInBackground) this.weights = new WeightWatch(this.closed, device.options.onEvent);
-    this.usage = new Usage(layers.some(isHead));
+    this.usage = new Usage(layers);
   }
 
   /** The running instance of that name, started if need be. */

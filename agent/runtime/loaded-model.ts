@@ -3,6 +3,7 @@ import type { SessionOptions } from '../backend/backend.js';
 import { defaultThreads } from '../device/threads.js';
 import { graphOf } from '../model/graph.js';
 import type { Model } from '../model/model.js';
+import { AUDIO_ROWS } from '../model/whisper/layers.js';
 import { formatPlacement, splitsOf } from '../placement/notation.js';
 import { hasOwnPrefill, type Placement } from '../placement/placement.js';
 import { Backends } from './backends.js';
@@ -31,9 +32,14 @@ export interface LoadOptions extends EngineSettings, DeviceOptions {
 
 const DEFAULT_ROWS = 128;
 
-export async function sessionFor({ context, layers }: Model, options: LoadOptions): Promise<SessionOptions> {
-  const { chunk = DEFAULT_ROWS, maxOutputs = 1, slots = 1, activations = 'int8' } = options;
-  const maxRows = graphOf(layers).causal ? chunk : Math.max(chunk, context);
+export function maxRowsFor({ context, layers, whisper }: Model, chunk = DEFAULT_ROWS): number {
+  if (whisper) return AUDIO_ROWS;
+  return graphOf(layers).causal ? chunk : Math.max(chunk, context);
+}
+
+export async function sessionFor(model: Model, options: LoadOptions): Promise<SessionOptions> {
+  const { maxOutputs = 1, slots = 1, activations = 'int8' } = options;
+  const [{ context }, maxRows] = [model, maxRowsFor(model, options.chunk)];
   return { context, slots, maxRows, maxOutputs, threads: options.threads ?? (await defaultThreads()), activations };
 }
 

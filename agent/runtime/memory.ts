@@ -26,7 +26,7 @@ export interface Room extends MemoryRoom {
   readonly taken?: number;
 }
 
-type Subject = Pick<Model, 'name' | 'layers'>;
+type Subject = Pick<Model, 'name' | 'layers' | 'whisper'>;
 
 /** Counts every layer as on the CPU: a board's accelerators share its memory, and a fault moves their layers there. */
 export function memoryNeed({ layers }: Subject, session: SessionOptions): number {
@@ -53,7 +53,7 @@ export function requireMemory(model: Subject, session: SessionOptions, room: Roo
     : `this machine's ${formatBytes(room.limitBytes)}`;
   const context = largestContext(model, session, room.availableBytes);
   const remedy =
-    context >= SMALLEST_CONTEXT
+    context >= SMALLEST_CONTEXT && !model.whisper
       ? `the largest context that fits is ${context} (--context ${context})`
       : `no context fits, so ${room.limitFile ? 'raise that limit' : 'free some memory'} or use a smaller model or weight type`;
   throw new HexlingError(

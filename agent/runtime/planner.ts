@@ -10,6 +10,7 @@ import {
   backendsOf,
   countLayers,
   holdersOf,
+  inOwnPhases,
   type LayerCaps,
   type Placement,
   withinCaps,
@@ -65,6 +66,10 @@ export class Planner {
 
   /** With what has been measured so far. Without a profile, `auto` is the CPU. */
   async choose(resolved: ResolvedSettings, caps: LayerCaps): Promise<Placement> {
+    return inOwnPhases(await this.chooseForBothPhases(resolved, caps), this.model.layers);
+  }
+
+  private async chooseForBothPhases(resolved: ResolvedSettings, caps: LayerCaps): Promise<Placement> {
     const { fixed } = resolved;
     const decode = fixed.decode ?? this.model.layers.map(() => CPU);
     const written = await this.held({ decode, prefill: fixed.prefill ?? decode }, resolved, caps);

@@ -3,7 +3,7 @@
  * still compiling, wait on the CPU. A plugin's fault is a preemption: the layers move, the slots that lost state are
  * reported, and the call has no result. Call it with the device's lock held.
  */
-import type { RunOutput } from '../backend/backend.js';
+import type { LayerState, RunOutput } from '../backend/backend.js';
 import { BackendFault } from '../backend/fault.js';
 import { CPU } from '../backend/names.js';
 import { hasFlatRow } from '../backend/output-check.js';
@@ -114,6 +114,22 @@ export class Runner {
       return true;
     } catch (error) {
       this.slots.lose(to);
+      this.recover(error);
+      await this.settle();
+      return false;
+    }
+  }
+
+  /** Gives a slot its state in one layer, such as the keys and values of cross attention. False if that was preempted. */
+  async restore(layer: Layer, slot: number, state: LayerState): Promise<boolean> {
+    try {
+      if (await this.settle()) return false;
+      const placeOf = (each: Layer): Instance => this.instanceOf(each, this.phases?.decode as Splits);
+      await this.mover.handOver([slot], placeOf);
+      await placeOf(layer).backend.restore(layer.id, slot, state);
+      return true;
+    } catch (error) {
+      this.slots.lose(slot);
       this.recover(error);
       await this.settle();
       return false;

@@ -66,7 +66,8 @@ export class Splits {
   async run(whole: Batch): Promise<RunOutput> {
     const { layers } = this.graph;
     const head = layers.length - 1;
-    const tokensPerByte = whole.draws / bytesRead(layers, whole);
+    const [start, end] = whole.part ?? [0, head];
+    const tokensPerByte = whole.draws / bytesRead(layers.slice(start, end + 1), whole);
     let batch = whole;
     let result: RunOutput = { output: whole.input ?? new Float32Array(0) };
     let hidden: Float32Array | undefined;

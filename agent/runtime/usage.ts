@@ -1,4 +1,7 @@
 /** What a model has been doing: the mix of prompts and answers, the bytes read, and how long its splits take. */
+import { isHead } from '../model/layer.js';
+import type { Layer } from '../model/ops.js';
+import { AUDIO_ROWS } from '../model/whisper/layers.js';
 import { DEFAULT_MIX, type Mix } from '../placement/cost-model.js';
 import type { Sample } from '../placement/live-timings.js';
 import type { Batch } from './batch.js';
@@ -9,6 +12,8 @@ const MOST_SAMPLES = 256;
 /** What is left of the past after each request, and after each generated token. */
 const KEPT_PER_REQUEST = 0.95;
 const KEPT_PER_TOKEN = 0.98;
+/** A speech model's request is a window, whose encoding always costs the same. This is half a minute of talk. */
+const WINDOW_MIX: Mix = { promptTokens: AUDIO_ROWS, outputTokens: 100, depth: 50 };
 
 export class Usage {
   bytesRead = 0;
@@ -19,10 +24,17 @@ export class Usage {
   private readonly totals = { ...DEFAULT_MIX, requests: 1, depth: DEFAULT_MIX.depth * DEFAULT_MIX.outputTokens };
   private readonly samples: Sample[] = [];
 
-  /** `decodes` is false for a model that only reads, as an embedding model does. */
-  constructor(private readonly decodes = true) {}
+  /** False for a model that only reads, as an embedding model does. */
+  private readonly decodes: boolean;
+  private readonly hears: boolean;
+
+  constructor(layers: readonly Layer[]) {
+    this.decodes = layers.some(isHead);
+    this.hears = layers.some(({ phase }) => phase);
+  }
 
   get mix(): Mix {
+    if (this.hears) return WINDOW_MIX;
     const { promptTokens, outputTokens, depth, requests } = this.totals;
     const perRequest = (total: number): number => Math.max(1, Math.round(total / requests));
     if (!this.decodes) return { promptTokens: perRequest(promptTokens), outputTokens: 0, depth: 0 };

@@ -7,6 +7,7 @@ import { bytesPerStep, stateBytes, weightBytes, weightsOf } from '../model/layer
 import type { Model } from '../model/model.js';
 import type { Layer } from '../model/ops.js';
 import type { WeightType } from '../model/weight-types.js';
+import { maxRowsFor } from '../runtime/loaded-model.js';
 import { memoryNeed } from '../runtime/memory.js';
 import { sum } from '../util/sum.js';
 
@@ -50,7 +51,7 @@ function describeLayer(layer: Layer): LayerReport {
     name: layer.name,
     types: [...new Set(weightsOf(layer).map((weight) => weight.type))].sort(),
     bytes: sum(weightsOf(layer).map(weightBytes)),
-    bytes_per_token: bytesPerStep(layer),
+    bytes_per_token: layer.phase === 'prefill' ? 0 : bytesPerStep(layer),
     backends: verdicts.filter(([, obstacle]) => !obstacle).map(([name]) => name),
     obstacles: Object.fromEntries(verdicts.flatMap(([name, obstacle]) => (obstacle ? [[name, obstacle]] : []))),
   };
@@ -83,7 +84,7 @@ export function inspectModel(model: Model): Inspection {
     memory_bytes: memoryNeed(model, {
       context,
       slots: 1,
-      maxRows: 128,
+      maxRows: maxRowsFor(model),
       maxOutputs: 1,
       threads: 4,
       activations: 'int8',

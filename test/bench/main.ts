@@ -1,2 +1,3 @@
-// `npm run bench`: counts for arm64 if the first argument is `arm64`, and otherwise a timed race on this machine.
-await import(process.argv[2] === 'arm64' ? './arm64.js' : './versus-llama-cpp.js');
+// `npm run bench`: the first argument names a benchmark, and without one it is the timed race against llama.cpp.
+const SCRIPTS: Record<string, string> = { arm64: './arm64.js', speech: './speech.js' };
+await import(SCRIPTS[process.argv[2]] ?? './versus-llama-cpp.js');

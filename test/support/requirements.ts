@@ -6,7 +6,11 @@ import { packagePath } from '../../agent/util/package-path.js';
 /** Tools and models that tests fetch or make. Safe to delete. */
 export const CACHE = process.env.HEXLING_TEST_CACHE ?? packagePath('.cache');
 
-const SEARCH_PATH = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin', join(CACHE, 'llama.cpp/bin')];
+const SEARCH_PATH = [
+  ...(process.env.PATH ?? '').split(delimiter),
+  '/usr/sbin',
+  ...['llama.cpp', 'whisper.cpp'].map((name) => join(CACHE, name, 'bin')),
+];
 
 /** For `describe.skipIf(!available(...))`. */
 export function available(present: boolean, what: string, howToGet: string): boolean {

@@ -171,7 +171,7 @@ export async function readConfig(folder: string): Promise<Config> {
     throw unsupported(
       path,
       `the model type ${quoted(modelType)}`,
-      `choose a model of type ${[...FAMILIES.keys(), 'bert'].join(', ')}`,
+      `choose a model of type ${[...FAMILIES.keys(), 'bert', 'whisper'].join(', ')}`,
     );
   }
   refuseUnimplemented(path, raw);

@@ -8,6 +8,7 @@ import type { WeightType } from '../weight-types.js';
 import { uniformTypes } from './recipes.js';
 import { safetensorsSource } from './safetensors-source.js';
 import { ggufSource, type ModelSource } from './source.js';
+import { whisperBinSource } from './whisper-bin.js';
 import { type TensorTypes, writeModel } from './write-model.js';
 
 export interface Converted {
@@ -20,13 +21,13 @@ export interface ConvertOptions extends JobOptions {
   readonly name?: string;
 }
 
-/** `path` is a GGUF file, a folder of safetensors, or one of those in its folder. */
+/** `path` is a GGUF file, one of whisper.cpp, a folder of safetensors, or one of those in its folder. */
 export async function openSource(path: string, name?: string): Promise<ModelSource> {
   const folder = resolve(/\.safetensors$/i.test(path) ? dirname(path) : path);
   try {
     const source = (await isFolder(folder))
       ? await safetensorsSource(folder, name ?? basename(folder))
-      : await ggufSource(path);
+      : ((await whisperBinSource(path)) ?? (await ggufSource(path)));
     if (source.tensors.length > 0) return source;
     throw new HexlingError('invalid_model', `${path} holds no weights; name a whole model`);
   } catch (error) {

@@ -18,7 +18,7 @@ export function asWeightType(text: string): WeightType | undefined {
 
 /** Norms, biases, convolution kernels and the small tables that are added to an embedding are not: they stay F32. */
 export function isMatrix({ name, shape }: TensorShape): boolean {
-  return shape.length >= 2 && name.endsWith('.weight') && !/norm|conv1d|^position_embd|^token_types/.test(name);
+  return shape.length >= 2 && name.endsWith('.weight') && !/norm|conv1d|position_embd|^token_types/.test(name);
 }
 
 export function fitsRows(type: WeightType, { shape }: TensorShape): boolean {

@@ -13,6 +13,7 @@ import { convertRope } from './rope.js';
 import { type ModelSource, readRows, type SourceTensor } from './source.js';
 import { type FolderPlan, type TensorMap, tensorMaps } from './tensor-maps.js';
 import { convertTokenizer } from './tokenizer.js';
+import { planWhisper } from './whisper-folder.js';
 
 const { f32, u32, string } = ggufValue;
 
@@ -57,7 +58,7 @@ function mapTensor(folder: string, map: TensorMap, tensor: SafeTensor | undefine
     throw unsupported(path, `reading ${map.from} as ${quoted(type)}`, 'use the F32, F16 or BF16 weights');
   }
   const squeezed = (shape: readonly number[]) => shape.filter((size) => size !== 1).join(' × ');
-  const expected = squeezed(map.shape.toReversed());
+  const expected = squeezed(map.storedShape ?? map.shape.toReversed());
   if (squeezed(tensor.shape) !== expected)
     throw mismatch(`is ${tensor.shape.join(' × ')}, and config.json implies ${expected}`);
   const stored = { name: map.to, type, shape: map.shape, path, offset } as const;
@@ -89,6 +90,7 @@ async function planDecoder(folder: string): Promise<FolderPlan> {
 /** What follows from the small files alone, so that a model can be refused before its weights are downloaded. */
 export async function describeFolder(folder: string): Promise<FolderPlan> {
   const raw = await readJson(join(folder, 'config.json'), z.looseObject({}));
+  if (raw?.model_type === 'whisper') return planWhisper(folder, raw);
   return raw?.model_type === 'bert' ? planBert(folder, raw) : planDecoder(folder);
 }
 

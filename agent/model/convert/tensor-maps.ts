@@ -9,6 +9,8 @@ export interface TensorMap {
   readonly to: string;
   /** As GGUF has it: [columns, rows]. */
   readonly shape: readonly number[];
+  /** As the safetensors have it, where that is not just the reverse. */
+  readonly storedShape?: readonly number[];
   readonly rows?: RowOrder;
   readonly adjust?: (values: Float32Array) => void;
 }

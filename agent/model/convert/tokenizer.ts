@@ -29,6 +29,7 @@ export const SMALL_FILES = [
   'tokenizer.json',
   'tokenizer.model',
   'vocab.txt',
+  'vocab.json',
   'tokenizer_config.json',
   'special_tokens_map.json',
   'added_tokens.json',

@@ -14,11 +14,11 @@ export const FAMILIES = { llama, qwen2, qwen3, phi3, qwen35 } satisfies Record<s
 
 export type FamilyName = keyof typeof FAMILIES;
 
-export type Architecture = FamilyName | 'bert';
+export type Architecture = FamilyName | 'bert' | 'whisper';
 
 export const FAMILY_NAMES = Object.keys(FAMILIES) as readonly FamilyName[];
 
-const ARCHITECTURES: readonly Architecture[] = [...FAMILY_NAMES, 'bert'];
+const ARCHITECTURES: readonly Architecture[] = [...FAMILY_NAMES, 'bert', 'whisper'];
 
 export function familyOf(metadata: Metadata): Architecture {
   const kind = metadata.string('general.type', 'model');

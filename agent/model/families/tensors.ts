@@ -42,6 +42,20 @@ export class Tensors {
     return values;
   }
 
+  /** The same, into a part of a longer vector. */
+  fill(name: string, values: Float32Array): void {
+    this.unfilled.push([this.take(name, [values.length]), values]);
+  }
+
+  /** Matrices of `rows` each, one under the other. */
+  stacked(names: readonly string[], columns: number, rows: number): Weight {
+    const parts = names.map((name) => this.matrix(name, columns, rows));
+    const [{ type }] = parts;
+    const name = names.join('+');
+    if (parts.some((part) => part.type !== type)) throw unsupported(this.gguf.path, `${name} mixes weight types`);
+    return { name, type, columns, rows: rows * parts.length, ranges: parts.flatMap(({ ranges }) => ranges) };
+  }
+
   async fillVectors(): Promise<void> {
     for (const [tensor, values] of this.unfilled.splice(0)) {
       dequantize(tensor.type, await readTensorBytes(tensor), values);

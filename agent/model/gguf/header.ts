@@ -33,6 +33,7 @@ const IMPOSTORS: readonly (readonly [RegExp, string])[] = [
     'is a web page, not a model; use `hexling pull`, or a link with /resolve/ for /blob/',
   ],
   [/^.{4}\0{4}\{/s, 'is a safetensors file; give its folder to `hexling convert`'],
+  [/^lmgg[\x98-\x9a]\xca\0\0/, 'is a model of whisper.cpp; give it to `hexling convert` first'],
   [/^(lmgg|fmgg|tjgg)/, 'is in the GGML format that came before GGUF; fetch a GGUF of the model'],
   // biome-ignore lint/suspicious/noControlCharactersInRegex: these are the signatures of zip and gzip
   [/^(PK\x03\x04|\x1f\x8b)/, 'is an archive or a PyTorch checkpoint; unpack it, or fetch a GGUF of the model'],

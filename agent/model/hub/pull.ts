@@ -2,14 +2,16 @@
 import { readdir, rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { HexlingError } from '../../errors.js';
-import { convertModel } from '../convert/convert.js';
+import { convertModel, openSource } from '../convert/convert.js';
 import { asWeightType, DEFAULT_QUANT } from '../convert/recipes.js';
 import { describeFolder } from '../convert/safetensors-source.js';
 import { SMALL_FILES } from '../convert/tokenizer.js';
+import { writeModel } from '../convert/write-model.js';
 import { withLock } from '../disk.js';
 import { INDEX_FILE, SINGLE_FILE, shardNames } from '../safetensors/reader.js';
 import { WEIGHT_TYPE_NAMES, type WeightType } from '../weight-types.js';
 import { describeChoices, type GgufSet, ggufSets, pickGguf } from './pick-gguf.js';
+import { pickWhisperBin, whisperBins } from './pick-whisper-bin.js';
 import { readReceipt, verifyPulled, writeReceipt } from './receipt.js';
 import { type HubOptions, type RemoteFile, Repository } from './repository.js';
 import { type HubModel, modelFolder, receiptKey } from './spec.js';
@@ -42,7 +44,9 @@ function receiptEntry(path: string, { digest }: RemoteFile): { path: string; sha
 
 function nothingSuitable({ repository, quant }: HubModel, files: readonly RemoteFile[]): HexlingError {
   const sets = ggufSets(files);
+  const bins = [...whisperBins(files).keys()];
   const offers = [
+    ...(bins.length > 0 ? [`it has whisper.cpp's ${bins.join(', ')}`] : []),
     ...(sets.length > 0 ? [`it has ${describeChoices(sets)}`] : []),
     ...(hasSafetensors(files) ? [`its safetensors can be converted to ${WEIGHT_TYPE_NAMES.join(', ')}`] : []),
   ];
@@ -77,7 +81,10 @@ class Pull {
     const files = await hub.list();
     const set = pickGguf(repository, ggufSets(files), quant);
     if (set) return this.fetchGguf(hub, set, receiptKey(this.model));
-    if (!type || !hasSafetensors(files)) throw nothingSuitable(this.model, files);
+    const converts = type !== undefined && hasSafetensors(files);
+    const bin = converts ? undefined : pickWhisperBin(files, quant);
+    if (bin) return this.fetchWhisperBin(hub, bin);
+    if (!converts) throw nothingSuitable(this.model, files);
     await this.fetchSafetensors(hub, files);
     return this.convert(type);
   }
@@ -105,6 +112,21 @@ class Pull {
     await hub.fetch(files, this.folder);
     const entries = files.map((file) => receiptEntry(basename(file.path), file));
     return writeReceipt(this.folder, key, entries[0].path, entries);
+  }
+
+  /** The weights keep their types, so the download itself is of no further use. */
+  private async fetchWhisperBin(hub: Repository, bin: RemoteFile): Promise<string> {
+    const [path, file] = [join(this.folder, bin.path), bin.path.replace(/\.bin$/, '.gguf')];
+    await hub.fetch([bin], this.folder);
+    await this.removePartial();
+    await writeModel(await openSource(path), new Map(), join(this.folder, file), this.options);
+    await rm(path);
+    return writeReceipt(this.folder, receiptKey(this.model), file, [{ path: file }]);
+  }
+
+  /** We hold the lock, so a half-written file is one whose writer was killed. */
+  private async removePartial(): Promise<void> {
+    for (const entry of await readdir(this.folder)) if (entry.endsWith('.partial')) await rm(join(this.folder, entry));
   }
 
   private async fetchSafetensors(hub: Repository, files: readonly RemoteFile[]): Promise<string> {
@@ -139,8 +161,7 @@ class Pull {
   private async convert(type: WeightType): Promise<string> {
     const name = basename(this.model.repository);
     const file = `${name}-${type}.gguf`;
-    // We hold the lock, so a half-written file is one whose writer was killed.
-    for (const entry of await readdir(this.folder)) if (entry.endsWith('.partial')) await rm(join(this.folder, entry));
+    await this.removePartial();
     const converted = receiptKey({ ...this.model, quant: type });
     if (!(await this.find(converted))) {
       await convertModel(join(this.folder, SOURCE_FOLDER), join(this.folder, file), type, { ...this.options, name });

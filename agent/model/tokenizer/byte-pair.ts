@@ -13,6 +13,11 @@ const UNPRINTABLE = Uint8Array.from({ length: 256 }, (_, byte) => byte).filter(
   (byte) => byte <= SPACE || (byte >= 0x7f && byte <= 0xa0) || byte === 0xad,
 );
 
+export function escapeBytes(bytes: Uint8Array): string {
+  const codeOf = (byte: number): number => (UNPRINTABLE.includes(byte) ? 0x100 + UNPRINTABLE.indexOf(byte) : byte);
+  return Array.from(bytes, (byte) => String.fromCharCode(codeOf(byte))).join('');
+}
+
 const unescapeBytes: Unescape = (source, start, end, out, from) => {
   let at = from;
   for (let index = start; index < end; index++) {

@@ -1,0 +1,92 @@
+/** One recording's way through the model: its language, each window's segments, and where the next window starts. */
+import { HexlingError } from '../../../errors.js';
+import { quoted } from '../../../model/gguf/format.js';
+import { activeFrames, quietestFrame } from '../../../model/media/activity.js';
+import { FRAMES_PER_SECOND } from '../../../model/media/log-mel.js';
+import type { Window } from '../../../model/media/windows.js';
+import type { WhisperTokens } from '../../../model/whisper/tokens.js';
+import type { Segment } from '../../types.js';
+import { logSumExp } from './token-rules.js';
+import { type Attempt, type Decoder, decodeWindow, type Vocabulary } from './window-decoder.js';
+
+export interface Wish {
+  /** Detected if absent. */
+  readonly language?: string;
+  readonly translate: boolean;
+  /** Text that every window is heard after. */
+  readonly prompt: readonly number[];
+}
+
+/** How far a timestamp may be off, in frames. */
+const SLACK = FRAMES_PER_SECOND / 2;
+/** With this many active frames after its last timestamp, the model has stopped early. */
+const LEAST_REST = FRAMES_PER_SECOND / 2;
+/** Where today's codes differ from Whisper's. */
+const ALIASES = new Map(Object.entries({ jv: 'jw', nb: 'no', fil: 'tl', iw: 'he' }));
+
+/** Whisper's code for a tag such as `pt-BR`, or undefined for `auto`. */
+export function languageOf(tag: string, { languages }: WhisperTokens, model: string): string | undefined {
+  const [given] = tag.trim().toLowerCase().split(/[-_]/);
+  const code = ALIASES.get(given) ?? given;
+  if (code === '' || code === 'auto') return undefined;
+  if (code === 'en' || languages.has(code)) return code;
+  const remedy =
+    languages.size > 0
+      ? 'give a code such as en, de or zh, or leave it out to have it detected'
+      : 'it knows only English, so use a multilingual model';
+  throw new HexlingError('invalid_request', `${model} does not know the language ${quoted(tag)}; ${remedy}`);
+}
+
+/** The frame of the window from which on the model has to hear it again. */
+function resumeAt({ phrases }: Attempt, { rise }: Window): number {
+  const last = phrases.findLast(({ end }) => end !== undefined)?.end ?? 0;
+  if (last < 2 * SLACK || activeFrames(rise, last + SLACK) < LEAST_REST) return rise.length;
+  return quietestFrame(rise, last - SLACK / 2, last + SLACK);
+}
+
+export class Listener {
+  /** Once it is known. The first window with speech decides. */
+  language?: string;
+
+  constructor(
+    private readonly vocabulary: Vocabulary,
+    private readonly wish: Wish,
+  ) {
+    this.language = vocabulary.tokens.languages.size === 0 ? 'en' : wish.language;
+  }
+
+  /** `next` is the frame of the recording up to which it has been transcribed. */
+  async listen(window: Window, decoder: Decoder): Promise<{ segments: Segment[]; next: number }> {
+    const { tokens } = this.vocabulary;
+    const { start, rise } = window;
+    const opening = await decoder([tokens.start]);
+    const noSpeech = Math.exp(opening[tokens.noSpeech] - logSumExp(opening));
+    const language =
+      this.language ??
+      [...tokens.languages].reduce((best, each) => (opening[each[1]] > opening[best[1]] ? each : best))[0];
+    const attempt = await decodeWindow(decoder, this.vocabulary, this.prefix(language), noSpeech);
+    if (!attempt) return { segments: [], next: start + rise.length };
+
+    const resume = resumeAt(attempt, window);
+    const secondsAt = (frame: number): number => (start + Math.min(frame, resume)) / FRAMES_PER_SECOND;
+    const { temperature, meanLogprob, compressionRatio } = attempt;
+    const segments = attempt.phrases
+      // What broke off is heard again, and what is said to lie in silence was not said.
+      .filter(({ end }) => end !== undefined || resume === rise.length)
+      .filter(({ text, start: from, end = resume }) => text.trim() && activeFrames(rise, from - SLACK, end + SLACK) > 0)
+      .map(({ start: from, end = resume, text, tokens: ids }) => {
+        const quality = { temperature, meanLogprob, compressionRatio, noSpeech };
+        return { start: secondsAt(from), end: secondsAt(end), text, tokens: ids, ...quality };
+      });
+    if (segments.length > 0) this.language = language;
+    return { segments, next: start + resume };
+  }
+
+  private prefix(language: string): number[] {
+    const { tokens } = this.vocabulary;
+    const { prompt, translate } = this.wish;
+    const languageToken = tokens.languages.get(language);
+    const task = languageToken === undefined ? [] : [languageToken, translate ? tokens.translate : tokens.transcribe];
+    return [...(prompt.length > 0 ? [tokens.previous, ...prompt] : []), tokens.start, ...task];
+  }
+}

@@ -1,0 +1,147 @@
+import { execFileSync } from 'node:child_process';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import fc from 'fast-check';
+import { describe, expect, it } from 'vitest';
+import { withRecording } from '../../../agent/model/media/recording.js';
+import { SPEECH, samplesOf, wavOf } from '../../support/audio.js';
+import { scratchFolder } from '../../support/cli.js';
+import { tool } from '../../support/requirements.js';
+
+const ffmpeg = tool('ffmpeg', 'apt install ffmpeg') ?? '';
+const folder = scratchFolder();
+
+/** A second that rises to 3 kHz, so that a shift in time shows as much as a wrong rate. */
+function sweep(rate: number): Float32Array {
+  return new Float32Array(rate).map(
+    (_, at) => 0.4 * Math.sin((Math.PI * at) / rate) * Math.sin(9000 * (at / rate) ** 2),
+  );
+}
+
+function errorOf(got: Float32Array, due = sweep(16_000)): number {
+  return Math.hypot(...due.map((value, at) => value - (got[at] ?? 0))) / Math.hypot(...due);
+}
+
+/** With `toPipe`, ffmpeg cannot go back to finish the header. */
+function encoded(options: string, toPipe = false): Buffer {
+  const out = toPipe ? '-' : join(folder, 'encoded');
+  const args = ['-v', 'error', '-y', '-i', '-', ...options.split(' '), out];
+  const piped = execFileSync(ffmpeg, args, { input: wavOf(sweep(48_000), 48_000) });
+  return toPipe ? piped : readFileSync(out);
+}
+
+/** In the worker, as the engine does it. */
+const secondsOf = (source: Uint8Array) =>
+  withRecording({ source, bands: 80 }, new AbortController().signal, async (recording) => {
+    await recording.next(0);
+    return recording.seconds;
+  });
+
+describe('WAV', () => {
+  it.each([8000, 11_025, 16_000, 44_100, 192_000])('at %i Hz gives the same sound', async (rate) => {
+    const samples = await samplesOf(wavOf(sweep(rate), rate));
+    expect(Math.abs(samples.length - 16_000)).toBeLessThan(2);
+    expect(errorOf(samples)).toBeLessThan(0.001);
+  });
+
+  it('loses what lies above 8 kHz, and does not fold it down', async () => {
+    const whistle = new Float32Array(48_000).map((_, at) => 0.9 * Math.sin((2 * Math.PI * 9000 * at) / 48_000));
+    const middle = (await samplesOf(wavOf(whistle, 48_000))).subarray(1000, -1000);
+    expect(Math.max(...middle)).toBeLessThan(1e-3);
+  });
+
+  it.each([0, 0x7fffffff, 0x80000000, 0xffffffff])(
+    'whose recorder left the length %i is read to its end',
+    async (claim) => {
+      const path = join(folder, 'piped.wav');
+      // A recorder that is killed may leave half a sample.
+      writeFileSync(path, Buffer.concat([wavOf(sweep(16_000), 16_000, claim), Buffer.of(7)]));
+      expect(await samplesOf({ path })).toEqual(await samplesOf(wavOf(sweep(16_000))));
+    },
+  );
+
+  it('does not take a tag after the samples for sound', async () => {
+    expect(await samplesOf(Buffer.concat([wavOf(sweep(16_000)), Buffer.from('LIST\x04\0\0\0INFO')]))).toHaveLength(
+      16_000,
+    );
+  });
+});
+
+describe.skipIf(!ffmpeg)('what ffmpeg writes', () => {
+  const STEREO = '-af pan=stereo|c0=1.5*c0|c1=0.5*c0';
+  it.each([
+    ['-f wav -c:a pcm_u8', 0.04],
+    [`-f wav -c:a pcm_s24le -ar 44100 ${STEREO}`, 0.001],
+    ['-f wav -c:a pcm_s32le -af pan=5.1|c0=c0|c1=c0|c2=c0|c3=c0|c4=c0|c5=c0', 0.001],
+    ['-f wav -c:a pcm_f32le -rf64 always', 0.001],
+    ['-f wav -c:a pcm_f64le', 0.001],
+    ['-f wav -c:a pcm_mulaw -ar 8000', 0.02],
+    ['-f wav -c:a pcm_alaw -ar 8000', 0.02],
+    ['-f flac -ar 22050', 0.001],
+    [`-f flac -sample_fmt s32 ${STEREO}`, 0.001],
+    [`-f mp3 -ar 44100 ${STEREO} -metadata title=sweep`, 0.06],
+    ['-f mp3 -ar 16000', 0.06],
+    [`-f opus ${STEREO}`, 0.06],
+    ['-f opus -ar 16000', 0.06],
+  ])('with %s is read', async (options, mostError) => {
+    const samples = await samplesOf(encoded(options));
+    expect(Math.abs(samples.length - 16_000)).toBeLessThan(200);
+    expect(errorOf(samples)).toBeLessThan(mostError);
+  });
+
+  it.each(['wav', 'flac', 'mp3', 'opus'])('to a pipe as %s is read', async (format) => {
+    expect(Math.abs((await secondsOf(encoded(`-f ${format}`, true))) - 1)).toBeLessThan(0.06);
+  });
+
+  it.each(['wav', 'flac', 'mp3', 'opus'])('as %s is refused when it is cut', async (format) => {
+    const whole = encoded(`-f ${format}`);
+    for (const length of [40, whole.length >> 1, whole.length - 500]) {
+      await expect(secondsOf(whole.subarray(0, length))).rejects.toThrow(/the audio (is cut short|is not WAV)/);
+    }
+  });
+
+  it.each(['wav', 'flac', 'mp3', 'opus'])(
+    'as %s, with bytes changed, is read or refused, and never hangs',
+    async (format) => {
+      const whole = encoded(`-f ${format}`);
+      const change = fc.tuple(fc.oneof(fc.nat(80), fc.nat(whole.length - 1)), fc.nat(255));
+      const property = fc.asyncProperty(fc.array(change, { minLength: 3, maxLength: 12 }), async (changes) => {
+        const bytes = Buffer.from(whole);
+        for (const [at, value] of changes) bytes[at] = value;
+        await secondsOf(bytes).catch((error) => expect(error.code).toBe('invalid_request'));
+      });
+      await fc.assert(property, { numRuns: 3, seed: 1 });
+    },
+  );
+
+  it('as FLAC is refused if its header claims hours', async () => {
+    const bytes = encoded('-f flac');
+    bytes.writeUInt32BE(3 * 3600 * 48_000, 22);
+    await expect(secondsOf(bytes)).rejects.toThrow('its header claims 3.0 hours, and it holds 1.0 s');
+  });
+
+  it.each([
+    ['-f ogg -c:a libvorbis', 'is Ogg, but not Opus'],
+    ['-f ipod', 'is MP4 or M4A'],
+    ['-f webm', 'is WebM'],
+    ['-f wav -c:a adpcm_ms', 'save it as PCM'],
+  ])('with %s is refused by name', async (options, message) => {
+    await expect(samplesOf(encoded(options))).rejects.toThrow(message);
+  });
+});
+
+it.each<[string, Uint8Array]>([
+  ['is an empty file', Buffer.alloc(0)],
+  ['holds no samples', wavOf(new Float32Array(0))],
+  ['is not WAV, FLAC, MP3 or Ogg Opus', Buffer.from('Dear team, the pump is leaking.')],
+  ['is not WAV, FLAC, MP3 or Ogg Opus', Buffer.from('\ufeffDear team', 'utf16le')],
+  ['its header claims 3.0 hours (345600000 bytes), and it holds 1.0 s', wavOf(sweep(16_000), 16_000, 345_600_000)],
+  ['is longer than 4 hours', wavOf(new Float32Array(1000 * 3600 * 4 + 1), 1000)],
+  ['claims 0 samples a second', wavOf(sweep(100), 0)],
+  ['ends in the middle of an Ogg page', readFileSync(SPEECH.english.path).subarray(0, -1)],
+])('says of bad audio that it %s', async (message, bytes) => {
+  await expect(secondsOf(bytes)).rejects.toMatchObject({
+    code: 'invalid_request',
+    message: expect.stringContaining(message),
+  });
+});
