@@ -61,7 +61,7 @@ function checkAllowed(given: EngineSettings, text = 'auto'): void {
   throw placementError(`${barred.backend} is not among the allowed back ends; allow it, or place its layers elsewhere`);
 }
 
-/** Starts the plugins that the placement names, to learn what they can run, and run rightly. Undefined for `auto`. */
+/** Starts the plugins that the placement names, to learn what they can run. Undefined for `auto`. */
 async function resolvePlacement(
   { layers }: Model,
   backends: Backends,
@@ -83,15 +83,7 @@ async function resolvePlacement(
   for (const { backend } of items.filter((item) => item.backend !== CPU)) {
     plugins.set(backend, (await backends.get(backend).catch(refuseFault)).capabilities);
   }
-  const placement = assignLayers(items, layers, backends.session, (backend) => plugins.get(backend) ?? cpu);
-  for (const name of plugins.keys()) {
-    const own = layers.filter((_, id) => placement[id] === name);
-    await backends
-      .get(name)
-      .then((on) => backends.verdicts.require(on, own))
-      .catch(refuseFault);
-  }
-  return placement;
+  return assignLayers(items, layers, backends.session, (backend) => plugins.get(backend) ?? cpu);
 }
 
 /** Each phase fits by itself. This is about both together. */
@@ -117,6 +109,17 @@ function checkCopies({ layers }: Model, { running }: Backends, resolved: Resolve
     if (bytes <= most) continue;
     const reason = `both placements together give ${backend} ${formatBytes(bytes)}, and it has ${formatBytes(most)}; give it fewer layers`;
     throw new SettingError(key, 'invalid_placement', reason);
+  }
+}
+
+async function requireTrials(
+  { layers }: Model,
+  { running, verdicts }: Backends,
+  phase: PhasePlacement = [],
+): Promise<void> {
+  for (const [name, on] of [...running]) {
+    const own = layers.filter((_, id) => phase[id] === name);
+    await verdicts.require(on, own).catch(refuseFault);
   }
 }
 
@@ -148,5 +151,8 @@ export async function resolveSettings(
   const budget = budgetOf(model, session, memory.shareOf(backends), settings.memoryMb, accelerated);
   const resolved = { settings, session, fixed: { decode, prefill }, ...budget };
   checkCopies(model, backends, resolved);
+  // Last, as a trial may compile, and so needs the memory that has just been checked.
+  await blaming('placement', () => requireTrials(model, backends, decode));
+  await blaming('prefillPlacement', () => requireTrials(model, backends, prefill));
   return resolved;
 }

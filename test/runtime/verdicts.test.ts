@@ -63,6 +63,13 @@ test('a written placement is refused with the reason, which is remembered until 
   expect([stepper.placement, trials()]).toEqual(['cpu:embed,cpu:0-2,faulty:head', ['head']]);
 });
 
+test('a placement whose compiling would not fit in memory is refused before any trial', async () => {
+  const facts = { compiles_splits: 1, compile_copies: 1, compile_base_bytes: 1e15, compile_limit_bytes: 1e15 };
+  const { options, trials } = board(undefined, { capabilities: { facts } as never });
+  await expect(open({ ...options, placement: 'faulty:0' }, model)).rejects.toThrow(/compiling the placement takes/);
+  expect(trials()).toEqual([]);
+});
+
 test('auto gives it only the layers that it gets right, and says why', async () => {
   const { options } = board(WRONG_HEAD);
   await (await open(options, model)).stepper.close();
