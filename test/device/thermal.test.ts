@@ -1,6 +1,7 @@
-import { rmSync } from 'node:fs';
+import { rmSync, writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { findThermalZones, hottestByUnit, readThermalZones } from '../../agent/device/thermal.js';
+import { Thermometer } from '../../agent/service/thermal/thermometer.js';
 import { fileTree, thermalTree } from '../support/file-tree.js';
 
 const NOT_TEMPERATURES = { 'cpu-hw-trip-0': 95000, 'cpu-hw-trip-1': 105000, socd: 99000, 'gpuss-9': -273000 };
@@ -37,4 +38,16 @@ test('leaves out a sensor that vanishes or gives no number', async () => {
   rmSync(zones[0].folder, { recursive: true });
   expect(hottestByUnit(await readThermalZones(zones))).toEqual({ cpu: 40 });
   expect(await findThermalZones(fileTree({}))).toEqual([]);
+});
+
+test('a unit is no cooler because its hottest zone is silent', async () => {
+  const root = thermalTree({ cpu0: 0, cpu1: 0 });
+  const thermometer = new Thermometer(root);
+  async function read(...zones: number[]) {
+    for (const [n, each] of zones.entries()) writeFileSync(`${root}/class/thermal/thermal_zone${n}/temp`, `${each}000`);
+    return (await thermometer.read()).cpu;
+  }
+  expect([await read(99, 85), await read(-273, 85), await read(-273, 60)]).toEqual([99, 99, 74]);
+  expect([await read(61, 60), await read(70, -273), await read(-273, -273)]).toEqual([61, 70, undefined]);
+  expect(await read(-273, 40)).toBe(50);
 });

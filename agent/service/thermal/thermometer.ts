@@ -1,5 +1,11 @@
 /** Each unit's temperature, again and again, from zones that may come, go or hang. */
-import { findThermalZones, hottestByUnit, readThermalZones, type ThermalZone } from '../../device/thermal.js';
+import {
+  findThermalZones,
+  hottestByUnit,
+  readThermalZones,
+  type ThermalReading,
+  type ThermalZone,
+} from '../../device/thermal.js';
 import type { Temperatures } from '../../placement/governor.js';
 import { atMost } from '../../util/at-most.js';
 
@@ -11,6 +17,8 @@ export class Thermometer {
   private zones: ThermalZone[] = [];
   private reads = 0;
   private reading?: Promise<Temperatures>;
+  /** By type, each zone's latest reading. Once it is silent, `lead` is how much hotter than the others it was. */
+  private readonly known = new Map<string, ThermalReading & { readonly lead?: number }>();
 
   constructor(private readonly sysfsRoot: string) {}
 
@@ -31,6 +39,23 @@ export class Thermometer {
 
   private async readZones(): Promise<Temperatures> {
     if (this.reads++ % READS_PER_SEARCH === 0) this.zones = await findThermalZones(this.sysfsRoot);
-    return hottestByUnit(await readThermalZones(this.zones));
+    const readings = await readThermalZones(this.zones);
+    return hottestByUnit([...readings, ...this.estimateSilent(readings)]);
+  }
+
+  /** A unit must not seem cooler because its hottest zone is silent. That zone rises and falls with the others. */
+  private estimateSilent(readings: readonly ThermalReading[]): ThermalReading[] {
+    const now = hottestByUnit(readings);
+    const before = hottestByUnit(readings.map((each) => this.known.get(each.type) ?? each));
+    const estimates: ThermalReading[] = [];
+    for (const [type, zone] of this.known) {
+      const others = now[zone.unit];
+      if (others === undefined || readings.some((each) => each.type === type)) continue;
+      const { lead = zone.celsius - (before[zone.unit] ?? others) } = zone;
+      this.known.set(type, { ...zone, lead });
+      estimates.push({ ...zone, celsius: others + lead });
+    }
+    for (const reading of readings) this.known.set(reading.type, reading);
+    return estimates;
   }
 }
