@@ -5,9 +5,11 @@ import '../backend/cpu/unchecked-kernels.js';
 import { Command, CommanderError } from 'commander';
 import { HexlingError, messageOf } from '../errors.js';
 import { packageVersion } from '../util/package-version.js';
+import { findInvalidArgument } from './arguments.js';
 import { hideSecretArguments } from './hide-secrets.js';
 import { printError } from './output.js';
 
+const invalidArgument = findInvalidArgument(process.argv.slice(2));
 hideSecretArguments(process.argv.slice(2));
 
 // In the order of --help.
@@ -63,4 +65,5 @@ const program = new Command('hexling')
     outputError: (text) => printError(`${text.replace(/^error: /, '').trim()} (see --help)`),
   });
 for (const command of await Promise.all(commands)) command.register(program);
+if (invalidArgument) exitWith(invalidArgument);
 await program.parseAsync().catch(exitWith);

@@ -1,9 +1,10 @@
+import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { decimal, wholeNumber } from '../../agent/cli/options.js';
 import { formatTable, terminalSafe } from '../../agent/cli/output.js';
 import { packageVersion } from '../../agent/util/package-version.js';
-import { runCli, startCli } from '../support/cli.js';
+import { CLI, runCli, startCli } from '../support/cli.js';
 
 describe('the command line', () => {
   it('prints its version', async () => {
@@ -28,6 +29,14 @@ describe('the command line', () => {
     const listed = () => readFileSync(`/proc/${child.pid}/cmdline`, 'utf8').replace(/\0+$/, '');
     await expect.poll(listed, { timeout: 30_000 }).toBe('hexling ask - --broker=wss://broker.invalid:8884');
     child.kill('SIGKILL');
+  });
+
+  it.runIf(process.platform === 'linux')('refuses an argument in Latin-1, and takes a real U+FFFD', () => {
+    const run = (bytes: string) =>
+      spawnSync('sh', ['-c', `"$0" "$1" --version "$(printf '${bytes}')" ''`, process.execPath, CLI]);
+    const { status, stderr } = run('caf\\351');
+    expect([status, `${stderr}`]).toEqual([2, expect.stringContaining('Argument 2 is not UTF-8')]);
+    expect(run('caf\\357\\277\\275').status).toBe(0);
   });
 
   it('ends quietly when its reader has left', async () => {
