@@ -25,6 +25,7 @@ export class Conversation {
       try {
         const done = await printAnswer(this.client, { ...this.settings, messages }, { signal });
         printNote(`\n${describeSpeed(done)}`);
+        if (forgotten > 0) printNote('The context is full, so the model no longer sees the oldest turns.');
         this.history = [...messages, { role: 'assistant', content: done.text }];
         return;
       } catch (error) {
