@@ -71,7 +71,10 @@ export async function readJournal(path: string, isSound: (record: JournalRecord)
 
   const damaged = body.length - sound.length;
   if (damaged > 0) return { records: sound, damage: `${damaged} of its ${records.length} lines cannot be read` };
-  if (format === undefined || end < Number(flushed)) return { records: sound, damage: 'a part of it is missing' };
+  // Zeros may cover whole lines, and leave those around them intact.
+  const hasHole = bytes.subarray(0, hasSeals ? Math.min(end - 1, Number(flushed)) : last.start).includes(0);
+  if (format === undefined || end < Number(flushed) || hasHole)
+    return { records: sound, damage: 'a part of it is missing' };
   return { records: sound, end: hasSeals && bytes[end - 1] === 0x0a ? end : undefined };
 }
 

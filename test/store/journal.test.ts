@@ -79,6 +79,19 @@ describe('the journal', () => {
     }
   });
 
+  it('announces zeros that cover just one whole record', async () => {
+    const path = newPath();
+    const journal = await open(path);
+    for (const id of 'abc') await journal.accept(id, `ask ${id}`);
+    const lines = readFileSync(path, 'utf8').split(/(?<=\n)/);
+    writeFileSync(path, lines.with(2, '\0'.repeat(lines[2].length)).join(''));
+    const damaged = await open(path);
+    expect([damaged.loss, damaged.entries().map(({ id }) => id)]).toEqual([
+      expect.stringMatching(/missing/),
+      ['a', 'c'],
+    ]);
+  });
+
   it('still has what is intact after a restart, if the disk had no room to mend the file', async () => {
     const path = newPath();
     const journal = await open(path);

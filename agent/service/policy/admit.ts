@@ -34,10 +34,13 @@ export async function admit(
   // Only a trusted key can use up the versions of signed policies.
   const binds = known && (!verified || keys.some(({ id }) => id === known.signed_by));
   const differs = known && ('policy' in known ? !isDeepStrictEqual(policy, known.policy) : version !== known.version);
-  if (binds && version <= known.version && differs) {
+  const digest = digestOf(payload);
+  // The very message that was accepted mends a record that was damaged since.
+  const isRepeat = known && 'digest' in known && known.digest === digest;
+  if (binds && version <= known.version && differs && !isRepeat) {
     const accepted = version < known.version ? `version ${known.version}` : 'another policy of that version';
     const reason = `has version ${version}, and this device has accepted ${accepted} on this topic`;
     throw new PolicyError('version', `The policy ${reason}. Give it a higher one.`);
   }
-  return { version, digest: digestOf(payload), ...(verified && { signed_by: verified.keyId }), policy };
+  return { version, digest, ...(verified && { signed_by: verified.keyId }), policy };
 }

@@ -135,6 +135,18 @@ describe.skipIf(!MOSQUITTO)('a policy', () => {
     expect(heard[0]).toBe('policy_applied');
   });
 
+  test('is mended by the retained message if damage has left its record valid', async () => {
+    const { start, apply, folder } = await policyScene(fleet);
+    const first = await start();
+    await apply({ version: 1, thermal: { critical_celsius: 90 } });
+    await first.stop();
+    const path = join(folder, 'policy.json');
+    writeFileSync(path, readFileSync(path, 'utf8').replace('"critical_celsius":90', '"critical_celsius":98'));
+    expect(readFileSync(path, 'utf8')).toContain('"critical_celsius":98');
+    const agent = await start();
+    await until(() => agent.policies.inForce.thermal?.critical_celsius === 90);
+  });
+
   test('follows a model update: what no longer fits is set aside, and what now fits is applied', async () => {
     const { start, apply, refuse, push, reaches, policy, placed, all, opened } = await policyScene(fleet);
     await start();
