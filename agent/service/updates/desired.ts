@@ -25,7 +25,8 @@ export function desiredOf(
   device: string,
   name?: string,
 ): Desired | undefined {
-  const wishes = Object.entries(record.wishes).sort(([, a], [, b]) => b.version - a.version);
+  // At the same version the named one does, or the order of arrival would split a fleet.
+  const wishes = Object.entries(record.wishes).sort(([x, a], [y, b]) => b.version - a.version || y.length - x.length);
   let firstHeld: Desired | undefined;
   for (const strongest of targets.toReversed()) {
     for (const [target, wish] of wishes) {

@@ -24,3 +24,11 @@ it("a device that a group's rollout leaves out follows `all`, unless it runs tha
   expect(desiredOf({ wishes, active }, ['all', 'lab'], 'd')).toMatchObject({ target: 'lab', held: true });
   expect(desiredOf({ wishes }, ['other'], 'd')).toBeUndefined();
 });
+
+it('of two pushes at one version, with and without a name, the same counts whichever came first', () => {
+  const scopes = ['hexling/groups/all', 'hexling/groups/all/model/big'];
+  for (const order of [scopes, scopes.toReversed()]) {
+    const wishes = Object.fromEntries(order.map((scope) => [scope, wish(100)]));
+    expect(desiredOf({ wishes }, [scopes[0]], 'd', 'big').target).toBe(scopes[1]);
+  }
+});
