@@ -153,7 +153,7 @@ export class Backends {
     await this.weights?.requireUnchanged(layer);
     await on.backend.load(layer);
     on.layers.add(layer);
-    this.weights?.remember(layer);
+    this.weights?.remember(layer, on.backend.name === CPU);
   }
 
   /** The one way in which rows reach a back end: under the limits, and counted. `layers` are those of the request. */
@@ -171,8 +171,12 @@ export class Backends {
       this.closed,
     );
     const startedAt = performance.now();
-    const { counters, ...result } = await on.backend.run({ ...request, bytesPerSecond });
-    const ms = performance.now() - startedAt;
+    let ms = 0;
+    const run = on.backend.run({ ...request, bytesPerSecond }).finally(() => {
+      ms = performance.now() - startedAt;
+    });
+    const watch = on.backend.name === CPU ? this.weights : undefined;
+    const { counters, ...result } = await (watch?.checked(run, layers, request) ?? run);
     limiter.end(ms);
     on.counters = counters;
     on.busyMs += ms;

@@ -4,7 +4,9 @@ import { RESTART_STATUS } from './commands/receiver.js';
 
 export function restartOnChangedModel(agent: Agent): void {
   agent.events.on('event', ({ type }) => {
-    // No drain, as the model may be unable to answer. Accepted prompts stay in the journal.
-    if (type === 'model_changed') void agent.stop({ exitStatus: RESTART_STATUS, drainMs: 0 });
+    if (type !== 'model_changed') return;
+    // At once, so that the prompt that met the change stays in the journal with the others.
+    agent.prompts.stop();
+    void agent.stop({ exitStatus: RESTART_STATUS, drainMs: 0 });
   });
 }

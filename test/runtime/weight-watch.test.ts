@@ -25,7 +25,7 @@ async function serving(plugins = faultyPlugin()) {
     renameSync(`${path}.new`, path);
   }
   opened.events.length = 0;
-  return { ...opened, replace };
+  return { ...opened, replace, path, model };
 }
 
 test('a layer whose bytes have changed does not move, and one in an equal copy does', async () => {
@@ -43,4 +43,17 @@ test('the CPU does not take over from a crashed plugin with changed weights', as
   const { stepper, replace } = await serving(faultyPlugin({ fault: 'crash' }));
   replace(1);
   await expect(step(stepper, [0, 0, 5])).rejects.toMatchObject({ code: 'unavailable' });
+});
+
+test('an embedding row that was damaged in place gives no result, and the other rows do', async () => {
+  const { stepper, events, path, model } = await serving();
+  const expected = await step(stepper, [0, 0, 5]);
+  const { offset, stride } = weightsOf(model.layers[0])[0].ranges[0];
+  const bytes = readFileSync(path);
+  // Of the token at position 5.
+  bytes[offset + 55 * stride + 9] ^= 1;
+  writeFileSync(path, bytes);
+  expect([await step(stepper, [0, 0, 5]), events]).toEqual([expected, []]);
+  await expect(step(stepper, [0, 5, 1])).rejects.toThrow(/Layer embed of .* has changed/);
+  expect(events[0].type).toBe('model_changed');
 });

@@ -2,6 +2,7 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import type { Agent } from '../../../agent/service/agent.js';
 import { useFleet } from '../../support/agent.js';
 import { scratchFolder } from '../../support/cli.js';
 import { startHub } from '../../support/mock-hub.js';
@@ -30,7 +31,7 @@ function flipBit(path: string): void {
 describe.skipIf(!MOSQUITTO)('a damaged model', () => {
   const fleet = useFleet();
 
-  async function delivered() {
+  async function delivered(beforeDamage?: (agent: Agent) => Promise<unknown>) {
     const scene = await updateScene(fleet);
     const { start, push, reaches, next, folder, observer, device } = scene;
     const agent = await start();
@@ -41,6 +42,7 @@ describe.skipIf(!MOSQUITTO)('a damaged model', () => {
     await push(next, { source: url });
     await reaches('active');
     const path = join(folder, `models/${next.sha256}.gguf`);
+    await beforeDamage?.(agent);
     flipBit(path);
     const event = (wanted: string) => observer.next(`${device}/events`, ({ type }) => type === wanted);
     const closeServer = () => {
@@ -92,13 +94,25 @@ describe.skipIf(!MOSQUITTO)('a damaged model', () => {
   });
 
   it('restarts the agent if layers are to be read from it again', async () => {
-    const { agent, event } = await delivered();
-    const { threads = 1 } = agent.config;
-    await expect(agent.models.all[0].loaded?.engine.configure?.({ threads: threads + 1 })).rejects.toThrow(
-      'has changed',
-    );
+    const reload = (agent, threads: number) => agent.models.all[0].loaded.engine.configure({ threads });
+    // The first checksums are taken in the background, and a reload waits for them.
+    const { agent, event } = await delivered((agent) => reload(agent, 2));
+    await expect(reload(agent, 1)).rejects.toThrow('has changed');
     await event('model_changed');
     expect(await agent.stopped).toBe(75);
+  });
+
+  it('restarts the agent when another is copied over it, and the prompt that met it is answered then', async () => {
+    const { start, old, next, serving } = await updateScene(fleet);
+    const config = { model: join(scratchFolder(), 'own.gguf') };
+    writeFileSync(config.model, old.bytes);
+    const agent = await start(config);
+    expect(await serving()).toBe(old.name);
+    writeFileSync(config.model, next.bytes);
+    const answeredBy = serving();
+    expect(await agent.stopped).toBe(75);
+    await start(config);
+    expect(await answeredBy).toBe(next.name);
   });
 
   it('is not loaded again after it was unloaded, and is fetched again', async () => {
