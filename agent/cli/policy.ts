@@ -53,6 +53,7 @@ function addPublishOptions(command: Command): Command {
   return addBrokerOptions(addTargetOptions(command))
     .addOption(optionWithVariable('--key <file>', 'sign with this private key'))
     .option('--timeout <seconds>', 'how long to wait for the devices', decimal(0, 2e6), 60)
+    .option('--force', 'publish although the version is not the highest, or unsigned over a signed policy')
     .option('--no-wait', 'publish and exit')
     .addOption(jsonOption());
 }
@@ -63,8 +64,7 @@ export function register(program: Command): void {
     policy
       .command('push <file>')
       .description('check a JSON or YAML policy, publish it, and show which devices applied it')
-      .addOption(allowOverridesOption())
-      .option('--force', 'publish it although its version is not the highest'),
+      .addOption(allowOverridesOption()),
   ).action(async (file: string, flags: Flags) => publish(await readPolicy(file), flags));
   addPublishOptions(policy.command('withdraw').description("let weaker targets' policies apply again")).action(
     (flags: Flags) => publish(undefined, flags),

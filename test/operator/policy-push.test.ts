@@ -102,6 +102,12 @@ describe.skipIf(!MOSQUITTO)('policy push', () => {
     const pushed = await runCliJson(['policy', 'push', file({ version: 4, power: 'burst' }), ...flags]);
     expect(pushed).toEqual({ target: device, version: 4, devices: applied });
     expect(reported().policy).toMatchObject({ power: 'burst', accepted: { [device]: { signed_by: keys.key.id } } });
+    // A forgotten key must not take the signed policy off the broker, so version 5 is still free.
+    const keyless = flags.filter((flag) => flag !== '--key' && flag !== keys.private_key);
+    expect(await runCli(['policy', 'withdraw', ...keyless])).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining('is signed. Give --key'),
+    });
     expect(await runCliJson(['policy', 'withdraw', ...flags])).toMatchObject({ version: 5, devices: applied });
     expect(await policy(({ version }) => version === 5)).not.toHaveProperty('power');
   });

@@ -24,7 +24,7 @@ export interface Outcome {
 
 export interface PushOptions {
   readonly key?: Key;
-  /** Publishes whatever the version. */
+  /** Publishes whatever the version, and unsigned over a signed one. */
   readonly force?: boolean;
   /** 0 waits for nobody. */
   readonly timeoutMs: number;
@@ -82,6 +82,12 @@ export async function pushPolicy(
   // Devices would refuse a version that is too low, and it would still take the place of the good one on the broker.
   const retained = topic.read();
   const present = policyIn(retained);
+  // So would an unsigned one, and devices that are away would then never get the signed one.
+  const holdsSigned = ({ reported }: Member): boolean => !!reported.policy?.accepted?.[target]?.signed_by;
+  if (!key && !force && looksSigned(retained) && roster.members.some(holdsSigned)) {
+    const remedy = 'Give --key, or --force if the devices take unsigned ones.';
+    throw new HexlingError('usage', `The policy of ${describeTarget(to)} is signed. ${remedy}`);
+  }
   const isRefused = (member: Member): boolean =>
     !!present && outcomeOf(member, target, digestOf(retained), present).state === 'refused';
   const taken = versionsTaken(roster.members, target, key !== undefined);
