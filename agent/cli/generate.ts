@@ -3,7 +3,7 @@ import { type Command, Option } from 'commander';
 import { checkOptions, DEFAULTS, RANGES } from '../engine/request.js';
 import type { Completion, GenerationRequest, Prompt } from '../engine/types.js';
 import { HexlingError, messageOf } from '../errors.js';
-import { replyOptionsOf, toolCallMessageOf } from '../service/prompts/reply-options.js';
+import { replyOptionsOf, toolCallMessageOf } from '../service/tasks/reply-options.js';
 import {
   addEngineOptions,
   commaList,

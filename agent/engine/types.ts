@@ -108,6 +108,8 @@ export type JobTimings = Pick<Timings, 'queueMs' | 'totalMs'>;
 
 export interface EmbeddingRequest extends JobRequest {
   readonly texts: readonly string[];
+  /** The length that the caller expects of a vector. Any but the model's is refused. */
+  readonly dimensions?: number;
   /** With the number of texts that are done. */
   readonly onProgress?: (texts: number) => void;
 }

@@ -4,7 +4,7 @@ import { toolCallSchema } from './tools.js';
 
 const answer = { id: z.string(), device: z.string() };
 
-/** Sent only for a prompt with `acknowledge`: the prompt is on this device's disk. */
+/** Sent only for a request with `acknowledge`: the request is on this device's disk. */
 export const acceptedSchema = z.looseObject({ ...answer, type: z.literal('accepted') });
 
 const deltaSchema = z.looseObject({
@@ -19,27 +19,56 @@ const deltaSchema = z.looseObject({
 /** A reasoning model's thinking, as a stream with a `seq` of its own. */
 const reasoningSchema = deltaSchema.extend({ type: z.literal('reasoning') });
 
+/** The device has `offset` bytes of an announced payload, and takes `length` more. */
+const fetchSchema = z.looseObject({ ...answer, type: z.literal('fetch'), offset: z.int().min(0), length: z.int() });
+
+/** In seconds. */
+const cue = { start: z.number(), end: z.number(), text: z.string() };
+
+const segmentSchema = deltaSchema.extend({ type: z.literal('segment'), ...cue });
+
+/** In seconds of audio, or in texts. */
+const progressSchema = z.looseObject({
+  ...answer,
+  type: z.literal('progress'),
+  attempt: z.int(),
+  done: z.number(),
+  total: z.number(),
+});
+
+export const PART_FIELDS = ['reasoning_content', 'tool_calls', 'transcripts', 'segments', 'embeddings'] as const;
+
 /** A piece of an answer that is too long for one `done` message. */
 export const partSchema = z.looseObject({
   ...answer,
   type: z.literal('part'),
   index: z.int(),
-  /** The field of `done` that it belongs to, if not `text`. Pieces of `tool_calls` add up to JSON. */
-  field: z.enum(['reasoning_content', 'tool_calls']).optional(),
+  /** The field of `done` that it belongs to, if not `text`. Pieces of a list add up to JSON. */
+  field: z.enum(PART_FIELDS).optional(),
   text: z.string(),
 });
 
-export const doneSchema = z.looseObject({
+const done = {
   ...answer,
   type: z.literal('done'),
+  /** If present, this many `part` messages have carried its texts and lists. */
+  parts: z.int().optional(),
+  finish_reason: z.enum(['stop', 'cancelled']),
+  model: z.string(),
+  model_sha256: z.string().optional(),
+  timings: z.looseObject({ queue_ms: z.number(), total_ms: z.number() }),
+};
+
+/** Of a prompt. */
+export const doneSchema = z.looseObject({
+  ...done,
+  task: z.never().optional(),
   text: z.string(),
   reasoning_content: z.string().optional(),
   tool_calls: z.array(toolCallSchema).optional(),
-  /** If present, this many `part` messages have carried the three fields above. */
-  parts: z.int().optional(),
+  /** What was heard in each audio part. */
+  transcripts: z.array(z.string()).optional(),
   finish_reason: z.enum(['stop', 'length', 'cancelled', 'tool_calls']),
-  model: z.string(),
-  model_sha256: z.string().optional(),
   usage: z.looseObject({
     prompt_tokens: z.int(),
     completion_tokens: z.int(),
@@ -58,22 +87,47 @@ export const doneSchema = z.looseObject({
   }),
 });
 
+const embeddingsSchema = z.looseObject({
+  ...done,
+  task: z.literal('embed'),
+  embeddings: z.array(z.union([z.string(), z.array(z.number())])),
+  usage: z.looseObject({ prompt_tokens: z.int(), total_tokens: z.int() }),
+});
+
+const transcriptSchema = z.looseObject({
+  ...done,
+  task: z.literal('transcribe'),
+  text: z.string(),
+  /** Null if it was to be detected, and nothing is said. */
+  language: z.string().nullable(),
+  /** Of the recording, in seconds. */
+  duration: z.number(),
+  segments: z.array(z.looseObject(cue)),
+});
+
+export const anyDoneSchema = z.union([doneSchema, embeddingsSchema, transcriptSchema]);
+
 export const errorSchema = z.looseObject({
   ...answer,
   type: z.literal('error'),
   code: z.string(),
   message: z.string(),
-  /** The device did not take the prompt, and the same id may be sent again. */
+  /** The device did not take the request, and the same id may be sent again. */
   retryable: z.boolean(),
 });
 
-export const responseSchema = z.discriminatedUnion('type', [
-  acceptedSchema,
-  deltaSchema,
-  reasoningSchema,
-  partSchema,
-  doneSchema,
-  errorSchema,
+export const responseSchema = z.union([
+  z.discriminatedUnion('type', [
+    acceptedSchema,
+    fetchSchema,
+    deltaSchema,
+    reasoningSchema,
+    segmentSchema,
+    progressSchema,
+    partSchema,
+    errorSchema,
+  ]),
+  anyDoneSchema,
 ]);
 
 export const statusSchema = z.looseObject({
@@ -96,7 +150,12 @@ export type DeltaMessage = z.output<typeof deltaSchema | typeof reasoningSchema>
 export type PartMessage = z.output<typeof partSchema>;
 export type DoneMessage = z.output<typeof doneSchema>;
 export type ErrorMessage = z.output<typeof errorSchema>;
-export type FinalMessage = DoneMessage | ErrorMessage;
+export type FetchResponse = z.output<typeof fetchSchema>;
+export type SegmentMessage = z.output<typeof segmentSchema>;
+export type EmbeddingsMessage = z.output<typeof embeddingsSchema>;
+export type TranscriptMessage = z.output<typeof transcriptSchema>;
+export type AnyDone = z.output<typeof anyDoneSchema>;
+export type FinalMessage = AnyDone | ErrorMessage;
 export type ResponseMessage = z.output<typeof responseSchema>;
 export type StatusMessage = z.output<typeof statusSchema>;
 export type EventMessage = z.output<typeof eventSchema>;

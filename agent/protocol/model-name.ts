@@ -3,8 +3,10 @@
 const NAME = /^(?!\s)[^\p{C}]+(?<!\s)$/u;
 const MOST_NAME_BYTES = 64;
 
+export const ANY_MODEL = 'any';
+
 export function isAnyModel(name: string | undefined): boolean {
-  return !name || name === 'any';
+  return !name || name === ANY_MODEL;
 }
 
 export function isModelName(text: string): boolean {

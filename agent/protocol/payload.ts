@@ -3,7 +3,7 @@ import type { z } from 'zod';
 import { HexlingError, messageOf } from '../errors.js';
 import { decodeText } from '../util/text.js';
 
-/** Of any message but a prompt, whose limit is configured. */
+/** Of any message but a request, whose limit is configured. */
 export const MOST_MESSAGE_BYTES = 1_000_000;
 const MOST_DEPTH = 128;
 const MOST_VALUES = 50_000;
@@ -17,13 +17,22 @@ export function checkSize(bytes: number, mostBytes: number, subject: string, rem
   );
 }
 
+/** The index of the quote that ends the string at `start`. It jumps, since a string may be megabytes of base64. */
+function endOfString(text: string, start: number): number {
+  for (let end = text.indexOf('"', start + 1); end >= 0; end = text.indexOf('"', end + 1)) {
+    let backslashes = 0;
+    while (text[end - backslashes - 1] === '\\') backslashes++;
+    if (backslashes % 2 === 0) return end;
+  }
+  return text.length;
+}
+
 /** Parsed and validated, a value costs far more memory than its text, and depth overflows recursive readers. */
 function checkShape(text: string, subject: string): void {
-  let [depth, values, inString] = [0, 0, false];
+  let [depth, values] = [0, 0];
   for (let index = 0; index < text.length; index++) {
     const character = text[index];
-    if (character === '"') inString = !inString;
-    else if (inString) index += character === '\\' ? 1 : 0;
+    if (character === '"') index = endOfString(text, index);
     else if (character === ']' || character === '}') depth--;
     else if (character === ',' || character === '[' || character === '{') {
       if (character !== ',' && ++depth > MOST_DEPTH) {
@@ -64,17 +73,17 @@ export function readMessage<T>(schema: z.ZodType<T>, payload: Buffer): T | undef
 /** Cuts text between characters, into pieces of at most `mostBytes` each once escaped for JSON. */
 export function splitText(text: string, mostBytes: number): string[] {
   const escapedBytes = (piece: string): number => Buffer.byteLength(JSON.stringify(piece)) - 2;
-  if (escapedBytes(text) <= mostBytes) return [text];
   const pieces: string[] = [];
-  let room = 0;
-  for (const character of text) {
-    const bytes = escapedBytes(character);
-    if (bytes > room) {
-      pieces.push('');
-      room = mostBytes;
+  for (let start = 0; start < text.length; ) {
+    let length = Math.min(mostBytes, text.length - start);
+    for (let bytes = escapedBytes(text.slice(start, start + length)); bytes > mostBytes && length > 2; ) {
+      length = Math.max(2, Math.floor((length * mostBytes) / bytes));
+      bytes = escapedBytes(text.slice(start, start + length));
     }
-    pieces[pieces.length - 1] += character;
-    room -= bytes;
+    const splitsPair = (text.codePointAt(start + length - 1) ?? 0) > 0xffff;
+    const end = start + length - Number(splitsPair);
+    pieces.push(text.slice(start, end));
+    start = end;
   }
   return pieces;
 }

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { MAX_STOP_LENGTH, MAX_STOP_STRINGS, RANGES, type Range } from '../engine/request.js';
 import { isRecord } from '../util/values.js';
 import { booleanField, choiceField, integerField, numberField, section, textField } from './fields.js';
+import { mediaField } from './media.js';
 import { replyFields, toolCallSchema } from './tools.js';
 import { nameField } from './topics.js';
 
@@ -17,12 +18,23 @@ function joinTextParts(content: unknown): unknown {
 /** One of OpenAI's fields that passes only as null, which is how its libraries write what is absent. */
 const unsupported = z.never('is not supported').optional();
 
+/** Its first bytes tell its format, so `format` is passed over. */
+const inputAudio = z.object({ data: mediaField, format: textField().optional(), language: textField().optional() });
+
+const contentPart = z.discriminatedUnion('type', [
+  z.object({ type: z.literal('text'), text: z.string() }),
+  z.object({ type: z.literal('input_audio'), input_audio: inputAudio }),
+]);
+
 const chatMessage = section({
   role: choiceField(['system', 'developer', 'user', 'assistant', 'tool']),
   content: z
     .preprocess(
       joinTextParts,
-      z.string('must be text, or a list of text parts; images, audio and files are not supported'),
+      z.union(
+        [z.string(), z.array(contentPart)],
+        'must be text, or a list of text and input_audio parts; images and files are not supported',
+      ),
     )
     .optional(),
   name: textField().optional(),
@@ -56,7 +68,7 @@ const stopStrings = z.preprocess(
     .max(MAX_STOP_STRINGS, `must have at most ${MAX_STOP_STRINGS} strings`),
 );
 
-function within({ whole, min, max }: Range): z.ZodOptional<z.ZodType<number>> {
+export function within({ whole, min, max }: Range): z.ZodOptional<z.ZodType<number>> {
   return (whole ? integerField : numberField)(min, max).optional();
 }
 
@@ -94,6 +106,7 @@ export const promptSchema = section({
   stream_options: z.unknown().optional(),
   safety_identifier: textField().optional(),
   service_tier: textField().optional(),
+  modalities: z.array(z.literal('text', 'must be "text", since no model here speaks'), 'must be a list').optional(),
   // Refused by name, where "the nearest known key" would mislead.
   logit_bias: unsupported,
   top_logprobs: unsupported,
@@ -105,5 +118,11 @@ export const promptSchema = section({
 );
 
 export type PromptMessage = z.output<typeof promptSchema>;
+
+/** In their order. */
+export function audioPartsOf({ messages = [] }: PromptMessage): z.output<typeof inputAudio>[] {
+  const parts = messages.flatMap(({ content }) => (Array.isArray(content) ? content : []));
+  return parts.flatMap((part) => (part.type === 'input_audio' ? part.input_audio : []));
+}
 
 export const cancelSchema = section({ id: requestId });

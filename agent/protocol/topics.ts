@@ -8,7 +8,7 @@ export const EVERY_DEVICE = 'all';
 
 // What the strictest cloud brokers take.
 const MOST_LEVELS = 8;
-const MOST_TOPIC_BYTES = 256;
+export const MOST_TOPIC_BYTES = 256;
 
 const NAME = /^(?!\.+$)[\p{L}\p{M}\p{N}_.:@=~-]+$/u;
 // A broker drops the connection over a wildcard, a control character or a noncharacter in a topic.

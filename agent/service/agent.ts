@@ -1,6 +1,8 @@
 /** A running device: what its parts share, and its stop. `start.ts` assembles one. */
 
 import { EventEmitter } from 'node:events';
+import { join } from 'node:path';
+import { MediaFolder } from '../store/media-folder.js';
 import type { Logger } from 'pino';
 import type { EngineEvent } from '../engine/types.js';
 import { HexlingError, messageOf } from '../errors.js';
@@ -120,7 +122,8 @@ export class Agent {
       emit,
     });
     const responder = new Responder(link, this.deviceId);
-    this.prompts = new PromptService({ config, log, journal, models: this.models, responder, emit });
+    const mediaFolder = new MediaFolder(join(this.folder, 'media'));
+    this.prompts = new PromptService({ config, log, journal, mediaFolder, models: this.models, responder, emit });
     this.stopped = new Promise((resolve) => {
       this.markStopped = resolve;
     });

@@ -23,6 +23,8 @@ import { restartOnChangedModel } from './model-changed.js';
 import { reportModels } from './models/report.js';
 import { type Identity, identityOf, willOf } from './presence.js';
 import { openPromptJournal } from './prompts/journal.js';
+import { limitsOf } from './prompts/request.js';
+import { mostPayloadBytes } from './tasks/question.js';
 import { answerPrompts } from './prompts/topics.js';
 import { notifySystemd } from './systemd.js';
 import { publishTelemetry } from './telemetry/publisher.js';
@@ -56,7 +58,7 @@ function createLogger(level: string): Logger {
 }
 
 const clientIdOf = (config: Config, device: string): string => `${config.topic_root.replaceAll('/', '-')}-${device}`;
-const mostPayloadBytesOf = (config: Config): number => Math.max(MOST_MESSAGE_BYTES, config.prompts.max_bytes);
+const mostPayloadBytesOf = (config: Config): number => Math.max(MOST_MESSAGE_BYTES, mostPayloadBytes(limitsOf(config)));
 
 /** A failure of the system that no part has explained. */
 function explained(error: unknown): unknown {
@@ -95,7 +97,7 @@ async function startParts(agent: Agent, resolve: Resolve): Promise<Updaters> {
   reportModels(agent);
   await agent.trust.load(config.trust_key_files);
   await publishTelemetry(agent);
-  answerPrompts(agent);
+  await answerPrompts(agent);
   await reportVersions(agent);
   const updaters = await Updaters.open(agent, resolve);
   receiveManifests(agent, updaters);

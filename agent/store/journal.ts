@@ -28,6 +28,8 @@ export interface JournalLimits {
 type Change<Request, Result> = Partial<JournalEntry<Request, Result>> & { readonly id: string };
 
 const SLACK_BYTES = 256_000;
+/** Such entries make way first, or a few batches of vectors would push every other answer out. */
+const BULKY_BYTES = 100_000;
 const WHILE_STUCK = 'Requests are refused';
 
 export class Journal<Request, Result> {
@@ -158,9 +160,14 @@ export class Journal<Request, Result> {
     const bytes = Buffer.byteLength(JSON.stringify(entry));
     this.liveBytes += bytes - (earlier?.bytes ?? 0);
     this.byId.set(entry.id, { entry, bytes });
-    for (const [id, candidate] of this.byId) {
+    if (this.liveBytes > this.limits.bytes) this.makeWay(BULKY_BYTES);
+    this.makeWay(0);
+  }
+
+  private makeWay(leastBytes: number): void {
+    for (const [id, { entry, bytes }] of this.byId) {
       if (!this.overLimits()) break;
-      if (candidate.entry.delivered) this.forget(id);
+      if (entry.delivered && bytes >= leastBytes) this.forget(id);
     }
   }
 

@@ -3,28 +3,63 @@
 import { randomUUID } from 'node:crypto';
 import { PassThrough } from 'node:stream';
 import { HexlingError } from '../../errors.js';
+import type { Task } from '../../model/task.js';
 import { integerField, section, validate } from '../../protocol/fields.js';
-import { type DoneMessage, responseSchema } from '../../protocol/messages.js';
+import {
+  type AnyDone,
+  type DoneMessage,
+  type EmbeddingsMessage,
+  responseSchema,
+  type TranscriptMessage,
+} from '../../protocol/messages.js';
+import { PORTABLE_PAYLOAD_BYTES } from '../../protocol/mqtt/sender.js';
 import { readMessage } from '../../protocol/payload.js';
-import { type PromptMessage, promptSchema } from '../../protocol/prompt.js';
-import { EVERY_DEVICE, type Target, targetName } from '../../protocol/topics.js';
+import { audioPartsOf, type PromptMessage, promptSchema } from '../../protocol/prompt.js';
+import { type EmbedMessage, embedSchema, type TranscribeMessage, transcribeSchema } from '../../protocol/tasks.js';
+import { EVERY_DEVICE, MOST_TOPIC_BYTES, type Target, targetName } from '../../protocol/topics.js';
+import { decodeVector } from '../../protocol/vectors.js';
 import { type ClientLink, type ConnectOptions, connectLink } from './connect.js';
-import { Exchange, type Listeners } from './exchange.js';
+import { Exchange } from './exchange.js';
 import type { Unanswered } from './model-route.js';
+import type { Listeners } from './reader.js';
+import { Upload } from './upload.js';
 
 /** Text is one user message. */
 export type Prompt = string | Omit<PromptMessage, 'reply_to' | 'acknowledge'>;
 
-export interface AskOptions extends Listeners {
+type SetByClient = 'reply_to' | 'acknowledge' | 'stream';
+
+export type Texts = string | string[] | Omit<EmbedMessage, SetByClient | 'encoding_format'>;
+
+/** The bytes of an audio file. */
+export type Recording = Uint8Array | (Omit<TranscribeMessage, SetByClient | 'audio'> & { audio: Uint8Array });
+
+export type Embeddings = { embeddings: number[][] } & EmbeddingsMessage;
+
+export interface RequestOptions extends Pick<Listeners, 'onUpload'> {
   readonly device?: string;
   /** The default is `all`. */
   readonly group?: string;
   /** Aborting cancels on the device, and the answer ends with `finish_reason: "cancelled"`. */
   readonly signal?: AbortSignal;
-  /** Gives up if no device has taken the prompt by then. The default is 60,000. */
+  /** Gives up if no device has taken the request by then. The default is 60,000. */
   readonly waitMs?: number;
   /** Sends again after this much silence. The default is 3,000. */
   readonly resendMs?: number;
+}
+
+export type AskOptions = RequestOptions & Pick<Listeners, 'onText' | 'onReasoning' | 'onRestart'>;
+export type EmbedOptions = RequestOptions & Pick<Listeners, 'onProgress'>;
+export type TranscribeOptions = RequestOptions & Pick<Listeners, 'onSegment' | 'onProgress' | 'onRestart'>;
+
+interface Request {
+  readonly task: Task;
+  /** What an announcement carries too. */
+  readonly fields: { readonly id?: string; readonly model?: string; readonly user?: string };
+  /** The rest, as fields, for a request that may fit a packet. */
+  readonly inline?: object;
+  /** The rest, as a payload, for one that may be uploaded. */
+  readonly bulk?: () => Uint8Array;
 }
 
 export interface AnswerStream extends AsyncIterable<string> {
@@ -37,6 +72,8 @@ const askSchema = section({
   waitMs: integerField(1, 86_400_000).default(60_000),
   resendMs: integerField(1, 3_600_000).default(3000),
 }).refine(({ device, group }) => !(device && group), 'name both a device and a group; give one');
+
+const jsonBytes = (value: object): Buffer => Buffer.from(JSON.stringify(value));
 
 export const cancelledElsewhere = (): HexlingError =>
   new HexlingError('interrupted', 'The answer is cut short, because the prompt was cancelled. Ask under a new id.');
@@ -60,39 +97,33 @@ export class HexlingClient {
   }
 
   /** Resolves with the `done` message, or rejects with a `HexlingError` that has the device's code. */
-  async ask(
-    prompt: Prompt,
-    { onText, onReasoning, onRestart, signal, ...options }: AskOptions = {},
-  ): Promise<DoneMessage> {
-    const { device, group = EVERY_DEVICE, ...times } = validate(askSchema, options, 'The options', 'usage');
-    const body = validate(
-      promptSchema,
-      typeof prompt === 'string' ? { prompt } : prompt,
-      'The prompt',
-      'invalid_request',
-    );
-    const { id = randomUUID() } = body;
-    const { link, replyTopic } = this.connection;
-    signal?.throwIfAborted();
-    if (link.signal.aborted) throw new HexlingError('usage', 'The client is closed. Connect a new one.');
-    if (this.exchanges.has(id))
-      throw new HexlingError('id_conflict', `The id ${id} is in use. Give this prompt another.`);
+  async ask(prompt: Prompt, options: AskOptions = {}): Promise<DoneMessage> {
+    const body = validate(promptSchema, typeof prompt === 'string' ? { prompt } : prompt, 'The prompt', 'invalid_request');
+    const { id, model, user, ...inline } = body;
+    // A device that knows no uploads takes a long text in one packet.
+    const bulk = audioPartsOf(body).length > 0 ? () => jsonBytes(inline) : undefined;
+    return this.request({ task: 'chat', fields: { id, model, user }, inline, bulk }, options);
+  }
 
-    // First, where a device finds it even in a prompt that is too large to be read.
-    const address = { id, reply_to: replyTopic };
-    const payload = JSON.stringify({ ...address, ...body, ...address, acknowledge: true });
-    const target: Target = device ? { device } : { group };
-    const route = { target, model: body.model, unanswered: this.unanswered };
-    const exchange = new Exchange(this.connection, { id, payload, ...route, onText, onReasoning, onRestart, ...times });
-    const cancel = (): void => exchange.cancel();
-    this.exchanges.set(id, exchange);
-    signal?.addEventListener('abort', cancel);
-    try {
-      return await exchange.result;
-    } finally {
-      this.exchanges.delete(id);
-      signal?.removeEventListener('abort', cancel);
+  /** A vector for each text, in their order. */
+  async embed(texts: Texts, options: EmbedOptions = {}): Promise<Embeddings> {
+    const given = typeof texts === 'string' || Array.isArray(texts) ? { input: texts } : texts;
+    const { input, ...rest } = validate(embedSchema, given, 'The request', 'invalid_request');
+    const fields = { ...rest, encoding_format: 'base64', stream: options.onProgress !== undefined };
+    const request = { task: 'embed', fields, inline: { input }, bulk: () => jsonBytes({ input }) } as const;
+    const done = await this.request<EmbeddingsMessage>(request, options);
+    return { ...done, embeddings: done.embeddings.map(decodeVector) };
+  }
+
+  async transcribe(recording: Recording, options: TranscribeOptions = {}): Promise<TranscriptMessage> {
+    const { audio, ...given } = recording instanceof Uint8Array ? { audio: recording } : recording;
+    if (!(audio instanceof Uint8Array)) {
+      throw new HexlingError('invalid_request', 'The audio must be the bytes of a file, as from readFile.');
     }
+    const { audio: _, ...rest } = validate(transcribeSchema, { ...given, audio: '' }, 'The request', 'invalid_request');
+    const fields = { ...rest, stream: Boolean(options.onSegment ?? options.onProgress) };
+    const inline = audio.length < PORTABLE_PAYLOAD_BYTES ? { audio: Buffer.from(audio).toString('base64') } : undefined;
+    return this.request({ task: 'transcribe', fields, inline, bulk: () => audio }, options);
   }
 
   /** As `ask`, for `for await`. Leaving the loop early cancels the prompt. */
@@ -124,6 +155,46 @@ export class HexlingClient {
       exchange.fail(new HexlingError('unavailable', 'The client was closed before the answer came.'));
     }
     await this.connection.link.close();
+  }
+
+  private async request<Done extends AnyDone>(request: Request, options: RequestOptions & Listeners): Promise<Done> {
+    const { onText, onReasoning, onSegment, onProgress, onUpload, onRestart, signal, ...others } = options;
+    const { device, group = EVERY_DEVICE, ...times } = validate(askSchema, others, 'The options', 'usage');
+    const { task, fields } = request;
+    const { id = randomUUID(), model } = fields;
+    signal?.throwIfAborted();
+    if (this.connection.link.signal.aborted) throw new HexlingError('usage', 'The client is closed. Connect a new one.');
+    if (this.exchanges.has(id))
+      throw new HexlingError('id_conflict', `The id ${id} is in use. Give this prompt another.`);
+
+    const target: Target = device ? { device } : { group };
+    const exchange = new Exchange(this.connection, {
+      ...{ id, task, ...this.payloadOf(id, request) },
+      ...{ target, model, unanswered: this.unanswered, ...times },
+      ...{ onText, onReasoning, onSegment, onProgress, onUpload, onRestart },
+    });
+    const cancel = (): void => exchange.cancel();
+    this.exchanges.set(id, exchange);
+    signal?.addEventListener('abort', cancel);
+    try {
+      return (await exchange.result) as Done;
+    } finally {
+      this.exchanges.delete(id);
+      signal?.removeEventListener('abort', cancel);
+    }
+  }
+
+  private payloadOf(id: string, { fields, inline, bulk }: Request): { payload: string; upload?: Upload } {
+    const { link, replyTopic } = this.connection;
+    // First, where a device finds it even in a request that is too large to be read.
+    const address = { id, reply_to: replyTopic };
+    const messageWith = (rest?: object): string =>
+      JSON.stringify({ ...address, ...fields, ...rest, ...address, acknowledge: true });
+    const whole = messageWith(inline);
+    const room = link.payloadLimit({ topic: '' }) - MOST_TOPIC_BYTES;
+    if (!bulk || (inline && Buffer.byteLength(whole) <= room)) return { payload: whole };
+    const upload = new Upload(this.connection, bulk());
+    return { payload: messageWith({ upload: { sha256: upload.sha256, size: upload.payload.length } }), upload };
   }
 
   private receive(payload: Buffer): void {

@@ -1,29 +1,23 @@
-/** One prompt, from the client's side: sent, sent again while it goes unanswered, and ended by its first final message. */
+/** One request, from the client's side: sent, sent again while it goes unanswered, and ended by its first final message. */
 
 import { type ErrorCode, HexlingError } from '../../errors.js';
-import type { DoneMessage, ErrorMessage, PartMessage, ResponseMessage } from '../../protocol/messages.js';
+import type { Task } from '../../model/task.js';
+import type { AnyDone, ErrorMessage, FetchResponse, PartMessage, ResponseMessage } from '../../protocol/messages.js';
 import { joinParts } from '../../protocol/parts.js';
-import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
+import { TASK_TOPICS } from '../../protocol/tasks.js';
+import { describeTarget, type Target, targetName, targetTopic } from '../../protocol/topics.js';
 import { backoffMs } from '../../util/backoff.js';
-import { AnswerText, answerChanged } from './answer-text.js';
 import type { ClientLink } from './connect.js';
 import { ModelRoute, type Unanswered } from './model-route.js';
-
-export interface Listeners {
-  /** Gets each piece of the answer once, in order. */
-  readonly onText?: (text: string) => void;
-  /** The same, for a reasoning model's thinking. */
-  readonly onReasoning?: (text: string) => void;
-  /**
-   * A second run said something else: what `onText` or `onReasoning` has had is void, and it gets the whole next.
-   * Without this, the prompt then fails with `answer_changed`.
-   */
-  readonly onRestart?: (part: 'text' | 'reasoning') => void;
-}
+import { AnswerReader, type Listeners } from './reader.js';
+import type { Upload } from './upload.js';
 
 export interface ExchangeOptions extends Listeners {
   readonly id: string;
+  readonly task: Task;
+  /** The request, or with `upload` its announcement. */
   readonly payload: string;
+  readonly upload?: Upload;
   readonly target: Target;
   readonly model?: string;
   readonly unanswered: Unanswered;
@@ -37,13 +31,15 @@ const LONGEST_RESEND_FACTOR = 8;
 const FIRST_RETRY_MS = 250;
 const MOST_PARTS = 1_000_000;
 
+const brokerRefused = (what: string): HexlingError =>
+  new HexlingError('broker_failed', `The broker refused ${what}. Check its access rules.`);
+
 export class Exchange {
-  readonly result: Promise<DoneMessage>;
-  private resolve: (done: DoneMessage) => void = () => {};
+  readonly result: Promise<AnyDone>;
+  private resolve: (done: AnyDone) => void = () => {};
   private reject: (error: unknown) => void = () => {};
   private readonly route: ModelRoute;
-  private readonly text: AnswerText;
-  private readonly reasoning: AnswerText;
+  private readonly reader: AnswerReader;
   private readonly parts = new Map<string, PartMessage[]>();
   /** The device that last showed that it has the prompt. */
   private holder?: string;
@@ -60,14 +56,13 @@ export class Exchange {
     private readonly client: ClientLink,
     private readonly options: ExchangeOptions,
   ) {
-    const { target, model, unanswered } = options;
+    const { task, target, model, unanswered } = options;
     this.route = new ModelRoute(
-      `${targetTopic(client.root, target)}/prompt`,
+      `${targetTopic(client.root, target)}/${TASK_TOPICS[task]}`,
       'group' in target ? model : undefined,
       unanswered,
     );
-    this.text = new AnswerText(options.onText);
-    this.reasoning = new AnswerText(options.onReasoning);
+    this.reader = new AnswerReader(options);
     this.result = new Promise((resolve, reject) => {
       this.resolve = resolve;
       this.reject = reject;
@@ -83,11 +78,13 @@ export class Exchange {
   send(): void {
     if (this.ended) return;
     const { link, root } = this.client;
-    const { payload, resendMs, waitMs } = this.options;
+    const { task, payload, upload, resendMs, waitMs } = this.options;
     this.sendAfter(resendMs + backoffMs(this.failures, resendMs, resendMs * LONGEST_RESEND_FACTOR) / 2);
     if (!link.online) this.route.reset();
     if (!link.online || this.sending) return;
-    const topic = this.holder ? `${targetTopic(root, { device: this.holder })}/prompt` : this.route.next();
+    const topic = this.holder ? `${targetTopic(root, { device: this.holder })}/${TASK_TOPICS[task]}` : this.route.next();
+    if (!topic) return this.fail(this.reasonToGiveUp(resendMs / 1000));
+    upload?.noteSilence();
     if (this.route.isOnModelTopic) this.sendAfter(Math.min(resendMs, waitMs / 3));
     this.holder = undefined;
     this.failures++;
@@ -97,9 +94,7 @@ export class Exchange {
       this.sending = false;
       if (outcome !== 'refused' || this.holders.size > 0) return;
       if (this.route.isOnModelTopic) return this.send();
-      this.fail(
-        new HexlingError('broker_failed', `The broker refused the prompt on ${topic}. Check its access rules.`),
-      );
+      this.fail(brokerRefused(`the prompt on ${topic}`));
     });
     if (this.cancelling) this.publishCancel();
   }
@@ -108,10 +103,10 @@ export class Exchange {
     if (this.ended) return;
     if (message.type === 'done') this.receiveDone(message);
     else if (message.type === 'error') this.receiveError(message);
+    else if (message.type === 'fetch') this.receiveFetch(message);
     else {
       this.noteHolder(message.device);
-      if (message.type === 'delta') this.text.add(message);
-      if (message.type === 'reasoning') this.reasoning.add(message);
+      this.reader.add(message);
       if (message.type === 'part' && message.index < MOST_PARTS) {
         const parts = this.parts.get(message.device) ?? [];
         this.parts.set(message.device, parts);
@@ -132,25 +127,31 @@ export class Exchange {
     this.reject(error);
   }
 
-  private receiveDone({ parts: count, ...done }: DoneMessage): void {
-    if (count !== undefined) {
-      const parts = (this.parts.get(done.device) ?? []).filter((part) => part !== undefined);
-      // A resend brings every part again.
-      if (parts.length !== count) return void this.noteHolder(done.device);
-      Object.assign(done, joinParts(parts));
-    }
-    const { id, onRestart } = this.options;
-    const restart = (part: 'text' | 'reasoning') => (): void => {
-      if (!onRestart) throw answerChanged(id);
-      onRestart(part);
-    };
-    if (this.cancelling && done.finish_reason === 'cancelled' && !done.text.startsWith(this.text.passedOn)) {
-      // The text so far is what the reader has, although a second run had not come as far.
-      done.text = this.text.passedOn;
-    } else {
-      this.reasoning.finish(done.reasoning_content ?? '', restart('reasoning'));
-      this.text.finish(done.text, restart('text'));
-    }
+  private receiveFetch(fetch: FetchResponse): void {
+    const { upload, onUpload } = this.options;
+    const { device } = fetch;
+    if (!upload || !targetName.safeParse(device).success) return;
+    // Without shared subscriptions every member asks. One is enough.
+    if (this.holder !== undefined && this.holder !== device) return void this.holders.add(device);
+    if (this.cancelling) return this.giveUp(new HexlingError('interrupted', 'It was cancelled while it was being sent.'));
+    this.noteHolder(device);
+    onUpload?.(fetch.offset, upload.payload.length);
+    void upload.serve(fetch).then((outcomes) => {
+      if (outcomes.includes('refused')) this.giveUp(brokerRefused(`the upload to device ${device}`));
+    });
+  }
+
+  private giveUp(error: HexlingError): void {
+    if (!this.ended) this.publishCancel();
+    this.fail(error);
+  }
+
+  private receiveDone(message: AnyDone): void {
+    const parts = (this.parts.get(message.device) ?? []).filter((part) => part !== undefined);
+    // A resend brings every part again.
+    if (message.parts !== undefined && parts.length !== message.parts) return void this.noteHolder(message.device);
+    const done = message.parts === undefined ? message : joinParts(message, parts);
+    this.reader.finish(done, this.cancelling && done.finish_reason === 'cancelled');
     this.end();
     this.route.noteAnswer(done.model);
     this.holders.delete(done.device);
@@ -160,11 +161,14 @@ export class Exchange {
 
   private receiveError(error: ErrorMessage): void {
     if (!error.retryable) return void this.fail(new HexlingError(error.code as ErrorCode, error.message));
-    if (this.holder) return;
-    if (error.code !== 'model_not_found') this.route.reset();
-    else if (this.route.noteRefusal()) return void this.fail(new HexlingError(error.code, error.message));
+    // One that has fetched the payload may still refuse it.
+    if (this.holder !== undefined && this.holder !== error.device) return;
+    this.holder = undefined;
+    const lacksModel = error.code === 'model_not_found';
+    if (!lacksModel) this.route.reset();
+    else if (this.route.noteRefusal(error.device)) return void this.fail(new HexlingError('model_not_found', error.message));
     this.refusal = error;
-    this.sendAfter(backoffMs(this.failures, FIRST_RETRY_MS, this.options.resendMs));
+    this.sendAfter(backoffMs(lacksModel ? 0 : this.failures, FIRST_RETRY_MS, this.options.resendMs));
   }
 
   private noteHolder(device: string): void {
@@ -186,10 +190,7 @@ export class Exchange {
 
   private waitFor(ms: number): void {
     clearTimeout(this.patienceTimer);
-    this.patienceTimer = setTimeout(() => {
-      this.publishCancel();
-      this.fail(this.reasonToGiveUp(ms / 1000));
-    }, ms);
+    this.patienceTimer = setTimeout(() => this.giveUp(this.reasonToGiveUp(ms / 1000)), ms);
   }
 
   private reasonToGiveUp(seconds: number): HexlingError {

@@ -1,12 +1,14 @@
 /**
- * Where a group's request for a named model goes. It is tried on that model's topic, which only the members that have
+ * Where a group's request goes. One for a named model is tried on that model's topic, which only the members that have
  * the model hear. If none answers it goes to the whole group, where a device with one model answers under any name.
+ * If it meets a member that has no model for it there, it goes on to those that have one for its task.
  */
-import { isModelName, levelOf } from '../../protocol/model-name.js';
+import { ANY_MODEL, isModelName, levelOf } from '../../protocol/model-name.js';
 
 /** For so long, a name that nobody had costs no further wait. */
 const REMEMBER_MS = 600_000;
 const MOST_REMEMBERED = 64;
+const MOST_REFUSERS = 8;
 
 /** By model topic: when it last went unanswered, or null if it has ever been served. */
 export type Unanswered = Map<string, number | null>;
@@ -17,6 +19,8 @@ export class ModelRoute {
   private pending?: string;
   private wasMissed = false;
   private wasRefused = false;
+  /** On the task's topic, once it has come to that. */
+  private refusers?: Set<string>;
 
   constructor(
     private readonly groupTopic: string,
@@ -26,8 +30,13 @@ export class ModelRoute {
     if (model !== undefined && isModelName(model)) this.modelTopic = `${groupTopic}/${levelOf(model)}`;
   }
 
-  next(): string {
+  /** Undefined if no member has a model for the task. */
+  next(): string | undefined {
     const { groupTopic, modelTopic, unanswered } = this;
+    if (this.refusers) {
+      this.pending = this.pending ? undefined : `${groupTopic}/${ANY_MODEL}`;
+      return this.pending;
+    }
     if (!modelTopic) return groupTopic;
     if (this.pending === modelTopic) {
       this.wasMissed = true;
@@ -40,9 +49,9 @@ export class ModelRoute {
     return this.pending;
   }
 
-  /** Whether the request is waiting on the model's own topic. */
+  /** Whether the request is waiting on a topic that only some members hear. */
   get isOnModelTopic(): boolean {
-    return this.pending !== undefined && this.pending === this.modelTopic;
+    return this.pending !== undefined && this.pending !== this.groupTopic;
   }
 
   /** A device has answered, or the link was cut, so the silence says nothing. */
@@ -56,8 +65,19 @@ export class ModelRoute {
   }
 
   /** A member lacks the model. True if nobody has it. */
-  noteRefusal(): boolean {
-    this.wasRefused = !this.isOnModelTopic;
-    return this.wasMissed || !this.modelTopic;
+  noteRefusal(device: string): boolean {
+    const { refusers, isOnModelTopic } = this;
+    if (refusers) {
+      // Without shared subscriptions, every member refuses what was sent earlier.
+      if (!isOnModelTopic) return false;
+      this.reset();
+      return refusers.has(device) || refusers.add(device).size >= MOST_REFUSERS;
+    }
+    this.wasRefused = !isOnModelTopic;
+    if (this.wasMissed || !this.modelTopic) {
+      this.refusers = new Set();
+      this.reset();
+    }
+    return false;
   }
 }

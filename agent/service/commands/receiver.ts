@@ -6,7 +6,7 @@ import { readUnverified } from '../../protocol/signing/signed.js';
 import { checkReplyTopic } from '../../protocol/topics.js';
 import { atMost } from '../../util/at-most.js';
 import type { Agent, TargetMessage } from '../agent.js';
-import type { Route } from '../prompts/request.js';
+import type { Route } from '../prompts/address.js';
 import { Responder } from '../prompts/responder.js';
 import { commandActions } from './actions.js';
 import { Ledger } from './ledger.js';

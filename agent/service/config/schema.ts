@@ -14,6 +14,7 @@ import {
   section,
   textField,
 } from '../../protocol/fields.js';
+import { MOST_MEDIA_BYTES } from '../../protocol/media.js';
 import { brokerUrl, mqttFields, topicPrefix, topicRoot } from '../../protocol/mqtt/settings.js';
 import { targetName } from '../../protocol/topics.js';
 import { SPECULATION_MODES } from '../../runtime/settings.js';
@@ -53,6 +54,7 @@ export const configSchema = section({
   prompts: section({
     queue_limit: integerField(0, 1000).default(16),
     max_bytes: integerField(1, 4_000_000).default(64_000),
+    max_media_bytes: integerField(1, MOST_MEDIA_BYTES).default(8_000_000),
     max_tokens: integerField(1).default(512),
     timeout_seconds: numberField(0.001, DAY_SECONDS).optional(),
     delta_interval_ms: integerField(0, 60_000).default(50),
@@ -85,6 +87,7 @@ export const configSchema = section({
   http: section({
     port: integerField(0, 65_535).optional(),
     key_file: textField().optional(),
+    max_media_bytes: integerField(1, MOST_MEDIA_BYTES).default(25 * 2 ** 20),
   }).prefault({}),
 });
 

@@ -1,7 +1,6 @@
-/** Which HTTP requests are heard at all, and reading their bodies within the limit. */
+/** Which HTTP requests are heard at all. */
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
-import { checkPromptSize } from '../prompts/request.js';
 import { HttpRefusal } from './errors.js';
 
 const LOOPBACK = /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/i;
@@ -25,19 +24,4 @@ export function admit({ headers }: IncomingMessage, key: string | undefined): vo
   if (key !== undefined && !sameSecret(headers.authorization?.replace(/^bearer +/i, '') ?? '', key)) {
     throw new HttpRefusal(401, 'invalid_api_key', 'The API key is wrong. Send the one in http.key_file.');
   }
-}
-
-export async function readBody(request: IncomingMessage, mostBytes: number): Promise<Buffer> {
-  if (!/^application\/json\s*(;|$)/i.test(request.headers['content-type'] ?? '')) {
-    throw new HttpRefusal(415, 'invalid_request', 'The body must be JSON. Send Content-Type: application/json.');
-  }
-  checkPromptSize(Number(request.headers['content-length'] ?? 0), mostBytes);
-  const chunks: Buffer[] = [];
-  let bytes = 0;
-  for await (const chunk of request.iterator({ destroyOnReturn: false })) {
-    bytes += chunk.length;
-    checkPromptSize(bytes, mostBytes);
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks);
 }

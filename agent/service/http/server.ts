@@ -8,6 +8,10 @@ import { HexlingError, messageOf } from '../../errors.js';
 import { decodeText } from '../../util/text.js';
 import type { Agent } from '../agent.js';
 import { admit } from './admission.js';
+import { createTranscript } from './audio.js';
+import { Bodies } from './bodies.js';
+import type { RouteCall } from './call.js';
+import { createEmbeddings } from './embeddings.js';
 import { completeChat } from './completions.js';
 import { limitConnections } from './connections.js';
 import { HttpRefusal, sendError, sendJson } from './errors.js';
@@ -20,21 +24,24 @@ const IDLE_MS = 120_000;
 /** For a request to arrive. Its answer may take as long as it needs. */
 const ARRIVAL_MS = 30_000;
 
-type Handler = (agent: Agent, request: IncomingMessage, response: ServerResponse) => void | Promise<void>;
+type Handler = (call: RouteCall) => void | Promise<void>;
 
-const listModels: Handler = (agent, _, response) => {
+const listModels: Handler = ({ agent, response }) => {
   const data = agent.models.inForce.map(({ name }) => ({ id: name, object: 'model', created: 0, owned_by: 'hexling' }));
   sendJson(response, 200, { object: 'list', data });
 };
 
 const ROUTES = new Map<string, readonly [method: string, handler: Handler]>([
   ['/v1/chat/completions', ['POST', completeChat]],
+  ['/v1/embeddings', ['POST', createEmbeddings]],
+  ['/v1/audio/transcriptions', ['POST', (call) => createTranscript(call, false)]],
+  ['/v1/audio/translations', ['POST', (call) => createTranscript(call, true)]],
   ['/v1/models', ['GET', listModels]],
 ]);
 
 function handlerFor({ url = '', method }: IncomingMessage, response: ServerResponse): Handler {
   const route = ROUTES.get(url.split('?')[0]);
-  if (!route) throw new HttpRefusal(404, 'unknown_url', `No such path. Use ${[...ROUTES.keys()].join(' or ')}.`);
+  if (!route) throw new HttpRefusal(404, 'unknown_url', `No such path. Use one of ${[...ROUTES.keys()].join(', ')}.`);
   const [allowed, handler] = route;
   if (method === allowed) return handler;
   response.setHeader('allow', allowed);
@@ -53,13 +60,16 @@ async function readKey(path: string): Promise<string> {
 export async function listen(agent: Agent, port: number): Promise<() => Promise<void>> {
   const { http, prompts } = agent.config;
   const key = http.key_file === undefined ? undefined : await readKey(http.key_file);
+  const bodies = new Bodies(agent.config);
   const server = createServer({ requestTimeout: ARRIVAL_MS, keepAliveTimeout: IDLE_MS }, async (request, response) => {
     if (!request.socket.writable) return void request.resume();
+    const hangUp = new AbortController();
+    response.on('close', () => hangUp.abort());
     try {
       admit(request, key);
-      await handlerFor(request, response)(agent, request, response);
+      await handlerFor(request, response)({ agent, bodies, request, response, gone: hangUp.signal });
     } catch (error) {
-      sendError(response, error);
+      if (!hangUp.signal.aborted) sendError(response, error);
     }
   });
   limitConnections(server, prompts.queue_limit + SPARE_CONNECTIONS);

@@ -1,6 +1,6 @@
 /** Which of a device's models a request means. */
 import { HexlingError } from '../../errors.js';
-import type { Task } from '../../model/task.js';
+import { type Task, wrongTask } from '../../model/task.js';
 import { quoted } from '../../protocol/fields.js';
 import { isAnyModel } from '../../protocol/model-name.js';
 import type { HostedModel } from './hosted-model.js';
@@ -21,6 +21,8 @@ export function pick(all: readonly HostedModel[], { task, name }: Need, isComple
   const models = all.filter((each) => each.state !== 'absent' && (each.task ?? task) === task);
   const meant = isAnyModel(name) ? models.find((each) => each.task === task) : named(models, name as string);
   if (meant || !isComplete) return meant;
+  const other = isAnyModel(name) ? undefined : named(all, name as string);
+  if (other?.task && other.state !== 'absent') throw wrongTask({ name: name as string, task: other.task }, task);
   if (models.length === 1 || (models.length > 1 && isAnyModel(name))) return models[0];
   const names = models.flatMap((each) => (each.name === undefined ? [] : quoted(each.name))).join(', ');
   const message =

@@ -1,5 +1,5 @@
 /** Batches an answer's text into `delta` messages, or its thinking into `reasoning` messages. */
-import type { Route } from './request.js';
+import type { Route } from './address.js';
 import type { Responder } from './responder.js';
 
 export interface DeltaOptions {

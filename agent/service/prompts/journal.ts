@@ -4,11 +4,9 @@ import { z } from 'zod';
 import { doneSchema, errorSchema, type FinalMessage } from '../../protocol/messages.js';
 import { Journal, type JournalEntry } from '../../store/journal.js';
 import type { Config } from '../config/schema.js';
-import { fingerprintOf, type Request, type Route } from './request.js';
+import { fingerprintOf, type Identity, type Request } from './request.js';
 
-export interface Result {
-  readonly fingerprint: string;
-  readonly route: Route;
+export interface Result extends Identity {
   readonly final: FinalMessage;
 }
 

@@ -1,6 +1,6 @@
 /** The prompts that a device has taken and not yet answered, and whether it takes another. */
 import { HexlingError } from '../../errors.js';
-import type { Route } from './request.js';
+import type { Route } from './address.js';
 
 export interface Job {
   readonly sender?: string;

@@ -1,21 +1,19 @@
 /** Builds and publishes a device's response messages, each within the packet limit. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { DoneMessage, ErrorMessage, FinalMessage, ResponseMessage } from '../../protocol/messages.js';
+import type { ErrorMessage, FinalMessage, ResponseMessage } from '../../protocol/messages.js';
 import type { Link } from '../../protocol/mqtt/link.js';
 import type { Outcome, Outgoing } from '../../protocol/mqtt/outbox.js';
 import { inParts } from '../../protocol/parts.js';
 import { splitText } from '../../protocol/payload.js';
 import { problemOf } from '../../protocol/problem.js';
 import { backoffMs } from '../../util/backoff.js';
-import type { Answer } from '../models/generate.js';
-import { toolCallMessageOf } from './reply-options.js';
-import type { Route } from './request.js';
+import type { Route } from './address.js';
 
 const MOST_DELIVERY_ROUNDS = 20;
+/** All of a long answer at once would overflow the outbox. */
+const PARTS_AT_ONCE = 4;
 // For a piece's other fields, beside its id and device.
 const PIECE_FIELDS_BYTES = 110;
-
-const tenths = (value: number): number => (Number.isFinite(value) ? Math.round(value * 10) / 10 : 0);
 
 function envelopeOf({ topic, correlation }: Route): Omit<Outgoing, 'payload'> {
   return { topic, correlationData: correlation ? Buffer.from(correlation, 'base64') : undefined };
@@ -26,40 +24,6 @@ export class Responder {
     private readonly link: Link,
     readonly device: string,
   ) {}
-
-  done(id: string, answer: Answer): DoneMessage {
-    const { text, reasoning, toolCalls, finishReason, model, promptTokens, tokens, speculation, timings } = answer;
-    return {
-      id,
-      type: 'done',
-      text,
-      ...(reasoning && { reasoning_content: reasoning }),
-      ...(toolCalls && { tool_calls: toolCalls.map(toolCallMessageOf) }),
-      finish_reason: finishReason,
-      device: this.device,
-      model,
-      ...(answer.sha256 && { model_sha256: answer.sha256 }),
-      usage: {
-        prompt_tokens: promptTokens.length,
-        completion_tokens: tokens.length,
-        total_tokens: promptTokens.length + tokens.length,
-        ...(answer.cachedTokens && { prompt_tokens_details: { cached_tokens: answer.cachedTokens } }),
-        ...(speculation?.drafted && {
-          completion_tokens_details: {
-            accepted_prediction_tokens: speculation.accepted,
-            rejected_prediction_tokens: speculation.drafted - speculation.accepted,
-          },
-        }),
-      },
-      timings: {
-        queue_ms: tenths(timings.queueMs),
-        first_token_ms: tenths(timings.firstTokenMs),
-        prefill_tps: tenths(timings.prefillTps),
-        decode_tps: tenths(timings.decodeTps),
-        total_ms: tenths(timings.totalMs),
-      },
-    };
-  }
 
   error(id: string, error: unknown, retryable = false): ErrorMessage {
     return { id, type: 'error', ...problemOf(error), retryable, device: this.device };
@@ -83,10 +47,18 @@ export class Responder {
       if (round > 0) await sleep(backoffMs(round, 250, 60_000), undefined, { signal: link.signal }).catch(() => {});
       await link.whenOnline();
       if (link.signal.aborted) return 'dropped';
-      const outcomes = await Promise.all(this.fit(route, final).map((message) => this.send(route, message)));
-      if (!outcomes.includes('dropped')) return outcomes.includes('refused') ? 'refused' : 'sent';
+      const outcome = await this.sendAll(route, this.fit(route, final));
+      if (outcome !== 'dropped') return outcome;
     }
     return 'refused';
+  }
+
+  private async sendAll(route: Route, messages: ResponseMessage[]): Promise<Outcome> {
+    while (messages.length > 0) {
+      const outcomes = await Promise.all(messages.splice(0, PARTS_AT_ONCE).map((each) => this.send(route, each)));
+      if (outcomes.some((outcome) => outcome !== 'sent')) return outcomes.includes('dropped') ? 'dropped' : 'refused';
+    }
+    return 'sent';
   }
 
   private fit(route: Route, final: FinalMessage): ResponseMessage[] {

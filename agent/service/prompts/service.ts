@@ -1,26 +1,35 @@
 /**
- * A prompt's life on a device. It is on disk before the broker is told that we have it, its final message is on disk
- * before it is published, and an id that the journal knows is never run again.
+ * A request's life on a device, whatever its task. It is on disk before the broker is told that we have it, its final
+ * message is on disk before it is published, and an id that the journal knows is never run again.
  */
 
 import { EventEmitter, once } from 'node:events';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import type { EngineEvent, GenerationRequest } from '../../engine/types.js';
-import { HexlingError } from '../../errors.js';
+import type { EngineEvent } from '../../engine/types.js';
+import { HexlingError, messageOf } from '../../errors.js';
+import { hashFile } from '../../model/hub/digest.js';
 import type { FinalMessage } from '../../protocol/messages.js';
 import type { Incoming } from '../../protocol/mqtt/subscriptions.js';
-import type { PromptMessage } from '../../protocol/prompt.js';
 import { atMost } from '../../util/at-most.js';
-import { generate } from '../models/generate.js';
+import type { Need } from '../models/pick.js';
+import { answer, timeoutOf } from '../tasks/answer.js';
+import { type Asked, type Media, mostPayloadBytes, needsOf } from '../tasks/question.js';
+import type { Listeners } from '../tasks/run.js';
+import type { Route } from './address.js';
 import { type Answerer, runAttempt } from './attempt.js';
 import { DiskWatch } from './disk-watch.js';
 import type { PromptJournal, Result } from './journal.js';
 import { logAccepted, logFinal } from './log.js';
 import { type Job, PromptQueue } from './queue.js';
-import { generationRequestOf, type Request, type Route, readPrompt } from './request.js';
+import { type Announced, type Arrival, limitsOf, type Request, readRequest } from './request.js';
+import { Uploads } from './uploads.js';
 
-type Listeners = Pick<GenerationRequest, 'signal' | 'onText' | 'onReasoning'>;
+/** Someone on this board who waits for the answer. */
+export interface Caller extends Listeners {
+  readonly connection: string;
+  readonly signal: AbortSignal;
+}
 
 interface Parts extends Answerer {
   readonly log: Logger;
@@ -35,11 +44,17 @@ const MOST_OTHER_ROUTES = 8;
 const cannotStore = (): HexlingError =>
   new HexlingError('unavailable', 'The device cannot store the prompt. Send it again, or to another device.');
 
+/** Another member of a group may have the model. */
+function isRetryable({ code }: HexlingError, { target }: Arrival): boolean {
+  return code === 'model_not_found' ? target.split('/').at(-2) !== 'devices' : code !== 'invalid_request';
+}
+
 /** A clock that was set back counts as no time having passed. */
 const elapsedSince = ({ acceptedAt }: Request): number => Math.max(0, Date.now() - acceptedAt);
 
 export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   readonly disk = new DiskWatch((spareBytes) => this.parts.journal.catchUp(spareBytes));
+  readonly uploads: Uploads;
   private readonly queue: PromptQueue;
   private stopped = false;
   /** What an earlier process left is waiting for the disk. */
@@ -48,6 +63,7 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   constructor(private readonly parts: Parts) {
     super();
     this.queue = new PromptQueue(parts.config.prompts.queue_limit);
+    this.uploads = new Uploads(parts.responder, () => mostPayloadBytes(limitsOf(parts.config)));
   }
 
   /** While it holds a reason, new prompts are refused with it. */
@@ -61,19 +77,19 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   }
 
   /** Resolves when the broker may be told that we have the message. */
-  async receive(message: Incoming, target: string, model?: string): Promise<void> {
+  async receive(message: Incoming, arrival: Arrival, uploaded?: Buffer): Promise<void> {
     const { config, journal, log } = this.parts;
-    const reading = readPrompt(message, target, config, model);
+    const reading = readRequest(message, arrival, config, uploaded);
     const { id, route } = reading;
     if ('error' in reading) return this.refuse(id, route, reading.error, false);
-    const { request } = reading;
-    if (journal.get(id)) return this.repeat(id, request);
-    const reason = this.reasonToRefuse(request) ?? (await this.store(id, request));
-    // Another member of a group may have the model.
-    const isFinal = reason?.code === 'model_not_found' && target.split('/').at(-2) === 'devices';
-    if (reason) return this.refuse(id, route, reason, !isFinal);
-    logAccepted(log, id, request.prompt, config.log.prompts);
-    this.acknowledge(id, request);
+    if ('announcement' in reading) return this.expect(message, arrival, route, reading);
+    const { request, media } = reading;
+    const { acknowledge } = request.prompt;
+    if (journal.get(id)) return this.repeat(id, route, request.fingerprint, acknowledge);
+    const reason = this.reasonToRefuse(needsOf(request), request.sender) ?? (await this.store(id, request, media));
+    if (reason) return this.refuse(id, route, reason, isRetryable(reason, arrival));
+    logAccepted(log, id, request, config.log.prompts);
+    if (acknowledge) this.acknowledge(id, route);
     const job = this.queue.add(id, request.sender);
     // The broker's acknowledgement leaves first. Else a prompt that kills the process, and has no id, would come back
     // as a new one at every start.
@@ -81,22 +97,25 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   }
 
   /** For a caller who waits on this board: the same pauses and queue, and no journal, since a restart loses the caller. */
-  async answerDirectly(
-    id: string,
-    prompt: PromptMessage,
-    connection: string,
-    listeners: Listeners,
-  ): Promise<FinalMessage> {
+  async answerDirectly(id: string, { question, media }: Asked, caller: Caller): Promise<FinalMessage> {
     const { config, models, log, responder } = this.parts;
-    const request = { prompt, sender: prompt.user ? `user ${prompt.user}` : connection };
-    const reason = this.reasonToRefuse(request);
+    const { connection, signal, ...listeners } = caller;
+    const sender = question.prompt.user ? `user ${question.prompt.user}` : connection;
+    const reason = this.reasonToRefuse(needsOf(question), sender);
     let final: FinalMessage | undefined = reason && responder.error(id, reason, true);
     if (!final) {
-      logAccepted(log, id, prompt, config.log.prompts);
-      const job = this.queue.add(id, request.sender);
-      const answered = generate(models, { ...generationRequestOf(request, config.prompts), ...listeners });
+      logAccepted(log, id, question, config.log.prompts);
+      const job = this.queue.add(id, sender);
+      const answered = answer(question, {
+        models,
+        defaults: config.prompts,
+        heading: { id, type: 'done', device: responder.device },
+        job: { sender, signal, timeoutMs: timeoutOf(question, config.prompts) },
+        listeners,
+        mediumOf: (sha256) => media.get(sha256) as Uint8Array,
+      });
       job.ended = Promise.allSettled([answered]).then(() => this.queue.remove(id));
-      final = await answered.then((answer) => responder.done(id, answer)).catch((error) => responder.error(id, error));
+      final = await answered.catch((error) => responder.error(id, error));
       logFinal(log, final, config.log.prompts);
     }
     this.emit('final', final);
@@ -105,12 +124,14 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
 
   /** An unknown id is no error: every member of a group hears its cancel. */
   cancel(id: string): void {
+    this.uploads.drop(id);
     this.queue.get(id)?.cancel.abort();
   }
 
   /** Takes up what an earlier process left. One at a time, so that a crash is laid at the right prompt's door. */
-  recover(): void {
-    const { emit, models, journal } = this.parts;
+  async recover(): Promise<void> {
+    const { emit, models, journal, mediaFolder } = this.parts;
+    await mediaFolder.sweep(journal.entries().flatMap(({ request }) => request ?? []));
     if (journal.loss) emit({ type: 'journal_lost', message: journal.loss });
     let turn: Promise<unknown> = models.whenReady();
     for (const { id, request, result, delivered } of journal.entries()) {
@@ -132,10 +153,27 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     this.disk.stop();
   }
 
-  private reasonToRefuse({ prompt, sender }: Pick<Request, 'prompt' | 'sender'>): HexlingError | undefined {
+  /** Asks for an announced payload, unless it is known already or would be refused. */
+  private expect(message: Incoming, arrival: Arrival, route: Route, { announcement, announced, sender }: Announced): void {
+    const { id, acknowledge } = announcement;
+    const entry = this.parts.journal.get(id);
+    const first = entry?.result ?? entry?.request;
+    if (first?.announced === announced) return this.repeat(id, route, first.fingerprint, acknowledge);
+    const need = { task: arrival.task, name: arrival.model ?? announcement.model };
+    const reason =
+      (first ? undefined : this.reasonToRefuse([need], sender)) ??
+      this.uploads.announce(announcement, {
+        route,
+        onWhole: (payload) => this.receive(message, arrival, payload),
+        onDamaged: (error) => this.refuse(id, route, error, false),
+      });
+    if (reason) this.refuse(id, route, reason, isRetryable(reason, arrival));
+  }
+
+  private reasonToRefuse(needs: readonly Need[], sender?: string): HexlingError | undefined {
     const reason = this.queue.reasonToRefuse(sender);
     try {
-      if (reason || this.parts.models.pick({ task: 'chat', name: prompt.model })?.state !== 'awaited') return reason;
+      if (reason || needs.every((need) => this.parts.models.pick(need)?.state !== 'awaited')) return reason;
       return new HexlingError('unavailable', 'The device cannot load that model. Ask another, or push the model.');
     } catch (error) {
       return error as HexlingError;
@@ -144,17 +182,27 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
 
   /** A recovered prompt that is cancelled or runs out of time does not wait for those before it. */
   private async awaitTurn(turn: Promise<unknown>, request: Request, { cancel }: Job): Promise<void> {
-    const { timeoutMs } = generationRequestOf(request, this.parts.config.prompts);
+    const timeoutMs = timeoutOf(request, this.parts.config.prompts);
     const ended = Promise.race([turn, once(cancel.signal, 'abort')]);
     await (timeoutMs ? atMost(timeoutMs - elapsedSince(request), ended) : ended);
   }
 
-  private async store(id: string, request: Request): Promise<HexlingError | undefined> {
+  private async store(id: string, request: Request, media: Media): Promise<HexlingError | undefined> {
+    const { journal, mediaFolder, log } = this.parts;
     try {
-      await this.parts.journal.accept(id, request);
+      await mediaFolder.write(request, media);
+    } catch (error) {
+      // A disk with no room for these may have plenty for the journal, so the device stays in its groups.
+      log.warn({ id }, messageOf(error));
+      await mediaFolder.remove(request);
+      return cannotStore();
+    }
+    try {
+      await journal.accept(id, request);
       this.disk.noteSuccess();
       return undefined;
     } catch (error) {
+      await mediaFolder.remove(request);
       if (error instanceof HexlingError && error.code !== 'io_failed') return error;
       this.disk.noteFailure(error, Buffer.byteLength(JSON.stringify(request)));
       return cannotStore();
@@ -168,16 +216,15 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     this.emit('final', refusal);
   }
 
-  private acknowledge(id: string, { prompt, route }: Request): void {
+  private acknowledge(id: string, route: Route): void {
     const { responder } = this.parts;
-    if (prompt.acknowledge) void responder.send(route, { id, type: 'accepted', device: responder.device });
+    void responder.send(route, { id, type: 'accepted', device: responder.device });
   }
 
-  private repeat(id: string, request: Request): void {
+  private repeat(id: string, route: Route, fingerprint: string, acknowledge?: boolean): void {
     const entry = this.parts.journal.get(id);
     const first = entry?.result ?? entry?.request;
-    const { route } = request;
-    if (first?.fingerprint !== request.fingerprint) {
+    if (first?.fingerprint !== fingerprint) {
       const conflict = new HexlingError(
         'id_conflict',
         `The id ${id} was used for another prompt. Give this one a new id.`,
@@ -188,7 +235,7 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     } else if (this.stalled) {
       this.refuse(id, route, cannotStore(), true);
     } else {
-      this.acknowledge(id, request);
+      if (acknowledge) this.acknowledge(id, route);
       const others = this.queue.get(id)?.otherRoutes;
       const key = JSON.stringify(route);
       if (others && others.size < MOST_OTHER_ROUTES && key !== JSON.stringify(first.route)) others.set(key, route);
@@ -196,11 +243,16 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   }
 
   private async runAgain(id: string, request: Request, job: Job): Promise<void> {
-    const { journal, responder } = this.parts;
+    const { journal, responder, mediaFolder } = this.parts;
     if (this.stopped) return this.queue.remove(id);
     if ((journal.get(id)?.attempts ?? 0) >= MOST_ATTEMPTS) {
       const cause = `The device stopped ${MOST_ATTEMPTS} times before it could answer`;
       const error = new HexlingError('interrupted', `${cause}. See its log, and send the prompt under a new id.`);
+      return this.finish(id, request, job, responder.error(id, error));
+    }
+    for (const sha256 of request.media ?? []) {
+      if (sha256 === (await hashFile(mediaFolder.pathOf(request, sha256), 'sha256').catch(() => {}))) continue;
+      const error = new HexlingError('interrupted', "Its media were damaged on the device's disk. Send it under a new id.");
       return this.finish(id, request, job, responder.error(id, error));
     }
     // A run that is not counted on disk could take the process down at every start.
@@ -226,9 +278,11 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     await this.finish(id, request, job, final);
   }
 
-  private async finish(id: string, { fingerprint, route }: Request, job: Job, final: FinalMessage): Promise<void> {
-    const result = { fingerprint, route, final };
+  private async finish(id: string, request: Request, job: Job, final: FinalMessage): Promise<void> {
+    const { fingerprint, announced, route } = request;
+    const result = { fingerprint, announced, route, final };
     await this.parts.journal.finish(id, result).catch((error: unknown) => this.disk.noteFailure(error));
+    await this.parts.mediaFolder.remove(request);
     this.queue.remove(id);
     void this.deliver(id, result);
     for (const other of job.otherRoutes.values()) void this.parts.responder.deliver(other, final);

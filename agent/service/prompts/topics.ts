@@ -1,10 +1,13 @@
-/** Connects the `prompt` and `cancel` topics to the prompt service. */
+/** Connects the topics of the tasks, of uploads and of cancels to the prompt service. */
 
+import { TASKS, type Task } from '../../model/task.js';
 import { validate } from '../../protocol/fields.js';
-import { isModelName, levelOf } from '../../protocol/model-name.js';
+import { ANY_MODEL, isModelName, levelOf } from '../../protocol/model-name.js';
 import type { Subscription } from '../../protocol/mqtt/subscriptions.js';
 import { checkSize, parseJson } from '../../protocol/payload.js';
 import { cancelSchema } from '../../protocol/prompt.js';
+import { TASK_TOPICS } from '../../protocol/tasks.js';
+import { UPLOAD_TOPIC } from '../../protocol/upload.js';
 import { decodeText } from '../../util/text.js';
 import type { Agent, TargetMessage } from '../agent.js';
 
@@ -27,15 +30,18 @@ function leaveGroupsWhileDiskFails(agent: Agent): void {
 
 type Receiver = (message: TargetMessage, model?: string) => Promise<void>;
 
-/** Subscribes to `TARGET/<kind>`, and to `GROUP/<kind>/NAME`, which only members that have that model share. */
-function subscribeByModel(agent: Agent, kind: string, receive: Receiver): void {
+/**
+ * Subscribes to `TARGET/<kind>`, to `GROUP/<kind>/NAME`, which only members that have that model share, and to
+ * `GROUP/<kind>/any`, which only those with a model for the task do.
+ */
+function subscribeByModel(agent: Agent, task: Task, receive: Receiver): void {
+  const kind = TASK_TOPICS[task];
   agent.subscribe(kind, receive, { shared: true });
   const options = { shared: true, targets: agent.targets.filter((target) => target !== agent.topic) };
   const byName = new Map<string, Subscription[]>();
   agent.models.on('changed', () => {
-    const names = agent.models.inForce.flatMap(({ name = '', task }) =>
-      task === 'chat' && isModelName(name) ? name : [],
-    );
+    const models = agent.models.inForce.filter((model) => model.task === task);
+    const names = models.flatMap(({ name = '' }) => (isModelName(name) ? [ANY_MODEL, name] : ANY_MODEL));
     for (const [name, subscriptions] of byName) {
       if (!names.includes(name) && byName.delete(name)) for (const each of subscriptions) void each.end();
     }
@@ -43,24 +49,26 @@ function subscribeByModel(agent: Agent, kind: string, receive: Receiver): void {
       if (byName.has(name)) continue;
       byName.set(
         name,
-        agent.subscribe(`${kind}/${levelOf(name)}`, (message) => receive(message, name), options),
+        agent.subscribe(`${kind}/${levelOf(name)}`, (message) => receive(message, name === ANY_MODEL ? undefined : name), options),
       );
     }
   });
 }
 
-export function answerPrompts(agent: Agent): void {
+export async function answerPrompts(agent: Agent): Promise<void> {
   leaveGroupsWhileDiskFails(agent);
   const warnedTopics = new Set<string>();
-  subscribeByModel(agent, 'prompt', async (message, model) => {
-    if (!message.retained) return agent.prompts.receive(message, message.target, model);
+  const receiverFor = (task: Task): Receiver => async (message, model) => {
+    if (!message.retained) return agent.prompts.receive(message, { task, target: message.target, model });
     // The broker repeats a retained message at every connection, for as long as anyone leaves it there.
     const { topic } = message;
     if (warnedTopics.has(topic)) return;
     warnedTopics.add(topic);
     const remedy = 'Clear it, and publish prompts without the retain flag.';
     agent.emit({ type: 'retained_prompt', topic, message: `The retained prompt on ${topic} is not run. ${remedy}` });
-  });
+  };
+  for (const task of TASKS) subscribeByModel(agent, task, receiverFor(task));
+  agent.subscribe(UPLOAD_TOPIC, ({ payload }) => agent.prompts.uploads.receive(payload), { targets: [agent.topic] });
 
   agent.subscribe('cancel', ({ payload, retained }) => {
     if (retained) return;
@@ -70,5 +78,5 @@ export function answerPrompts(agent: Agent): void {
     agent.prompts.cancel(validate(cancelSchema, body, subject, 'invalid_request').id);
   });
 
-  agent.prompts.recover();
+  await agent.prompts.recover();
 }

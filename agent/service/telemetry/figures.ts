@@ -99,7 +99,9 @@ export class Figures {
       return;
     }
     this.answered++;
+    if (final.task === 'transcribe') return;
     this.tokens.prompt += final.usage.prompt_tokens;
+    if (final.task === 'embed') return;
     this.tokens.completion += final.usage.completion_tokens;
     if (this.recent.push(final.timings) > RECENT_ANSWERS) this.recent.shift();
   }

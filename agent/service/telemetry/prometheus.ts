@@ -25,8 +25,9 @@ function countPrompts(agent: Agent): Registry {
   agent.events.on('event', ({ type }) => events.inc({ type }));
   agent.prompts.on('final', (final) => {
     prompts.inc({ outcome: final.type === 'done' ? final.finish_reason : final.code });
-    if (final.type === 'error') return;
+    if (final.type === 'error' || final.task === 'transcribe') return;
     tokens.inc({ kind: 'prompt' }, final.usage.prompt_tokens);
+    if (final.task === 'embed') return;
     tokens.inc({ kind: 'completion' }, final.usage.completion_tokens);
     if (final.usage.completion_tokens > 0) firstToken.observe(final.timings.first_token_ms / 1000);
   });

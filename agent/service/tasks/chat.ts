@@ -1,0 +1,83 @@
+/** Answers a prompt. What it has as audio is transcribed first, and the model reads that as text. */
+import { HexlingError } from '../../errors.js';
+import type { DoneMessage } from '../../protocol/messages.js';
+import { audioPartsOf, type PromptMessage } from '../../protocol/prompt.js';
+import { type Answer, generate, type NamedRequest } from '../models/generate.js';
+import { chatMessagesOf, replyOptionsOf, toolCallMessageOf } from './reply-options.js';
+import { after, type Run, tenths } from './run.js';
+import { answerTranscribe } from './transcribe.js';
+
+function generationRequestOf(prompt: PromptMessage, { defaults, fingerprint }: Run): Omit<NamedRequest, 'prompt'> {
+  return {
+    model: prompt.model,
+    promptCacheKey: prompt.prompt_cache_key || undefined,
+    ...replyOptionsOf(prompt),
+    maxTokens: prompt.max_completion_tokens ?? prompt.max_tokens ?? defaults.max_tokens,
+    temperature: prompt.temperature,
+    topK: prompt.top_k,
+    topP: prompt.top_p,
+    minP: prompt.min_p,
+    repeatPenalty: prompt.repeat_penalty,
+    presencePenalty: prompt.presence_penalty,
+    frequencyPenalty: prompt.frequency_penalty,
+    // So that a second run, after a crash or on another board, continues the text that the client has already seen.
+    seed: prompt.seed ?? (fingerprint ? Number.parseInt(fingerprint.slice(0, 8), 16) : undefined),
+    stop: prompt.stop,
+  };
+}
+
+function doneOf({ heading }: Run, answer: Answer, hearingMs: number): DoneMessage {
+  const { text, reasoning, toolCalls, finishReason, model, promptTokens, tokens, speculation, timings } = answer;
+  return {
+    ...heading,
+    text,
+    ...(reasoning && { reasoning_content: reasoning }),
+    ...(toolCalls && { tool_calls: toolCalls.map(toolCallMessageOf) }),
+    finish_reason: finishReason,
+    model,
+    ...(answer.sha256 && { model_sha256: answer.sha256 }),
+    usage: {
+      prompt_tokens: promptTokens.length,
+      completion_tokens: tokens.length,
+      total_tokens: promptTokens.length + tokens.length,
+      ...(answer.cachedTokens && { prompt_tokens_details: { cached_tokens: answer.cachedTokens } }),
+      ...(speculation?.drafted && {
+        completion_tokens_details: {
+          accepted_prediction_tokens: speculation.accepted,
+          rejected_prediction_tokens: speculation.drafted - speculation.accepted,
+        },
+      }),
+    },
+    timings: {
+      queue_ms: tenths(timings.queueMs),
+      first_token_ms: tenths(timings.firstTokenMs && timings.firstTokenMs + hearingMs),
+      prefill_tps: tenths(timings.prefillTps),
+      decode_tps: tenths(timings.decodeTps),
+      total_ms: tenths(timings.totalMs + hearingMs),
+    },
+  };
+}
+
+export async function answerChat(prompt: PromptMessage, run: Run): Promise<DoneMessage> {
+  const since = performance.now();
+  let hearingMs = 0;
+  const transcripts: string[] = [];
+  for (const { data: audio, language } of audioPartsOf(prompt)) {
+    const heard = await answerTranscribe({ audio, language }, { ...run, job: after(hearingMs, run.job), listeners: {} });
+    transcripts.push(heard.text);
+    hearingMs = performance.now() - since;
+  }
+  const latest = prompt.messages?.at(-1)?.content;
+  // A model that is asked nothing makes up a question.
+  if (Array.isArray(latest) && transcripts.at(-1) === '' && !run.job.signal?.aborted) {
+    throw new HexlingError('invalid_request', 'No speech was heard in the audio. Check the microphone, and ask again.');
+  }
+  const answer = await generate(run.models, {
+    ...generationRequestOf(prompt, run),
+    prompt: { messages: chatMessagesOf(prompt, transcripts) },
+    ...after(hearingMs, run.job),
+    onText: run.listeners.onText,
+    onReasoning: run.listeners.onReasoning,
+  });
+  return { ...doneOf(run, answer, hearingMs), ...(transcripts.length > 0 && { transcripts }) };
+}
