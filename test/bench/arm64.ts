@@ -4,11 +4,14 @@
 //     npm run bench -- arm64 kernels --only 'Q4_0|Q8_0' --core cortex-a76 --node 20 [--traces FOLDER]
 //     npm run bench -- arm64 tokens --mix Q8_0                the whole process, on the Qwen3-0.6B shape
 //     npm run bench -- arm64 depth --depth 4096 --kv-type int8
+//     npm run bench -- arm64 embed                            a passage and a query, on all-MiniLM-L6-v2 in Q8_0
 //     npm run bench -- arm64 baseline                         rewrites the counts that CI holds us to
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { printNote, printTable } from '../../agent/cli/output.js';
+import { resolveModel } from '../../agent/model/resolve.js';
+import { CACHE } from '../support/requirements.js';
 import { makeArm64Root } from '../../scripts/packaging/arm64-root.js';
 import { generateModel, type Mix, REAL_SHAPES } from '../support/generated-model.js';
 import { disassemble, modelCycles } from './arm64/cycles.js';
@@ -62,9 +65,20 @@ function kernels(): void {
   }
 }
 
-/** Millions of instructions a token, in all threads. */
-async function countProcess(core: Core, node: number, script: string, setup: object): Promise<Map<string, number>> {
+interface Counted {
+  script: string;
+  model: string;
+  modelPath: string;
+  unit: string;
+}
+
+async function generated(script: string): Promise<Counted> {
   const modelPath = await generateModel({ ...REAL_SHAPES['Qwen3-0.6B'], mix: values.mix as Mix });
+  return { script, model: `Qwen3-0.6B ${values.mix}`, modelPath, unit: 'token' };
+}
+
+/** Millions of instructions a unit, in all threads. */
+function countProcess(core: Core, node: number, { script, modelPath }: Counted, setup: object): Map<string, number> {
   const command = [arm64NodePath(node), sourcePath(script), JSON.stringify({ ...setup, modelPath })];
   // The race between the variants would time qemu, and not the core.
   process.env.HEXLING_CPU_KERNELS = CORES[core].variant;
@@ -72,25 +86,34 @@ async function countProcess(core: Core, node: number, script: string, setup: obj
   return new Map(windows.map(({ name, instructions }) => [name, instructions / 1e6]));
 }
 
-async function compareProcesses(script: string, setup: object, rivalSetup?: object): Promise<void> {
+function compareProcesses(counted: Counted, setup: object, rivalSetup?: object): void {
   for (const core of cores) {
-    const theirs = rivalSetup && (await countProcess(core, nodes[0], script, rivalSetup));
+    const theirs = rivalSetup && countProcess(core, nodes[0], counted, rivalSetup);
     for (const node of nodes) {
-      const ours = await countProcess(core, node, script, setup);
-      console.log(`\n${core}, Node ${node}, Qwen3-0.6B ${values.mix}: millions of instructions a token`);
+      const ours = countProcess(core, node, counted, setup);
+      console.log(`\n${core}, Node ${node}, ${counted.model}: millions of instructions a ${counted.unit}`);
       printTable([...ours].map(([name, count]) => [name, compared(count, theirs?.get(name))]));
     }
   }
 }
 
-function tokens(): Promise<void> {
-  const setup = { threads: 1, context: 256, prefill: 32, decode: 8, depth: 0 };
+function compareSides(counted: Counted, setup: object): void {
   const rival = values['no-rival'] ? undefined : { ...setup, side: 'llama-cpp', rivalFolder: installRival('arm64') };
-  return compareProcesses('tokens.mjs', { ...setup, side: 'hexling' }, rival);
+  compareProcesses(counted, { ...setup, side: 'hexling' }, rival);
 }
 
-function depth(): Promise<void> {
-  return compareProcesses('depth.mjs', { depth: Number(values.depth), kvType: values['kv-type'] });
+async function tokens(): Promise<void> {
+  compareSides(await generated('tokens.mjs'), { threads: 1, context: 256, prefill: 32, decode: 8, depth: 0 });
+}
+
+async function depth(): Promise<void> {
+  compareProcesses(await generated('depth.mjs'), { depth: Number(values.depth), kvType: values['kv-type'] });
+}
+
+async function embed(): Promise<void> {
+  const model = 'all-minilm-l6-v2:Q8_0';
+  const modelPath = await resolveModel(model, { folder: join(CACHE, 'models') });
+  compareSides({ script: 'embed.mjs', model, modelPath, unit: 'text' }, { threads: 1 });
 }
 
 function baseline(): void {
@@ -99,7 +122,7 @@ function baseline(): void {
   writeFileSync(BASELINE, `${JSON.stringify(Object.fromEntries(all), null, 2)}\n`);
 }
 
-const PARTS = { kernels, tokens, depth, baseline };
+const PARTS = { kernels, tokens, depth, embed, baseline };
 const parts = positionals.length > 0 ? positionals : ['kernels', 'tokens'];
 if (!parts.every((part) => part in PARTS) || !cores.every((core) => core in CORES)) {
   printNote(`The parts are ${Object.keys(PARTS).join(', ')}, and the cores ${Object.keys(CORES).join(', ')}.`);

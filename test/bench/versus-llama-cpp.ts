@@ -9,7 +9,7 @@ import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
-import { printNote, printTable } from '../../agent/cli/output.js';
+import { printNote } from '../../agent/cli/output.js';
 import { bytesPerStep } from '../../agent/model/layer.js';
 import { openModel } from '../../agent/model/model.js';
 import { buildInfo } from '../../agent/util/build-info.js';
@@ -19,7 +19,7 @@ import { barChart, writeChart } from './chart.js';
 import { Contender, type Measurement, type Setup } from './versus/contender.js';
 import { firstToken, throughMqtt } from './versus/latency.js';
 import { installRival, RIVAL_VERSION } from './versus/rival.js';
-import { alternate, meetsTarget, type Row, rowOf } from './versus/rounds.js';
+import { alternate, printRows, type Row, rowOf } from './versus/rounds.js';
 
 interface Case extends Partial<Pick<Setup, 'prefill' | 'depth'>> {
   shape: keyof typeof REAL_SHAPES;
@@ -75,18 +75,6 @@ async function race({ shape, mix, lead }: Case, setup: Setup, rounds: number): P
   return rows;
 }
 
-function print(rows: Row[], threads: number): void {
-  const figure = (value: number, unit: string) => `${value.toPrecision(3 + Number(value >= 1000))} ${unit}`;
-  printTable(
-    rows.map((row) => [
-      `${row.work}, ${threads} thread${threads > 1 ? 's' : ''}`,
-      `${figure(row.ours, row.unit)} against ${figure(row.theirs, row.unit)}`,
-      `${row.ratio.toFixed(2)}× (${row.spread.map((ratio) => ratio.toFixed(2)).join(' to ')})`,
-      `target ${row.target}×: ${meetsTarget(row) ? 'met' : 'MISSED'}`,
-    ]),
-  );
-}
-
 function drawChart(path: string, results: Record<string, Record<string, Row>>): void {
   const works = Object.keys(results).filter((work) => /^(Decode|Prefill)/.test(work));
   const threads = [...new Set(works.flatMap((work) => Object.keys(results[work])))].sort();
@@ -134,7 +122,7 @@ for (const name of names) {
       rivalFolder: installRival(),
     };
     const rows = await (measure ?? race.bind(undefined, CASES[name]))(setup, Number(values.rounds));
-    print(rows, threads);
+    printRows(rows, threads);
     for (const row of rows) results[row.work] = { ...results[row.work], [threads]: row };
     writeFileSync(RESULTS, JSON.stringify(results, null, 2));
   }

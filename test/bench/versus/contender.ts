@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import type { Trial, Workload } from '../../../agent/tools/bench/trial.js';
 import { packagePath } from '../../../agent/util/package-path.js';
 
-export type Side = 'hexling' | 'llama-cpp' | 'bandwidth';
+export type Side = 'hexling' | 'llama-cpp' | 'bandwidth' | 'hexling-embed' | 'llama-cpp-embed';
 
 export interface Setup extends Workload {
   modelPath: string;
@@ -30,13 +30,13 @@ export function scriptOf(side: Side | 'serve'): string {
 export class Contender {
   private constructor(private readonly child: ChildProcess) {}
 
-  static async start(side: Side, setup: Setup): Promise<Contender> {
+  static async start(side: Side, setup: Partial<Setup>): Promise<Contender> {
     const contender = new Contender(fork(scriptOf('serve'), [JSON.stringify({ ...setup, side })], { execArgv: [] }));
     await contender.reply();
     return contender;
   }
 
-  measure(): Promise<Measurement> {
+  measure<Figures = Measurement>(): Promise<Figures> {
     this.child.send('run');
     return this.reply();
   }
@@ -46,12 +46,12 @@ export class Contender {
     await once(this.child, 'exit');
   }
 
-  private reply(): Promise<Measurement> {
+  private reply<Figures>(): Promise<Figures> {
     return new Promise((resolve, reject) => {
       const died = (status: number | null) => reject(new Error(`a benchmark process ended with ${status}`));
       this.child.once('exit', died).once('message', (message) => {
         this.child.off('exit', died);
-        resolve(message as Measurement);
+        resolve(message as Figures);
       });
     });
   }

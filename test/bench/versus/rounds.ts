@@ -1,5 +1,6 @@
 // Alternating rounds, and the ratios that come of them. A neighbour can halve the speed of both sides within seconds,
 // so a ratio is the median of the rounds' own ratios.
+import { printTable } from '../../../agent/cli/output.js';
 import { median } from '../../../agent/util/median.js';
 
 export interface Row {
@@ -36,4 +37,16 @@ export function rowOf(
 
 export function meetsTarget({ ratio, target, lowerIsBetter }: Row): boolean {
   return target === undefined || (lowerIsBetter ? ratio <= target : ratio >= target);
+}
+
+export function printRows(rows: Row[], threads: number): void {
+  const figure = (value: number, unit: string) => `${value.toPrecision(3 + Number(value >= 1000))} ${unit}`;
+  printTable(
+    rows.map((row) => [
+      `${row.work}, ${threads} thread${threads > 1 ? 's' : ''}`,
+      `${figure(row.ours, row.unit)} against ${figure(row.theirs, row.unit)}`,
+      `${row.ratio.toFixed(2)}× (${row.spread.map((ratio) => ratio.toFixed(2)).join(' to ')})`,
+      `target ${row.target}×: ${meetsTarget(row) ? 'met' : 'MISSED'}`,
+    ]),
+  );
 }
