@@ -2,7 +2,17 @@
 
 export { type ErrorCode, HexlingError } from './errors.js';
 export type { Segment } from './operator/client/answer-segments.js';
-export { type AnswerStream, type AskOptions, type Embeddings, type EmbedOptions, HexlingClient, type Prompt, type Recording, type Texts, type TranscribeOptions } from './operator/client/client.js';
+export {
+  type AnswerStream,
+  type AskOptions,
+  type Embeddings,
+  type EmbedOptions,
+  HexlingClient,
+  type Prompt,
+  type Recording,
+  type Texts,
+  type TranscribeOptions,
+} from './operator/client/client.js';
 export type { ConnectOptions } from './operator/client/connect.js';
 export type { DoneMessage, TranscriptMessage } from './protocol/messages.js';
 export type { ToolCallMessage } from './protocol/tools.js';

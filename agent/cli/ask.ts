@@ -1,87 +1,69 @@
-import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import { RANGES } from '../engine/request.js';
-import { decodeText } from '../util/text.js';
-import {
-  addBrokerOptions,
-  addTargetOptions,
-  type BrokerFlags,
-  connectOptionsFrom,
-  type TargetFlags,
-} from './broker-options.js';
-import { decimal, inRange, jsonOption, wholeNumber } from './options.js';
-import { printJson, printNote } from './output.js';
+import { HexlingError } from '../errors.js';
+import type { PromptMessage } from '../protocol/prompt.js';
+import { addFleetOptions, askFleet, type FleetFlags, recordingFrom, requestFieldsFrom } from './ask-fleet.js';
+import { inRange, jsonOption, wholeNumber } from './options.js';
+import { oneLine, printJson, printNote } from './output.js';
 import { describeSpeed, printAnswer } from './print-answer.js';
 import { addReplyOptions, type ReplyFlags, replyFieldsFrom } from './reply-options.js';
+import { readStdin } from './text-input.js';
 
-interface AskFlags extends BrokerFlags, TargetFlags, ReplyFlags {
-  readonly model?: string;
+interface AskFlags extends FleetFlags, ReplyFlags {
   readonly system?: string;
+  readonly audio?: string;
   readonly maxTokens?: number;
   readonly temperature?: number;
   readonly seed?: number;
-  readonly id?: string;
-  readonly timeout?: number;
-  readonly wait: number;
   readonly json?: boolean;
 }
 
-const CANCEL_GRACE_MS = 2000;
-
-async function readStdin(): Promise<string> {
-  return decodeText(await buffer(process.stdin), 'Standard input')
-    .replaceAll('\r\n', '\n')
-    .trim();
+async function messagesFrom(words: string[], { system, audio }: AskFlags): Promise<PromptMessage> {
+  if (words.length === 0 && audio === undefined)
+    throw new HexlingError('usage', 'there is no prompt; give text or --audio');
+  const typed = words.join(' ');
+  if (typed === '-' && audio === '-') throw new HexlingError('usage', 'stdin can be the text or the audio, not both');
+  const text = typed === '-' ? await readStdin() : typed;
+  const instructions = system ? [{ role: 'system', content: system } as const] : [];
+  if (audio === undefined)
+    return system ? { messages: [...instructions, { role: 'user', content: text }] } : { prompt: text };
+  const spoken = {
+    type: 'input_audio',
+    input_audio: { data: (await recordingFrom(audio)).toString('base64') },
+  } as const;
+  return { messages: [...instructions, { role: 'user', content: text ? [{ type: 'text', text }, spoken] : [spoken] }] };
 }
 
 async function ask(words: string[], flags: AskFlags): Promise<void> {
-  const { cancelledElsewhere, HexlingClient } = await import('../operator/client/client.js');
-  const typed = words.join(' ');
-  const content = typed === '-' ? await readStdin() : typed;
-  const user = { role: 'user', content } as const;
   const prompt = {
+    ...(await messagesFrom(words, flags)),
     ...(await replyFieldsFrom(flags)),
-    id: flags.id,
-    model: flags.model,
-    ...(flags.system ? { messages: [{ role: 'system' as const, content: flags.system }, user] } : { prompt: content }),
+    ...requestFieldsFrom(flags),
     max_tokens: flags.maxTokens,
     temperature: flags.temperature,
     seed: flags.seed,
-    timeout_ms: flags.timeout && Math.ceil(flags.timeout * 1000),
     stream: !flags.json,
   };
-  const client = await HexlingClient.connect(await connectOptionsFrom(flags));
-  const interrupt = new AbortController();
-  process.once('SIGINT', () => {
-    interrupt.abort();
-    setTimeout(() => client.close(), CANCEL_GRACE_MS).unref();
-  });
-  const { device, group } = flags;
-  const options = { device, group, waitMs: Math.ceil(flags.wait * 1000), signal: interrupt.signal };
-  try {
+  await askFleet(flags, async (client, options) => {
     const done = await (flags.json ? client.ask(prompt, options) : printAnswer(client, prompt, options));
     if (flags.json) printJson(done);
-    else printNote(describeSpeed(done));
-    if (done.finish_reason === 'cancelled' && !interrupt.signal.aborted) throw cancelledElsewhere();
-  } finally {
-    await client.close();
-  }
-  if (interrupt.signal.aborted) process.exitCode = 1;
+    else
+      printNote([...(done.transcripts ?? []).map((text) => `Heard: ${oneLine(text)}`), describeSpeed(done)].join('\n'));
+    return done;
+  });
 }
 
 export function register(program: Command): void {
   const command = program
     .command('ask')
     .description('send a prompt over MQTT and print the answer as it comes')
-    .argument('<text...>', 'the prompt, or - to read it from stdin')
+    .argument('[text...]', 'the prompt, or - to read it from stdin')
     .option('--model <name>', "which of the devices' models answers (default: the first)")
     .option('--system <text>', 'a system message')
+    .option('--audio <file>', 'a recording that is the prompt, or follows its text; - for stdin')
     .option('--max-tokens <n>', 'the longest answer', wholeNumber(1))
     .option('--temperature <t>', '0 always takes the likeliest token', inRange(RANGES.temperature))
     .option('--seed <n>', 'makes sampling repeatable', inRange(RANGES.seed))
-    .option('--id <id>', 'the request id; asking again with it gives the stored answer')
-    .option('--timeout <seconds>', 'how long the device may take', decimal(0.001, 86_400))
-    .option('--wait <seconds>', 'how long to wait for a device to take the prompt', decimal(0.001, 86_400), 10)
     .addOption(jsonOption());
-  addBrokerOptions(addTargetOptions(addReplyOptions(command))).action(ask);
+  addFleetOptions(addReplyOptions(command)).action(ask);
 }

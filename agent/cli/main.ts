@@ -24,6 +24,7 @@ const commands: Promise<{ register(program: Command): void }>[] = [
   import('./fleet.js'),
   import('./generate.js'),
   import('./transcribe.js'),
+  import('./embed.js'),
   import('./tokenize.js'),
   import('./inspect.js'),
   import('./pull.js'),

@@ -1,5 +1,6 @@
 /** Reading the text that a command works on. */
 import { readFile } from 'node:fs/promises';
+import { buffer } from 'node:stream/consumers';
 import { HexlingError, messageOf } from '../errors.js';
 import { decodeText } from '../util/text.js';
 
@@ -9,4 +10,10 @@ export async function readTextFile(path: string): Promise<string> {
     throw new HexlingError('io_failed', `cannot read ${path} (${messageOf(error)}); give the path of a text file`);
   });
   return decodeText(bytes, path).replaceAll('\r\n', '\n').replace(/\n$/, '');
+}
+
+export async function readStdin(): Promise<string> {
+  return decodeText(await buffer(process.stdin), 'Standard input')
+    .replaceAll('\r\n', '\n')
+    .trim();
 }

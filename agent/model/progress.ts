@@ -1,7 +1,7 @@
 /** How far a download, a conversion or a transcription has come. */
 
 export interface Progress {
-  readonly stage: 'wait' | 'download' | 'verify' | 'measure' | 'convert' | 'transcribe';
+  readonly stage: 'wait' | 'download' | 'upload' | 'verify' | 'measure' | 'convert' | 'transcribe';
   /** A file's or a model's name. */
   readonly subject: string;
   /** Layers for `measure`, seconds for `transcribe`, else bytes. */
@@ -22,6 +22,7 @@ export interface JobOptions {
 const VERBS = {
   wait: 'Waiting for',
   download: 'Downloading',
+  upload: 'Sending',
   verify: 'Checking',
   measure: 'Measuring',
   convert: 'Writing',

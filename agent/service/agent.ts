@@ -2,7 +2,6 @@
 
 import { EventEmitter } from 'node:events';
 import { join } from 'node:path';
-import { MediaFolder } from '../store/media-folder.js';
 import type { Logger } from 'pino';
 import type { EngineEvent } from '../engine/types.js';
 import { HexlingError, messageOf } from '../errors.js';
@@ -10,6 +9,7 @@ import type { Link } from '../protocol/mqtt/link.js';
 import type { Incoming, Subscription } from '../protocol/mqtt/subscriptions.js';
 import { EVERY_DEVICE, targetTopic } from '../protocol/topics.js';
 import { Device, type DeviceOptions } from '../runtime/device.js';
+import { MediaFolder } from '../store/media-folder.js';
 import { pluginCacheFolder } from '../store/state-folder.js';
 import { atMost } from '../util/at-most.js';
 import { SignedClock } from './clock.js';

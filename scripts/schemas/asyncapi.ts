@@ -10,7 +10,7 @@ const PARAMETERS: Record<string, object> = {
   kind: { enum: ['devices', 'groups'] },
   name: { description: 'A device id or a group. Every device is in the group "all".' },
   device: { description: 'A device id' },
-  id: { description: 'The id of the prompt or command' },
+  id: { description: 'The id of the request or command' },
   model: { description: "A model's name, with / + # and % percent-encoded" },
 };
 
@@ -38,24 +38,39 @@ interface Channel {
   readonly messages: Record<string, object>;
 }
 
-const PROMPTS = {
-  prompt: json('prompt'),
-  text: plain('One user message', 'text/plain', { type: 'string', pattern: '^\\s*[^{\\s]' }),
-};
+const BYTES = { type: 'string', format: 'binary' };
+const text = (summary: string): object => plain(summary, 'text/plain', { type: 'string', pattern: '^\\s*[^{\\s]' });
+
+const chunk = (file: string): object =>
+  plain(
+    `8 bytes of the ${file}'s SHA-256, a big-endian offset of 8 bytes, then its bytes from there`,
+    'application/octet-stream',
+    BYTES,
+  );
+
+function requestChannels(kind: SchemaName, bare: object): Record<string, Channel> {
+  const messages = { [kind]: json(kind), bare, announcement: json('announcement') };
+  return {
+    [kind]: {
+      address: `${TARGET}/${kind}`,
+      action: 'receive',
+      description: 'One member of a group answers.',
+      messages,
+    },
+    [`${kind}ForModel`]: {
+      address: `${DEFAULT_ROOT}/groups/{name}/${kind}/{model}`,
+      action: 'receive',
+      description: 'One of the members that have this model answers, or for "any" one with a model for the task.',
+      messages,
+    },
+  };
+}
 
 const CHANNELS: Record<string, Channel> = {
-  prompt: {
-    address: `${TARGET}/prompt`,
-    action: 'receive',
-    description: 'One member of a group answers.',
-    messages: PROMPTS,
-  },
-  promptForModel: {
-    address: `${DEFAULT_ROOT}/groups/{name}/prompt/{model}`,
-    action: 'receive',
-    description: 'One of the members that have this model answers.',
-    messages: PROMPTS,
-  },
+  ...requestChannels('prompt', text('One user message')),
+  ...requestChannels('embed', text('One text')),
+  ...requestChannels('transcribe', plain('An audio file', 'application/octet-stream', BYTES)),
+  upload: { address: `${DEVICE}/upload`, action: 'receive', messages: { chunk: chunk('announced payload') } },
   cancel: { address: `${TARGET}/cancel`, action: 'receive', messages: { cancel: json('cancel') } },
   policy: {
     address: `${TARGET}/policy`,
@@ -85,7 +100,7 @@ const CHANNELS: Record<string, Channel> = {
     messages: {
       // One message, because an error fits both schemas and AsyncAPI wants exactly one of a channel's to match.
       response: {
-        summary: 'A part of the answer to a prompt or a command',
+        summary: 'A part of the answer to a request or a command',
         payload: { anyOf: [{ $ref: './response.json' }, { $ref: './command-answer.json' }] },
       },
     },
@@ -100,17 +115,7 @@ const CHANNELS: Record<string, Channel> = {
   },
   events: { address: `${DEVICE}/events`, action: 'send', messages: { event: json('event') } },
   fetch: { address: `${DEVICE}/fetch`, action: 'send', messages: { fetch: json('fetch') } },
-  chunk: {
-    address: `${DEVICE}/chunk`,
-    action: 'receive',
-    messages: {
-      chunk: plain(
-        "8 bytes of the model's SHA-256, a big-endian offset of 8 bytes, then the model's bytes from there",
-        'application/octet-stream',
-        { type: 'string', format: 'binary' },
-      ),
-    },
-  },
+  chunk: { address: `${DEVICE}/chunk`, action: 'receive', messages: { chunk: chunk('model') } },
 };
 
 function mapChannels(describe: (channel: Channel, name: string) => object): object {

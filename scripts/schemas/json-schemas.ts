@@ -7,12 +7,17 @@ import { eventSchema, responseSchema, statusSchema } from '../../agent/protocol/
 import { policySchema } from '../../agent/protocol/policy/schema.js';
 import { cancelSchema, promptSchema } from '../../agent/protocol/prompt.js';
 import { reportedSchema } from '../../agent/protocol/reported.js';
+import { embedSchema, transcribeSchema } from '../../agent/protocol/tasks.js';
 import { telemetrySchema } from '../../agent/protocol/telemetry.js';
+import { announcementSchema } from '../../agent/protocol/upload.js';
 import { configSchema } from '../../agent/service/config/schema.js';
 
 export const SCHEMAS = {
   prompt: [promptSchema, 'A prompt, with either "messages" or "prompt"'],
-  cancel: [cancelSchema, 'Ends the answer to a prompt'],
+  embed: [embedSchema, 'A request for a vector of each text'],
+  transcribe: [transcribeSchema, 'A request for the text of a recording'],
+  announcement: [announcementSchema, 'A request whose payload is too large for a packet, and will be uploaded'],
+  cancel: [cancelSchema, 'Ends the answer to a request'],
   response: [responseSchema, 'A piece of an answer, or its end'],
   status: [statusSchema, 'Whether a device is there'],
   reported: [reportedSchema, 'What is in force on a device, and what it has refused'],

@@ -10,8 +10,10 @@ import { packagePath } from '../../agent/util/package-path.js';
 import { schemaDocuments } from '../../scripts/schemas/documents.js';
 import { SCHEMAS } from '../../scripts/schemas/json-schemas.js';
 import { testBroker, testObserver } from '../support/agent.js';
-import { runCli, runCliJson, startCli } from '../support/cli.js';
+import { runCli, runCliJson, scratchFolder, startCli } from '../support/cli.js';
+import { tinyEmbedder } from '../support/embedders.js';
 import { MOSQUITTO } from '../support/mosquitto.js';
+import { recordingOf } from '../support/scripted-tasks.js';
 import { testKey, tinyModel } from '../support/updates.js';
 
 const read = (name: string) => JSON.parse(readFileSync(packagePath('docs/schemas', name), 'utf8'));
@@ -74,6 +76,14 @@ describe.skipIf(!MOSQUITTO)('real traffic', () => {
     await observer.publish(`${device}/prompt`, { id: 'long', prompt: 'x '.repeat(9000) });
     await runCliJson(['ask', 'Hi', '--max-tokens', '4'], { env });
     await runCliJson(['model', 'push', second.path, '--key', private_key], { env });
+    await runCliJson(['model', 'push', await tinyEmbedder(scratchFolder()), '--as', 'e', '--key', private_key], {
+      env,
+    });
+    await runCliJson(['embed', 'Hi', '--group', 'all', '--model', 'e'], { env });
+    await runCliJson(['embed', `Hi${' '.repeat(70_000)}`], { env });
+    await observer.publish('hexling/groups/all/prompt/any', { prompt: 'Hi', max_tokens: 1 });
+    await observer.publish('hexling/groups/all/transcribe/any', { audio: 'UklGRg==' });
+    await observer.publish(`${device}/transcribe`, recordingOf(100));
     expect(await runCli(['command', 'logs', '--key', private_key], { env })).toMatchObject({ status: 0 });
     await observer.next(`${device}/telemetry`, ({ answered }) => answered > 0);
     serve.child.kill('SIGKILL');

@@ -67,7 +67,10 @@ class EmbeddingEngine extends BaseEngine {
     checkTexts(request);
     const { name, width } = this.encoder.loaded.model;
     if ((request.dimensions ?? width) !== width) {
-      throw new HexlingError('invalid_request', `the vectors of ${name} have ${width} dimensions; leave out dimensions`);
+      throw new HexlingError(
+        'invalid_request',
+        `the vectors of ${name} have ${width} dimensions; leave out dimensions`,
+      );
     }
     const job = new EmbeddingJob(request);
     this.admit(job, request.texts).catch((error: unknown) => job.fail(error));

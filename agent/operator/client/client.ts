@@ -98,7 +98,12 @@ export class HexlingClient {
 
   /** Resolves with the `done` message, or rejects with a `HexlingError` that has the device's code. */
   async ask(prompt: Prompt, options: AskOptions = {}): Promise<DoneMessage> {
-    const body = validate(promptSchema, typeof prompt === 'string' ? { prompt } : prompt, 'The prompt', 'invalid_request');
+    const body = validate(
+      promptSchema,
+      typeof prompt === 'string' ? { prompt } : prompt,
+      'The prompt',
+      'invalid_request',
+    );
     const { id, model, user, ...inline } = body;
     // A device that knows no uploads takes a long text in one packet.
     const bulk = audioPartsOf(body).length > 0 ? () => jsonBytes(inline) : undefined;
@@ -163,7 +168,8 @@ export class HexlingClient {
     const { task, fields } = request;
     const { id = randomUUID(), model } = fields;
     signal?.throwIfAborted();
-    if (this.connection.link.signal.aborted) throw new HexlingError('usage', 'The client is closed. Connect a new one.');
+    if (this.connection.link.signal.aborted)
+      throw new HexlingError('usage', 'The client is closed. Connect a new one.');
     if (this.exchanges.has(id))
       throw new HexlingError('id_conflict', `The id ${id} is in use. Give this prompt another.`);
 

@@ -82,7 +82,9 @@ export class Exchange {
     this.sendAfter(resendMs + backoffMs(this.failures, resendMs, resendMs * LONGEST_RESEND_FACTOR) / 2);
     if (!link.online) this.route.reset();
     if (!link.online || this.sending) return;
-    const topic = this.holder ? `${targetTopic(root, { device: this.holder })}/${TASK_TOPICS[task]}` : this.route.next();
+    const topic = this.holder
+      ? `${targetTopic(root, { device: this.holder })}/${TASK_TOPICS[task]}`
+      : this.route.next();
     if (!topic) return this.fail(this.reasonToGiveUp(resendMs / 1000));
     upload?.noteSilence();
     if (this.route.isOnModelTopic) this.sendAfter(Math.min(resendMs, waitMs / 3));
@@ -133,7 +135,8 @@ export class Exchange {
     if (!upload || !targetName.safeParse(device).success) return;
     // Without shared subscriptions every member asks. One is enough.
     if (this.holder !== undefined && this.holder !== device) return void this.holders.add(device);
-    if (this.cancelling) return this.giveUp(new HexlingError('interrupted', 'It was cancelled while it was being sent.'));
+    if (this.cancelling)
+      return this.giveUp(new HexlingError('interrupted', 'It was cancelled while it was being sent.'));
     this.noteHolder(device);
     onUpload?.(fetch.offset, upload.payload.length);
     void upload.serve(fetch).then((outcomes) => {
@@ -166,7 +169,8 @@ export class Exchange {
     this.holder = undefined;
     const lacksModel = error.code === 'model_not_found';
     if (!lacksModel) this.route.reset();
-    else if (this.route.noteRefusal(error.device)) return void this.fail(new HexlingError('model_not_found', error.message));
+    else if (this.route.noteRefusal(error.device))
+      return void this.fail(new HexlingError('model_not_found', error.message));
     this.refusal = error;
     this.sendAfter(backoffMs(lacksModel ? 0 : this.failures, FIRST_RETRY_MS, this.options.resendMs));
   }

@@ -3,7 +3,15 @@ import { randomUUID } from 'node:crypto';
 import { z } from 'zod';
 import type { Segment } from '../../engine/types.js';
 import { HexlingError } from '../../errors.js';
-import { booleanField, choiceField, listField, numberField, section, textField, validate } from '../../protocol/fields.js';
+import {
+  booleanField,
+  choiceField,
+  listField,
+  numberField,
+  section,
+  textField,
+  validate,
+} from '../../protocol/fields.js';
 import type { TranscriptMessage } from '../../protocol/messages.js';
 import { formatTranscript } from '../../protocol/subtitles.js';
 import { addAudio, checkTextSize, type Media } from '../tasks/question.js';
@@ -36,7 +44,11 @@ function fieldsOf(form: FormData): Record<string, unknown> {
   return Object.fromEntries(fields);
 }
 
-function verbose({ text, language, duration }: TranscriptMessage, segments: readonly Segment[], translate: boolean): object {
+function verbose(
+  { text, language, duration }: TranscriptMessage,
+  segments: readonly Segment[],
+  translate: boolean,
+): object {
   const name = language && new Intl.DisplayNames('en', { type: 'language' }).of(language)?.toLowerCase();
   return {
     task: translate ? 'translate' : 'transcribe',
@@ -64,18 +76,26 @@ export async function createTranscript(call: RouteCall, translate: boolean): Pro
   const { file, model, language, prompt, user, stream, response_format: format } = form;
   checkTextSize(Buffer.byteLength([model, language, prompt, user].join('')), bodies.limits);
   if (stream && format !== 'json' && format !== 'text') {
-    throw new HexlingError('invalid_request', `The format ${format} cannot be streamed. Use json, or leave out stream.`);
+    throw new HexlingError(
+      'invalid_request',
+      `The format ${format} cannot be streamed. Use json, or leave out stream.`,
+    );
   }
   const media: Media = new Map();
   const audio = addAudio(media, new Uint8Array(await file.arrayBuffer()), bodies.limits);
   const question = { task: 'transcribe', prompt: { audio, model, language, prompt, user, translate } } as const;
   const segments: Segment[] = [];
-  const done = await answerCall<TranscriptMessage>(call, `transcribe-${randomUUID()}`, { question, media }, {
-    onSegment(segment) {
-      const delta = segments.push(segment) === 1 ? segment.text.trimStart() : segment.text;
-      if (stream) sendEvent(call, { type: 'transcript.text.delta', delta });
+  const done = await answerCall<TranscriptMessage>(
+    call,
+    `transcribe-${randomUUID()}`,
+    { question, media },
+    {
+      onSegment(segment) {
+        const delta = segments.push(segment) === 1 ? segment.text.trimStart() : segment.text;
+        if (stream) sendEvent(call, { type: 'transcript.text.delta', delta });
+      },
     },
-  });
+  );
   if (stream) {
     sendEvent(call, { type: 'transcript.text.done', text: done.text });
     return void response.end('data: [DONE]\n\n');

@@ -29,6 +29,7 @@ export async function answerCall<Done extends AnyDone>(
 
 /** The stream begins with its first event, so that a refusal before that still has a status. */
 export function sendEvent({ response }: Call, event: object): void {
-  if (!response.headersSent) response.writeHead(200, { 'content-type': 'text/event-stream', 'cache-control': 'no-cache' });
+  if (!response.headersSent)
+    response.writeHead(200, { 'content-type': 'text/event-stream', 'cache-control': 'no-cache' });
   response.write(`data: ${JSON.stringify(event)}\n\n`);
 }

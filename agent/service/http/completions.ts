@@ -59,5 +59,14 @@ export async function completeChat(call: RouteCall): Promise<void> {
   const { usage, timings, transcripts } = final;
   if (stream) return stream.end(final, isRecord(prompt.stream_options) && prompt.stream_options.include_usage === true);
   const choices = [wholeChoice(final)];
-  sendJson(response, 200, { id, object: 'chat.completion', created, model: final.model, choices, usage, timings, transcripts });
+  sendJson(response, 200, {
+    id,
+    object: 'chat.completion',
+    created,
+    model: final.model,
+    choices,
+    usage,
+    timings,
+    transcripts,
+  });
 }

@@ -11,9 +11,9 @@ import { admit } from './admission.js';
 import { createTranscript } from './audio.js';
 import { Bodies } from './bodies.js';
 import type { RouteCall } from './call.js';
-import { createEmbeddings } from './embeddings.js';
 import { completeChat } from './completions.js';
 import { limitConnections } from './connections.js';
+import { createEmbeddings } from './embeddings.js';
 import { HttpRefusal, sendError, sendJson } from './errors.js';
 
 const HOST = '127.0.0.1';

@@ -59,7 +59,12 @@ const MOST_USER_CHARACTERS = 256;
 
 export function limitsOf({ prompts }: Config, task: Task = 'chat'): Limits {
   const subject = task === 'chat' ? 'The prompt' : 'The request';
-  return { textBytes: prompts.max_bytes, mediaBytes: prompts.max_media_bytes, mediaKey: 'prompts.max_media_bytes', subject };
+  return {
+    textBytes: prompts.max_bytes,
+    mediaBytes: prompts.max_media_bytes,
+    mediaKey: 'prompts.max_media_bytes',
+    subject,
+  };
 }
 
 /** A payload that is not JSON is the one field that its task cannot do without. */
@@ -71,7 +76,8 @@ function bodyOf(task: Task, payload: Buffer, limits: Limits): unknown {
   const text = textOf(task, payload, limits);
   if (/^\s*\{/.test(text)) return jsonOf(task, text, limits);
   const typed = text.replaceAll('\r\n', '\n').trim();
-  if (typed === '') throw new HexlingError('invalid_request', `${limits.subject} is empty. Send text or a JSON object.`);
+  if (typed === '')
+    throw new HexlingError('invalid_request', `${limits.subject} is empty. Send text or a JSON object.`);
   return task === 'embed' ? { input: typed } : { prompt: typed };
 }
 

@@ -154,7 +154,12 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   }
 
   /** Asks for an announced payload, unless it is known already or would be refused. */
-  private expect(message: Incoming, arrival: Arrival, route: Route, { announcement, announced, sender }: Announced): void {
+  private expect(
+    message: Incoming,
+    arrival: Arrival,
+    route: Route,
+    { announcement, announced, sender }: Announced,
+  ): void {
     const { id, acknowledge } = announcement;
     const entry = this.parts.journal.get(id);
     const first = entry?.result ?? entry?.request;
@@ -252,7 +257,10 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     }
     for (const sha256 of request.media ?? []) {
       if (sha256 === (await hashFile(mediaFolder.pathOf(request, sha256), 'sha256').catch(() => {}))) continue;
-      const error = new HexlingError('interrupted', "Its media were damaged on the device's disk. Send it under a new id.");
+      const error = new HexlingError(
+        'interrupted',
+        "Its media were damaged on the device's disk. Send it under a new id.",
+      );
       return this.finish(id, request, job, responder.error(id, error));
     }
     // A run that is not counted on disk could take the process down at every start.

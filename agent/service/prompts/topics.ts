@@ -49,7 +49,11 @@ function subscribeByModel(agent: Agent, task: Task, receive: Receiver): void {
       if (byName.has(name)) continue;
       byName.set(
         name,
-        agent.subscribe(`${kind}/${levelOf(name)}`, (message) => receive(message, name === ANY_MODEL ? undefined : name), options),
+        agent.subscribe(
+          `${kind}/${levelOf(name)}`,
+          (message) => receive(message, name === ANY_MODEL ? undefined : name),
+          options,
+        ),
       );
     }
   });
@@ -58,15 +62,17 @@ function subscribeByModel(agent: Agent, task: Task, receive: Receiver): void {
 export async function answerPrompts(agent: Agent): Promise<void> {
   leaveGroupsWhileDiskFails(agent);
   const warnedTopics = new Set<string>();
-  const receiverFor = (task: Task): Receiver => async (message, model) => {
-    if (!message.retained) return agent.prompts.receive(message, { task, target: message.target, model });
-    // The broker repeats a retained message at every connection, for as long as anyone leaves it there.
-    const { topic } = message;
-    if (warnedTopics.has(topic)) return;
-    warnedTopics.add(topic);
-    const remedy = 'Clear it, and publish prompts without the retain flag.';
-    agent.emit({ type: 'retained_prompt', topic, message: `The retained prompt on ${topic} is not run. ${remedy}` });
-  };
+  const receiverFor =
+    (task: Task): Receiver =>
+    async (message, model) => {
+      if (!message.retained) return agent.prompts.receive(message, { task, target: message.target, model });
+      // The broker repeats a retained message at every connection, for as long as anyone leaves it there.
+      const { topic } = message;
+      if (warnedTopics.has(topic)) return;
+      warnedTopics.add(topic);
+      const remedy = 'Clear it, and publish prompts without the retain flag.';
+      agent.emit({ type: 'retained_prompt', topic, message: `The retained prompt on ${topic} is not run. ${remedy}` });
+    };
   for (const task of TASKS) subscribeByModel(agent, task, receiverFor(task));
   agent.subscribe(UPLOAD_TOPIC, ({ payload }) => agent.prompts.uploads.receive(payload), { targets: [agent.topic] });
 

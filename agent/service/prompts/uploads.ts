@@ -43,7 +43,10 @@ export class Uploads {
     if (upload?.sha256 !== sha256 || upload.payload.length !== size) {
       this.drop(id);
       if (!this.makeRoom(size)) {
-        return new HexlingError('queue_full', 'The device is receiving other large requests. Send this one again later.');
+        return new HexlingError(
+          'queue_full',
+          'The device is receiving other large requests. Send this one again later.',
+        );
       }
       const timer = setTimeout(() => this.drop(id), ABANDONED_MS).unref();
       upload = { sha256, payload: Buffer.alloc(size), timer, receiver, received: 0, heardAt: performance.now() };

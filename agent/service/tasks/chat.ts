@@ -63,7 +63,10 @@ export async function answerChat(prompt: PromptMessage, run: Run): Promise<DoneM
   let hearingMs = 0;
   const transcripts: string[] = [];
   for (const { data: audio, language } of audioPartsOf(prompt)) {
-    const heard = await answerTranscribe({ audio, language }, { ...run, job: after(hearingMs, run.job), listeners: {} });
+    const heard = await answerTranscribe(
+      { audio, language },
+      { ...run, job: after(hearingMs, run.job), listeners: {} },
+    );
     transcripts.push(heard.text);
     hearingMs = performance.now() - since;
   }

@@ -14,7 +14,11 @@ async function readTexts({ mediumOf }: Run, sha256: string): Promise<EmbedMessag
   return JSON.parse(new TextDecoder().decode(medium instanceof Uint8Array ? medium : await readFile(medium.path)));
 }
 
-export async function answerEmbed(prompt: EmbedMessage, medium: string | undefined, run: Run): Promise<EmbeddingsMessage> {
+export async function answerEmbed(
+  prompt: EmbedMessage,
+  medium: string | undefined,
+  run: Run,
+): Promise<EmbeddingsMessage> {
   const texts = [medium ? await readTexts(run, medium) : prompt.input].flat();
   const onProgress = (count: number): void => run.listeners.onProgress?.(count, texts.length);
   const { result, done } = await runOn({ task: 'embed', name: prompt.model }, run, (engine, job) =>

@@ -5,12 +5,17 @@ import type { PromptMessage } from '../../protocol/prompt.js';
 import type { ToolCallMessage } from '../../protocol/tools.js';
 
 /** `transcripts` are those of the audio parts, in their order. */
-export function chatMessagesOf({ messages, prompt = '' }: PromptMessage, transcripts: readonly string[]): ChatMessage[] {
+export function chatMessagesOf(
+  { messages, prompt = '' }: PromptMessage,
+  transcripts: readonly string[],
+): ChatMessage[] {
   if (!messages) return [{ role: 'user', content: prompt }];
   let heard = 0;
   return messages.map(({ role, content = '', reasoning_content, tool_calls, tool_call_id }) => ({
     role: role === 'developer' ? 'system' : role,
-    content: Array.isArray(content) ? content.map((part) => (part.type === 'text' ? part.text : transcripts[heard++])).join('\n') : content,
+    content: Array.isArray(content)
+      ? content.map((part) => (part.type === 'text' ? part.text : transcripts[heard++])).join('\n')
+      : content,
     reasoning: reasoning_content,
     toolCalls: tool_calls?.map((call) => ({ id: call.id, ...call.function })),
     toolCallId: tool_call_id,

@@ -8,6 +8,7 @@ import { scratchFolder } from '../../support/cli.js';
 import { freePort, MOSQUITTO, mosquittoTool } from '../../support/mosquitto.js';
 import { until } from '../../support/observer.js';
 import { tool } from '../../support/requirements.js';
+import { recordingOf, scriptedTasks, transcriptOf } from '../../support/scripted-tasks.js';
 
 const PASSWD = mosquittoTool('mosquitto_passwd');
 const OPENSSL = tool('openssl', 'apt install openssl');
@@ -111,6 +112,17 @@ describe.skipIf(!MOSQUITTO || !PASSWD)('passwords and the example access rules',
     expect(logs.filter((line) => line.includes('refused'))).toEqual([]);
   });
 
+  it('lets a client embed, and upload a recording', async () => {
+    const { url } = await testBroker(rules);
+    writeFileSync(file('password'), 'board-1 pass\n');
+    const mqtt = { username: 'board-1', password_file: file('password') };
+    await testAgent(scriptedTasks({ broker: url, device_id: 'board-1', mqtt }).options);
+    const client = await testClient({ broker: url, ...login('shop') });
+    const [audio, patience] = [recordingOf(200_000), { waitMs: 20_000, resendMs: 60_000 }];
+    expect((await client.embed({ input: 'a', model: 'embed' }, patience)).embeddings).toHaveLength(1);
+    expect((await client.transcribe({ audio, model: 'transcribe' }, patience)).text).toBe(transcriptOf(audio));
+  });
+
   it("lets nobody write another's topics", async () => {
     const { url } = await testBroker(rules);
     const owners = {
@@ -122,6 +134,9 @@ describe.skipIf(!MOSQUITTO || !PASSWD)('passwords and the example access rules',
       'devices/board-1/chunk': 'ops',
       'devices/board-1/fetch': 'board-1',
       'groups/all/prompt': 'shop',
+      'groups/all/embed/any': 'shop',
+      'groups/all/transcribe': 'shop',
+      'devices/board-1/upload': 'shop',
       'groups/all/prompt/big': 'shop',
       'devices/board-1/status': 'board-1',
       'replies/shop/x': 'board-1',
