@@ -13,13 +13,19 @@ const isSame = (one: Segment, other?: Segment): boolean =>
 
 export class AnswerSegments {
   private readonly passedOn: Segment[] = [];
+  /** By run: how many of its first segments are those that have been passed on. */
+  private readonly agreed = new Map<string, number>();
 
   /** Without `onSegment` nobody reads along, and nothing is passed on. */
   constructor(private readonly onSegment?: (segment: Segment) => void) {}
 
-  /** Those after a gap wait for the end. */
+  /** A run that has a gap, or that says something else, is not mixed in. */
   add(message: SegmentMessage): void {
-    if (message.seq === this.passedOn.length) this.passOn(message);
+    const { device, attempt, seq } = message;
+    const run = `${device} ${attempt}`;
+    if (seq !== (this.agreed.get(run) ?? 0)) return;
+    if (seq === this.passedOn.length) this.passOn(message);
+    if (isSame(message, this.passedOn[seq])) this.agreed.set(run, seq + 1);
   }
 
   /** Passes on the rest. If the whole is not what was begun, it calls `restart` and passes on all of it. */

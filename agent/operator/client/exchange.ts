@@ -85,7 +85,7 @@ export class Exchange {
     const topic = this.holder
       ? `${targetTopic(root, { device: this.holder })}/${TASK_TOPICS[task]}`
       : this.route.next();
-    if (!topic) return this.fail(this.reasonToGiveUp(resendMs / 1000));
+    if (!topic) return void this.fail(this.reasonToGiveUp(resendMs / 1000));
     upload?.noteSilence();
     if (this.route.isOnModelTopic) this.sendAfter(Math.min(resendMs, waitMs / 3));
     this.holder = undefined;
@@ -136,7 +136,7 @@ export class Exchange {
     // Without shared subscriptions every member asks. One is enough.
     if (this.holder !== undefined && this.holder !== device) return void this.holders.add(device);
     if (this.cancelling)
-      return this.giveUp(new HexlingError('interrupted', 'It was cancelled while it was being sent.'));
+      return void this.giveUp(new HexlingError('interrupted', 'It was cancelled while it was being sent.'));
     this.noteHolder(device);
     onUpload?.(fetch.offset, upload.payload.length);
     void upload.serve(fetch).then((outcomes) => {

@@ -163,7 +163,7 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     const { id, acknowledge } = announcement;
     const entry = this.parts.journal.get(id);
     const first = entry?.result ?? entry?.request;
-    if (first?.announced === announced) return this.repeat(id, route, first.fingerprint, acknowledge);
+    if (first?.announced === announced) return void this.repeat(id, route, first.fingerprint, acknowledge);
     const need = { task: arrival.task, name: arrival.model ?? announcement.model };
     const reason =
       (first ? undefined : this.reasonToRefuse([need], sender)) ??
