@@ -86,9 +86,9 @@ describe.skipIf(!MOSQUITTO)('through a narrow broker', () => {
   it('moves an upload to another member when the first goes away', async () => {
     const { start, client } = await scene();
     const first = await start();
-    let second: Promise<unknown> | undefined;
-    const onUpload = (done: number) => {
-      if (done > 0) second ??= first.agent.link.close(0).then(() => start({ device_id: 'd2' }));
+    let calls = 0;
+    const onUpload = () => {
+      if (++calls === 2) void first.agent.link.close(0).then(() => start({ device_id: 'd2' }));
     };
     const audio = recordingOf(6e6);
     expect(await client.transcribe(audio, { onUpload, resendMs: 300 })).toMatchObject({

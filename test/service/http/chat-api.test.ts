@@ -201,7 +201,7 @@ describe("the chat API, through OpenAI's client", () => {
     expect(await send({}, '{')).toEqual([400, 'invalid_request']);
     expect(await send({}, good.padEnd(201))).toEqual([413, 'payload_too_large']);
     expect(await send({ 'transfer-encoding': 'chunked' }, good.padEnd(201))).toEqual([413, 'payload_too_large']);
-    expect(await send({}, good, '/embeddings')).toEqual([404, 'unknown_url']);
+    expect(await send({}, good, '/images/generations')).toEqual([404, 'unknown_url']);
     expect(await send({}, good, '/models')).toEqual([405, 'method_not_allowed']);
     expect(engine.requests).toEqual([]);
     expect(await send({}, good.padEnd(200))).toEqual([200, undefined]);
