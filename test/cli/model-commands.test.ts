@@ -9,11 +9,11 @@ const folder = writeCheckpoint(scratchFolder(), 'llama');
 const out = join(folder, 'out.gguf');
 
 it('converts a folder, and inspects the result', async () => {
-  const converted = await runCliJson(['convert', folder, '--out', out, '--quant', 'q5_0']);
-  expect(converted).toMatchObject({ file_bytes: statSync(out).size, types: { Q5_0: 14, Q8_0: 1, F32: 5 } });
+  const converted = await runCliJson(['convert', folder, '--out', out, '--quant', 'iq4_nl']);
+  expect(converted).toMatchObject({ file_bytes: statSync(out).size, types: { IQ4_NL: 14, Q8_0: 1, F32: 5 } });
 
-  // A block has 30,720 weights at 22 bytes per 32. The tied table has 272 rows of 68 bytes.
-  const [block, head] = [21_120, 18_496];
+  // A block has 30,720 weights at 18 bytes per 32. The tied table has 272 rows of 68 bytes.
+  const [block, head] = [17_280, 18_496];
   const model = await runCliJson(['inspect', out, '--context', '100']);
   expect(model).toMatchObject({
     family: 'llama',
@@ -23,7 +23,7 @@ it('converts a folder, and inspects the result', async () => {
   expect(model.layers.map((layer) => layer.bytes_per_token)).toEqual([68, block, block, head]);
   expect(model.layers.map((layer) => layer.backends.includes('htp'))).toEqual([true, false, false, true]);
   expect((await runCli(['inspect', out])).stdout).toMatch(
-    /^0-1 +Q5_0 +21.1 kB[\s\S]*htp cannot run every layer: .* is Q5_0/m,
+    /^0-1 +IQ4_NL +17.3 kB[\s\S]*htp cannot run every layer: .* is IQ4_NL/m,
   );
 });
 

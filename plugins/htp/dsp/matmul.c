@@ -11,20 +11,40 @@ static uint32_t staged_products, slices;
 /* Columns 4j to 4j + 3 of a block. */
 INLINE vec weight_bytes(const vec *quants, uint32_t format, uint32_t j) {
   if (!(format & HTP_NIBBLES)) return quants[j];
-  return (j < 4 ? quants[j] << 4 : quants[j - 4]) & (int32_t)0xf0f0f0f0;
+  vec bytes = (j < 4 ? quants[j] << 4 : quants[j - 4]) & (int32_t)0xf0f0f0f0;
+  uint32_t bits = htp_further_bits(format);
+  if (bits == 0) return bytes;
+  /* Field j moves to just below the nibble. */
+  uint32_t from = j * bits % 8, to = 4 - bits;
+  vec fields = quants[4 + j * bits / 8];
+  fields = from > to ? fields >> (from - to) : fields << (to - from);
+  return bytes | (fields & (bits == 1 ? 0x08080808 : 0x0c0c0c0c));
+}
+
+/* Adds columns 8 × first up to 8 × end to a dot product. */
+INLINE vec add_columns(vec dot, const vec *weights, const int64_t *quants, uint32_t first, uint32_t end) {
+#pragma unroll
+  for (uint32_t j = first; j < end; j++) {
+    dot = Q6_Vw_vrmpyacc_VwVubRb(dot, weights[2 * j], (int32_t)quants[j]);
+    dot = Q6_Vw_vrmpyacc_VwVubRb(dot, weights[2 * j + 1], (int32_t)(quants[j] >> 32));
+  }
+  return dot;
+}
+
+INLINE vec add_scaled(vec sum, vec dot, vec scales, const block_scale *scale) {
+  return Q6_Vw_vasracc_VwVwR(sum, Q6_Vw_vmpyo_VwVh_s1_sat(Q6_Vw_vmpyi_VwRh(dot, scale->mantissa), scales),
+                             scale->shift);
 }
 
 /* One block's part of 32 outputs. `scales` and `offsets` are in the upper halves. */
 INLINE vec add_block(vec sum, const vec *weights, vec scales, vec offsets, uint32_t format, const int64_t *quants,
                      const block_scale *scale) {
-  vec dot = splat(scale->bias);
-#pragma unroll
-  for (uint32_t j = 0; j < 4; j++) {
-    dot = Q6_Vw_vrmpyacc_VwVubRb(dot, weights[2 * j], (int32_t)quants[j]);
-    dot = Q6_Vw_vrmpyacc_VwVubRb(dot, weights[2 * j + 1], (int32_t)(quants[j] >> 32));
+  if (format & HTP_HALVES) {
+    int32_t first_bias = scale->shift & ~31;
+    sum = add_scaled(sum, add_columns(splat(first_bias), weights, quants, 0, 2), scales, scale);
+    return add_scaled(sum, add_columns(splat(scale->bias - first_bias), weights, quants, 2, 4), offsets, scale);
   }
-  vec term = Q6_Vw_vmpyo_VwVh_s1_sat(Q6_Vw_vmpyi_VwRh(dot, scale->mantissa), scales);
-  sum = Q6_Vw_vasracc_VwVwR(sum, term, scale->shift);
+  sum = add_scaled(sum, add_columns(splat(scale->bias), weights, quants, 0, 4), scales, scale);
   if (!(format & HTP_OFFSETS)) return sum;
   return Q6_Vw_vasracc_VwVwR(sum, Q6_Vw_vmpyo_VwVh_s1_sat(splat(scale->offset_factor), offsets), scale->shift);
 }
@@ -43,13 +63,13 @@ INLINE void dot_pairs(const vec *tile, uint32_t pairs, const block_group *const 
   }
 #pragma nounroll
   for (; pairs > 0; pairs--) {
-    vec weight_scales = *tile++, offsets = format & HTP_OFFSETS ? *tile++ : splat(0);
+    vec weight_scales = *tile++, offsets = htp_header_vectors(format) > 1 ? *tile++ : splat(0);
 #pragma unroll
     for (uint32_t block = 0; block < 2; block++) {
       vec weights[8];
 #pragma unroll
       for (uint32_t j = 0; j < 8; j++) weights[j] = weight_bytes(tile, format, j);
-      tile += format & HTP_NIBBLES ? 4 : 8;
+      tile += htp_block_vectors(format);
 #pragma unroll
       for (uint32_t r = 0; r < batch; r++) {
         held[r] = add_block(held[r], weights, weight_scales, offsets, format, quants[r], scales[r]++);
@@ -74,16 +94,24 @@ typedef void kernel(const vec *tile, uint32_t pairs, const block_group *const *g
     dot_pairs(t, p, g, f, s, format, HTP_BATCH);                                                                       \
   }
 
-KERNELS(q8_0, HTP_BYTES)
-KERNELS(q4_0, HTP_NIBBLES)
-KERNELS(q4_1, HTP_NIBBLES | HTP_OFFSETS)
-KERNELS(widened_q4_1, HTP_OFFSETS)
+/* Q4_K and Q5_K have the tiles of Q4_1 and Q5_1. */
+#define EACH_FORMAT(X)                                                                                                 \
+  X(q8_0, HTP_BYTES)                                                                                                   \
+  X(q4_0, HTP_NIBBLES)                                                                                                 \
+  X(q4_1, HTP_NIBBLES | HTP_OFFSETS)                                                                                   \
+  X(q5_0, HTP_NIBBLES | HTP_FIVE_BITS)                                                                                 \
+  X(q5_1, HTP_NIBBLES | HTP_FIVE_BITS | HTP_OFFSETS)                                                                   \
+  X(q6_k, HTP_NIBBLES | HTP_SIX_BITS | HTP_HALVES)                                                                     \
+  X(widened_q4_1, HTP_OFFSETS)                                                                                         \
+  X(widened_q6_k, HTP_HALVES)
+
+EACH_FORMAT(KERNELS)
 
 static kernel *kernel_for(uint32_t format, bool single) {
-  if (format == HTP_BYTES) return single ? dot_q8_0_x1 : dot_q8_0_x4;
-  if (format == HTP_NIBBLES) return single ? dot_q4_0_x1 : dot_q4_0_x4;
-  if (format == HTP_OFFSETS) return single ? dot_widened_q4_1_x1 : dot_widened_q4_1_x4;
-  return single ? dot_q4_1_x1 : dot_q4_1_x4;
+#define IF_OF_FORMAT(name, flags)                                                                                      \
+  if (format == (flags)) return single ? dot_##name##_x1 : dot_##name##_x4;
+  EACH_FORMAT(IF_OF_FORMAT)
+  __builtin_trap();
 }
 
 typedef struct {
@@ -122,19 +150,23 @@ static void multiply_batch(const op_job *job, weight_tile tile, uint32_t first_r
   }
 }
 
-/* Copies a tile into VTCM, widening its nibbles once for all the batches that will read it. */
-static weight_tile stage(weight_tile tile, uint32_t pairs, vec *into) {
-  weight_tile staged = {into, tile.index, tile.format & HTP_OFFSETS};
-  const vec *from = tile.vectors;
+INLINE void widen(const vec *from, uint32_t pairs, uint32_t format, vec *into) {
   *into++ = *from++;
   for (uint32_t pair = 0; pair < pairs; pair++) {
-    if (pair % SEGMENT_PAIRS == 0) prefetch_next_segment(from, smaller(SEGMENT_PAIRS, pairs - pair), tile.format);
-    *into++ = *from++;
-    if (tile.format & HTP_OFFSETS) *into++ = *from++;
-    for (uint32_t block = 0; block < 2; block++, from += tile.format & HTP_NIBBLES ? 4 : 8)
-      for (uint32_t j = 0; j < 8; j++) *into++ = weight_bytes(from, tile.format, j);
+    if (pair % SEGMENT_PAIRS == 0) prefetch_next_segment(from, smaller(SEGMENT_PAIRS, pairs - pair), format);
+    for (uint32_t header = 0; header < htp_header_vectors(format); header++) *into++ = *from++;
+    for (uint32_t block = 0; block < 2; block++, from += htp_block_vectors(format))
+#pragma unroll
+      for (uint32_t j = 0; j < 8; j++) *into++ = weight_bytes(from, format, j);
   }
-  return staged;
+}
+
+/* Copies a tile into VTCM, widening its quants once for all the batches that will read it. */
+static weight_tile stage(weight_tile tile, uint32_t pairs, vec *into) {
+#define WIDEN_IF_OF_FORMAT(name, flags)                                                                                \
+  if (tile.format == (flags)) widen(tile.vectors, pairs, flags, into);
+  EACH_FORMAT(WIDEN_IF_OF_FORMAT)
+  return (weight_tile){into, tile.index, htp_widened(tile.format)};
 }
 
 /* A single batch reads each weight once, so a copy could only slow it down. */
@@ -169,7 +201,7 @@ static void multiply_tiles(const void *context, uint32_t worker, uint32_t first,
 void matmul(const op_job *job) {
   if (!job->op->matmul.already_quantized) quantize_input(job);
   staged_products += worth_staging(job);
-  /* As the file has them, which is what a byte rate counts: half a pair for each block. */
+  /* Half a pair for each block. */
   uint32_t tile_bytes = job->op->input.vectors * htp_pair_vectors(job->op->matmul.format) * HTP_VECTOR_BYTES / 2;
   for (uint32_t done = 0, tiles; done < job->op->output.vectors; done += tiles) {
     tiles = pace_slice(job->pacer, job->op->output.vectors - done, tile_bytes);

@@ -26,15 +26,34 @@ typedef struct {
  * A matrix is tiles of 32 rows, a lane per row. A tile is a vector of exponents, then for each pair of blocks:
  *
  *     scales   two signed 16-bit fractions per lane, the first block's in the upper half
- *     offsets  likewise, in the formats that have them
- *     quants   per block, 8 vectors of 4 columns; or 4 vectors with columns 16 to 31 in the upper nibbles
+ *     offsets  likewise, with HTP_OFFSETS; with HTP_HALVES, the scales of columns 16 to 31
+ *     quants   per block, 8 vectors of 4 columns. With HTP_NIBBLES, 4 vectors of those bytes' top four bits, with
+ *              columns 16 to 31 in the upper nibbles; then one or two vectors with the further bits of all 8.
  *
- * weight = ((byte − 128) × scale + 128 × offset) × 2^exponent, where a nibble stands for the byte 16 × nibble.
+ * weight = ((byte − 128) × scale + 128 × offset) × 2^exponent, where the bits that a format lacks are zero.
  */
-typedef enum { HTP_BYTES = 0, HTP_NIBBLES = 1, HTP_OFFSETS = 2 } htp_format_flag;
+typedef enum {
+  HTP_BYTES = 0,
+  HTP_FIVE_BITS = 1,
+  HTP_SIX_BITS = 2,
+  HTP_NIBBLES = 4,
+  HTP_OFFSETS = 8,
+  HTP_HALVES = 16,
+} htp_format_flag;
+
+static inline uint32_t htp_further_bits(uint32_t format) { return format & (HTP_FIVE_BITS | HTP_SIX_BITS); }
+
+/* The same weights as whole bytes. */
+static inline uint32_t htp_widened(uint32_t format) { return format & (HTP_OFFSETS | HTP_HALVES); }
+
+static inline uint32_t htp_header_vectors(uint32_t format) { return htp_widened(format) ? 2 : 1; }
+
+static inline uint32_t htp_block_vectors(uint32_t format) {
+  return format & HTP_NIBBLES ? 4 + htp_further_bits(format) : 8;
+}
 
 static inline uint32_t htp_pair_vectors(uint32_t format) {
-  return (format & HTP_OFFSETS ? 2 : 1) + (format & HTP_NIBBLES ? 8 : 16);
+  return htp_header_vectors(format) + 2 * htp_block_vectors(format);
 }
 
 static inline uint32_t htp_pairs(uint32_t columns) { return (htp_vectors(columns) + 1) / 2; }
@@ -43,9 +62,9 @@ static inline uint32_t htp_tile_vectors(uint32_t format, uint32_t columns) {
   return 1 + htp_pairs(columns) * htp_pair_vectors(format);
 }
 
-/* A tile in VTCM has its nibbles widened. */
+/* A tile in VTCM has its quants widened to bytes. */
 static inline uint32_t htp_staged_vectors(uint32_t format, uint32_t columns) {
-  return htp_tile_vectors(format & HTP_OFFSETS, columns);
+  return htp_tile_vectors(htp_widened(format), columns);
 }
 
 /* A quantized row: a vector for its exponent, then per 32 blocks 8 vectors of quants and 4 of scales. */
@@ -81,7 +100,7 @@ typedef struct {
   union {
     struct {
       htp_address table;
-      uint32_t format, block_bytes;
+      uint32_t type, row_bytes;
     } embed; /* rows as in the file */
     struct {
       htp_address gain;

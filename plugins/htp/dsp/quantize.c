@@ -31,11 +31,15 @@ static void quantize_group(const floats *input, uint32_t blocks, floats scales, 
     vec quants = (multiply_q31(fixed, splat(((const word *)&inverses)[block])) + (1 << 20)) >> 21;
     vec halves = Q6_Vh_vpacke_VwVw(quants, quants);
     store_bytes(group->quants[block], Q6_Vb_vpacke_VhVh(halves, halves), HTP_LANES);
-    sums = with_lane(sums, block, lane_sum(quants));
+    /* Two sums at once: of all quants, and 2^16 times that of the first 16. */
+    sums = with_lane(sums, block, lane_sum(quants + choose(first_lanes(16), quants << 16, splat(0))));
   }
+  vec half_sums = (sums + (1 << 15)) >> 16;
+  sums -= half_sums << 16;
   vec mantissas = significands >> (31 - MANTISSA_BITS);
   vec shifts = minimum(row_exponent - exponent_of(scales) + MANTISSA_BITS - 1, splat(31));
-  store_scales(group, -(sums << 7), mantissas | mantissas << 16, shifts, Q6_Vw_vmpyie_VwVuh(sums << 7, mantissas));
+  store_scales(group, -(sums << 7), mantissas | mantissas << 16, shifts - (half_sums << 7),
+               Q6_Vw_vmpyie_VwVuh(sums << 7, mantissas));
 }
 
 static void quantize_rows(const void *context, uint32_t worker, uint32_t first, uint32_t end) {

@@ -12,7 +12,7 @@
 typedef struct {
   int32_t bias;     /* −128 × the sum of the quants: weights are stored 128 too high */
   int32_t mantissa; /* in both halves */
-  int32_t shift;
+  int32_t shift;    /* in the five bits that a shift reads; above them, the first 16 quants' part of `bias` */
   int32_t offset_factor; /* −bias × mantissa */
 } __attribute__((may_alias, aligned(8))) block_scale;
 

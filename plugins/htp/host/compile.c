@@ -64,7 +64,7 @@ static void plan_values(compiler *c) {
 static bool compile_embed(compiler *c, const hx_op *from, htp_op *op) {
   const hx_weight *weight = &from->embed.weight;
   *op = (htp_op){HTP_EMBED, .output = c->values[from->embed.output],
-                 .embed = {0, format_of(weight), weight->block_bytes}};
+                 .embed = {0, weight->type, weight->row_bytes}};
   void *table = place(c, (uint64_t)weight->rows * weight->row_bytes, &op->embed.table);
   return !table || hx_read_rows(weight, 0, weight->rows, table);
 }

@@ -4,61 +4,77 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../dsp/blocks.h"
+
 typedef uint32_t vector[HTP_LANES];
 
 uint32_t format_of(const hx_weight *weight) {
-  return weight->type == HX_Q8_0 ? HTP_BYTES : weight->type == HX_Q4_0 ? HTP_NIBBLES : HTP_NIBBLES | HTP_OFFSETS;
+  switch (weight->type) {
+  case HX_Q4_0: return HTP_NIBBLES;
+  case HX_Q4_1:
+  case HX_Q4_K: return HTP_NIBBLES | HTP_OFFSETS;
+  case HX_Q5_0: return HTP_NIBBLES | HTP_FIVE_BITS;
+  case HX_Q5_1:
+  case HX_Q5_K: return HTP_NIBBLES | HTP_FIVE_BITS | HTP_OFFSETS;
+  case HX_Q6_K: return HTP_NIBBLES | HTP_SIX_BITS | HTP_HALVES;
+  default: return HTP_BYTES;
+  }
 }
 
 uint64_t repacked_bytes(const hx_weight *weight) {
   return (uint64_t)htp_vectors(weight->rows) * htp_tile_vectors(format_of(weight), weight->columns) * sizeof(vector);
 }
 
+/* A block, with what goes into the vectors at the head of its pair. */
 typedef struct {
-  float scale, offset;
-} block_factors;
+  htp_block block;
+  float factors[2];
+} read_block;
 
-static float half_at(const uint8_t *bytes) { return hx_half_to_float((uint16_t)(bytes[0] | bytes[1] << 8)); }
-
-/* Q4_1 is d × nibble + m in the file, which is d/16 × (16 × nibble − 128) + (m + 8d). */
-static block_factors factors_of(const uint8_t *block, uint32_t format) {
-  float d = half_at(block);
-  return (block_factors){format & HTP_NIBBLES ? d / 16 : d,
-                         format & HTP_OFFSETS ? (half_at(block + 2) + 8 * d) / 128 : 0};
-}
-
-/* The power of two that brings every factor of the row below 1. False if one is not a finite number. */
-static bool find_exponent(const hx_weight *weight, const uint8_t *row, int *exponent) {
-  float largest = 0;
-  for (const uint8_t *block = row; block < row + weight->row_bytes; block += weight->block_bytes) {
-    block_factors factors = factors_of(block, format_of(weight));
-    if (!isfinite(factors.scale + factors.offset)) return false;
-    largest = fmaxf(largest, fmaxf(fabsf(factors.scale), fabsf(factors.offset)));
-  }
-  frexpf(largest, exponent);
-  return true;
+/* Without a zero, step × byte + minimum is step × (byte − 128) + 128 × (step + minimum / 128). */
+static void find_factors(read_block *each, uint32_t format) {
+  const htp_block *block = &each->block;
+  float step = hx_half_to_float(block->d) / (float)(1 << block->spare_bits);
+  float minimum = hx_half_to_float(block->m) * (float)block->minimum;
+  each->factors[0] = step * (float)block->scales[0];
+  each->factors[1] = format & HTP_HALVES    ? step * (float)block->scales[1]
+                     : format & HTP_OFFSETS ? each->factors[0] + minimum / 128
+                                            : 0;
 }
 
 static uint32_t fraction(float scaled) { return (uint16_t)lrintf(fminf(scaled, INT16_MAX)); }
 
-static bool repack_row(const hx_weight *weight, const uint8_t *row, vector *tile, uint32_t lane) {
-  uint32_t format = format_of(weight), headers = format & HTP_OFFSETS ? 2 : 1, words = format & HTP_NIBBLES ? 4 : 8;
+static void pack_quants(const uint32_t *bytes, uint32_t format, vector *quants, uint32_t lane) {
+  uint32_t bits = htp_further_bits(format), further[2] = {0};
+  for (uint32_t j = 0; j < 8; j++) {
+    if (!(format & HTP_NIBBLES)) quants[j][lane] = bytes[j];
+    else if (j < 4) quants[j][lane] = (bytes[j] >> 4 & EACH_BYTE(0x0f)) | (bytes[j + 4] & EACH_BYTE(0xf0));
+    further[j * bits / 8] |= (bytes[j] >> (4 - bits) & EACH_BYTE((1u << bits) - 1)) << j * bits % 8;
+  }
+  for (uint32_t i = 0; i < bits; i++) quants[4 + i][lane] = further[i];
+}
+
+/* `blocks` is room for the row's. */
+static bool repack_row(const hx_weight *weight, const uint8_t *row, read_block *blocks, vector *tile, uint32_t lane) {
+  uint32_t format = format_of(weight), headers = htp_header_vectors(format), count = weight->columns / HTP_LANES;
+  float largest = 0;
+  for (read_block *each = blocks; each < blocks + count; each++) {
+    htp_read_block(weight->type, row, (uint32_t)(each - blocks), &each->block);
+    find_factors(each, format);
+    if (!isfinite(each->factors[0] + each->factors[1]))
+      return hx_fail("%s has a scale that is not a finite number; fetch or convert the model again", weight->name);
+    largest = fmaxf(largest, fmaxf(fabsf(each->factors[0]), fabsf(each->factors[1])));
+  }
+  /* The power of two that brings every factor of the row below 1. */
   int exponent;
-  if (!find_exponent(weight, row, &exponent))
-    return hx_fail("%s has a scale that is not a finite number; fetch or convert the model again", weight->name);
+  frexpf(largest, &exponent);
   tile[0][lane] = (uint32_t)exponent;
   float unit = ldexpf(1, 15 - exponent);
-  for (uint32_t index = 0; index < weight->columns / HTP_LANES; index++, row += weight->block_bytes) {
-    vector *pair = tile + 1 + index / 2 * htp_pair_vectors(format), *quants = pair + headers + index % 2 * words;
-    block_factors factors = factors_of(row, format);
-    int shift = index % 2 ? 0 : 16;
-    pair[0][lane] |= fraction(factors.scale * unit) << shift;
-    if (format & HTP_OFFSETS) pair[1][lane] |= fraction(factors.offset * unit) << shift;
-    for (uint32_t j = 0; j < words; j++) {
-      uint32_t four;
-      memcpy(&four, row + 2 * headers + 4 * j, sizeof four);
-      quants[j][lane] = format & HTP_NIBBLES ? four : four ^ 0x80808080;
-    }
+  for (uint32_t index = 0; index < count; index++) {
+    vector *pair = tile + 1 + index / 2 * htp_pair_vectors(format);
+    for (uint32_t i = 0; i < headers; i++)
+      pair[i][lane] |= fraction(blocks[index].factors[i] * unit) << (index % 2 ? 0 : 16);
+    pack_quants(blocks[index].block.bytes, format, pair + headers + index % 2 * htp_block_vectors(format), lane);
   }
   return true;
 }
@@ -66,15 +82,17 @@ static bool repack_row(const hx_weight *weight, const uint8_t *row, vector *tile
 bool repack(const hx_weight *weight, void *tiles) {
   uint32_t tile_vectors = htp_tile_vectors(format_of(weight), weight->columns);
   uint8_t *rows = malloc((size_t)HTP_LANES * weight->row_bytes);
-  bool ok = rows || hx_fail("no memory to repack %s; free some", weight->name);
+  read_block *blocks = calloc(weight->columns / HTP_LANES, sizeof *blocks);
+  bool ok = (rows && blocks) || hx_fail("no memory to repack %s; free some", weight->name);
   vector *tile = tiles;
   for (uint32_t first = 0; ok && first < weight->rows; first += HTP_LANES, tile += tile_vectors) {
     uint32_t count = weight->rows - first < HTP_LANES ? weight->rows - first : HTP_LANES;
     memset(tile, 0, tile_vectors * sizeof(vector));
     ok = hx_read_rows(weight, first, count, rows);
     for (uint32_t lane = 0; ok && lane < count; lane++)
-      ok = repack_row(weight, rows + (size_t)lane * weight->row_bytes, tile, lane);
+      ok = repack_row(weight, rows + (size_t)lane * weight->row_bytes, blocks, tile, lane);
   }
+  free(blocks);
   free(rows);
   return ok;
 }

@@ -6,7 +6,9 @@
 #include "../dsp/program.h"
 #include "plugin.h"
 
-#define HTP_WEIGHT_TYPES (HX_BIT(HX_Q4_0) | HX_BIT(HX_Q4_1) | HX_BIT(HX_Q8_0))
+#define HTP_WEIGHT_TYPES                                                                                               \
+  (HX_BIT(HX_Q4_0) | HX_BIT(HX_Q4_1) | HX_BIT(HX_Q5_0) | HX_BIT(HX_Q5_1) | HX_BIT(HX_Q8_0) | HX_BIT(HX_Q4_K) |         \
+   HX_BIT(HX_Q5_K) | HX_BIT(HX_Q6_K))
 
 /* A set of htp_format_flags. */
 uint32_t format_of(const hx_weight *weight);

@@ -64,10 +64,11 @@ describe.skipIf(!canEmulate)('the DSP library', () => {
 
   test('keeps its matrix kernels tight', () => {
     const loops = innerLoops(disassemble(DSP_LIBRARY));
-    expect(loops).toHaveLength(8);
+    expect(loops).toHaveLength(16);
     for (const { format, rows, packets, products } of loops) {
       expect(products, format).toBe(rows * 32 * 64);
-      expect(packets / products, `${format} for ${rows} rows`).toBeLessThan(rows === 1 ? 0.014 : 0.01);
+      const [single, batched] = /^q[56]/.test(format) ? [0.022, 0.0125] : [0.014, 0.01];
+      expect(packets / products, `${format} for ${rows} rows`).toBeLessThan(rows === 1 ? single : batched);
     }
   });
 

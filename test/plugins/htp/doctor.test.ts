@@ -2,6 +2,7 @@ import { chmodSync, existsSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { PluginBackend, type PluginOptions } from '../../../agent/backend/plugin/plugin-backend.js';
+import { KNOWN_BACKENDS } from '../../../agent/backend/registry.js';
 import { examineBackend } from '../../../agent/tools/doctor/backends.js';
 import { packagePath } from '../../../agent/util/package-path.js';
 import { buildPlugins } from '../../../scripts/build-plugins.js';
@@ -24,7 +25,7 @@ describe.skipIf(!canEmulate)('doctor on htp', () => {
     expect(backends).toMatchObject([
       {
         ...{ name: 'htp', available: true, emulated: true, reason: containing('emulated; passed its self-test') },
-        ...{ device: containing('emulated by qemu-hexagon'), weight_types: ['Q4_0', 'Q4_1', 'Q8_0'] },
+        ...{ device: containing('emulated by qemu-hexagon'), weight_types: KNOWN_BACKENDS.get('htp')?.weightTypes },
       },
     ]);
   });

@@ -91,4 +91,4 @@ export class EmulatedBoard {
 }
 
 /** The op suite's cases that `htp` declines. */
-export const HTP_SKIPS = [...OPTIONAL, ...FURTHER_FORMS, /^norm: .* no gain/, /^(embed|matmul) (?!Q4_0|Q4_1|Q8_0)/];
+export const HTP_SKIPS = [...OPTIONAL, ...FURTHER_FORMS, /^norm: .* no gain/, /^(embed|matmul) (?!Q\d)/];

@@ -4,7 +4,7 @@ import { PluginBackend } from '../../../agent/backend/plugin/plugin-backend.js';
 import { defineLayer } from '../../../agent/model/layer.js';
 import type { Op } from '../../../agent/model/ops.js';
 import { floatToHalf } from '../../../agent/model/quant/half.js';
-import type { WeightType } from '../../../agent/model/weight-types.js';
+import { WEIGHT_TYPES, type WeightType } from '../../../agent/model/weight-types.js';
 import { type OpCase, Rig } from '../../backend/op-rig.js';
 import { canEmulate, EMULATOR } from './emulated-board.js';
 
@@ -24,6 +24,14 @@ const BLOCKS: [WeightType, Buffer[]][] = [
   ['Q8_0', [block([MOST], 0x80, 32), block([-MOST], 0x7f, 32)]],
   ['Q4_0', [block([MOST], 0x00, 16), block([MOST], 0xff, 16)]],
   ['Q4_1', [block([MOST, -16 * MOST], 0x00, 16), block([MOST, 0], 0xff, 16), block([2 ** -10, 60_000], 0xff, 16)]],
+  ['Q5_0', [block([MOST], 0x00, 20), block([MOST], 0xff, 20)]],
+  ['Q5_1', [block([MOST, -32 * MOST], 0x00, 20), block([MOST, 0], 0xff, 20)]],
+  ['Q4_K', [block([MOST, 0], 0xff, 140), block([0, MOST], 0xff, 140)]],
+  ['Q5_K', [block([MOST, 0], 0xff, 172), block([0, MOST], 0xff, 172)]],
+  [
+    'Q6_K',
+    [0x00, 0xff].map((quant) => Buffer.concat([block([], quant, 192), block([], 0x80, 16), block([MOST], 0, 0)])),
+  ],
 ];
 
 describe.skipIf(!canEmulate)('the largest sums on htp', () => {
@@ -37,7 +45,9 @@ describe.skipIf(!canEmulate)('the largest sums on htp', () => {
 
   test.each(BLOCKS)('a %s product of 28,672 columns', (type, blocks) =>
     check(async (_, data) => {
-      const bytes = Buffer.concat(blocks.flatMap((each) => new Array(COLUMNS / 32).fill(each)));
+      const bytes = Buffer.concat(
+        blocks.flatMap((each) => new Array(COLUMNS / WEIGHT_TYPES[type].blockValues).fill(each)),
+      );
       await rig.loadOps(COLUMNS, { op: 'matmul', input: 'x', output: 'y', weight: data.weight(type, COLUMNS, bytes) });
       for (const spacing of [1, COLUMNS]) {
         await rig.compare({ spans: [[0, 0, SIZES.length]], input: rowsOf(SIZES, COLUMNS, spacing) });
