@@ -41,7 +41,7 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
     expect(JSON.parse(stdout).devices).toEqual(['d1', 'd2', 'd3'].map((id) => ({ device: id, state: 'active' })));
     expect(offsets().filter((offset) => offset === 0)).toHaveLength(1);
     expect(await serving()).toBe(next.name);
-    expect(outsider.engine.status()?.model).toBe(old.name);
+    expect(outsider.models.inForce[0].name).toBe(old.name);
 
     const back = await runCliJson(['model', 'rollback', '--group', 'lab', ...operator]);
     expect(back.sha256).toBe(old.sha256);

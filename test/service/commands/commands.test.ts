@@ -140,9 +140,7 @@ describe.skipIf(!MOSQUITTO)('commands', () => {
     mkdirSync(join(sysfs, 'module/fastrpc'), { recursive: true });
     writeFileSync(join(sysfs, 'module/fastrpc/srcversion'), 'AB12\n');
     const plugin = faultyPlugin({ fault: 'crash' });
-    await start({ placement: 'faulty', sysfs_root: sysfs }, (options) =>
-      openEngine({ ...options, plugins: plugin, quarantine: { restarts: 0 } }),
-    );
+    await start({ placement: 'faulty', sysfs_root: sysfs }, openEngine, plugin);
     expect((await ask()).type).toBe('done');
     await until(() => !reported().placement.includes('faulty'));
     expect((await command('clear-quarantine')).result).toEqual({ cleared: ['faulty'] });

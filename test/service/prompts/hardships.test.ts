@@ -3,7 +3,8 @@ import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { cpSync, mkdirSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, it, onTestFinished } from 'vitest';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { Trust } from '../../../agent/service/trust.js';
 import { packagePath } from '../../../agent/util/package-path.js';
 import { testAgent, useFleet } from '../../support/agent.js';
 import { scratchFolder } from '../../support/cli.js';
@@ -123,7 +124,7 @@ describe.skipIf(!MOSQUITTO)('a device', () => {
       mkdirSync(path);
     };
     await observer.client.subscribeAsync('hexling/#');
-    const { agent, engine } = await testAgent({ config: { broker: broker.url, state_dir }, features: [block] });
+    const { agent, engine } = await testAgent({ config: { broker: broker.url, state_dir }, prepare: block });
     await until(() => agent.prompts.disk.failing);
     expect(engine.requests).toEqual([]);
     rmSync(path, { recursive: true });
@@ -132,8 +133,11 @@ describe.skipIf(!MOSQUITTO)('a device', () => {
 });
 
 it('names the cause and a remedy when the system fails a start', async () => {
-  const features = [() => void statSync(join(scratchFolder(), 'missing'))];
-  await expect(testAgent({ config: { mqtt: { embedded_port: 0 } }, features })).rejects.toMatchObject({
+  const load = vi
+    .spyOn(Trust.prototype, 'load')
+    .mockImplementation(async () => void statSync(join(scratchFolder(), 'missing')));
+  onTestFinished(() => load.mockRestore());
+  await expect(testAgent({ config: { mqtt: { embedded_port: 0 } } })).rejects.toMatchObject({
     code: 'io_failed',
     message: expect.stringMatching(/^Cannot start \(ENOENT.*missing.*Check/),
   });
