@@ -1,4 +1,6 @@
 /* The attention op: store the step's keys and values, attend, and merge if the positions were cut into segments. */
+#include <math.h>
+
 #include "choice.h"
 #include "kernels/layout.h"
 #include "ops.h"
@@ -6,6 +8,7 @@
 
 #define GROUPS_PER_COMPUTE_UNIT 8
 #define MOST_SEGMENTS 32
+#define SLOWER_THAN_PRODUCTS 8 /* a guess on the safe side: attention multiplies floats, and reuses less */
 
 enum { ATTEND_1, ATTEND_4, ATTEND_8, STORE, MERGE };
 enum { FREQUENCIES, QUERY_GAIN, KEY_GAIN };
@@ -113,13 +116,20 @@ bool attention_enqueue(const hx_op *op, const loaded_op *self, step *now) {
   const uint32_t segments = divide_up(reach, segment_length);
   const buffer *caches = caches_of(op, self), *output = value_buffer(now->layer, op->attention.output);
   const buffer *query = op->attention.int8 ? &work.rounded_queries : value_buffer(now->layer, op->attention.query);
-  const grid groups = {across, kv_heads * segments, now->spans},
-             merging = {divide_up(head_size, LANES), heads, now->rows};
+  const double group_products = 2.0 * QUERIES[form] * reach * head_size * kv_heads * now->spans;
+  const double group_ns = SLOWER_THAN_PRODUCTS * group_products / tuner_prefill_rate();
+  const uint32_t at_once = (uint32_t)fmax(1, fmin(across, LONGEST_LAUNCH_NS / group_ns));
 
-  return store(op, self, now) &&
-         LAUNCH(self->kernels[form], groups, MEM(query), MEM(&caches[0]), MEM(&caches[1]),
+  if (!store(op, self, now)) return false;
+  for (uint32_t first = 0; first < across; first += at_once) {
+    const grid groups = {smaller(at_once, across - first), kv_heads * segments, now->spans};
+    if (!step_budget(now, groups.x * group_ns) ||
+        !LAUNCH(self->kernels[form], groups, MEM(query), MEM(&caches[0]), MEM(&caches[1]),
                 MEM(segments > 1 ? &work.attention_segments : output), MEM(now->table), U32(kv_heads), U32(sharing),
-                U32(attention_capacity(op)), U32(segments), U32(segment_length), F32(op->attention.scale)) &&
-         (segments == 1 || LAUNCH(self->kernels[MERGE], merging, MEM(&work.attention_segments), MEM(output), U32(heads),
-                                U32(head_size), U32(segments)));
+                U32(attention_capacity(op)), U32(segments), U32(segment_length), F32(op->attention.scale), U32(first)))
+      return false;
+  }
+  const grid merging = {divide_up(head_size, LANES), heads, now->rows};
+  return segments == 1 || LAUNCH(self->kernels[MERGE], merging, MEM(&work.attention_segments), MEM(output), U32(heads),
+                                 U32(head_size), U32(segments));
 }

@@ -6,6 +6,7 @@
 
 #define MAX_CHOICES 16
 #define CPU_RANK 1
+#define MOST_COMPUTE_UNITS 512
 /* Keeps every index in a kernel within 31 bits. */
 #define BUFFER_LIMIT (UINT64_C(1) << 31)
 
@@ -53,7 +54,7 @@ static bool choose_device(const char *library) {
                    getenv("HEXLING_OPENCL_DEVICE"));
   return hx_fail(
       "%s finds no device; install the GPU's OpenCL driver, name it in /etc/OpenCL/vendors, and join the render group; "
-      "with Mesa, set RUSTICL_ENABLE=freedreno",
+      "with Mesa, RUSTICL_ENABLE must list freedreno if it is set",
       library);
 }
 
@@ -104,6 +105,8 @@ static void read_extensions(void) {
 
 bool device_find(void) {
   if (device.id) return true;
+  /* Mesa hides an Adreno from OpenCL unless it is asked for. */
+  setenv("RUSTICL_ENABLE", "freedreno", false);
   if (!choose_library()) return false;
   uint64_t type = 0;
   uint32_t unified = 0;
@@ -122,6 +125,8 @@ bool device_find(void) {
   device.is_cpu = type & OCL_DEVICE_TYPE_CPU;
   device.shares_host_memory = unified;
   if (device.max_buffer_bytes > BUFFER_LIMIT) device.max_buffer_bytes = BUFFER_LIMIT;
+  /* Mesa reports 9,999 for every Adreno. */
+  if (device.compute_units > MOST_COMPUTE_UNITS) device.compute_units = 8;
   read_extensions();
   return true;
 }

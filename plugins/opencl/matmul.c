@@ -1,4 +1,5 @@
 /* The matmul op, or several joined: stage the input if it needs that, then launch each part of the matrix. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,8 +43,11 @@ bool matmul_load(const hx_op *op, loaded_op *self) {
   if (!upload_joined(op, self)) return false;
   const matrix *weights = self->weights;
   self->kernels[0] = kernel_named(takes_int8(weights) ? "quantize" : "gather");
-  for (batch size = 0; size <= batch_for(session.max_rows); size++)
-    self->products[size] = variant_kernel(weights, size, tuner_choose(weights, size));
+  for (batch size = 0; size <= batch_for(session.max_rows); size++) {
+    const tuning found = tuner_choose(weights, size);
+    self->products[size] = variant_kernel(weights, size, found.way);
+    self->products[size].products_per_ns = found.products_per_ns;
+  }
   return buffer_reserve(&work.staged, needs_staging(weights) ? session.max_rows * staged_row_bytes(weights) : 0,
                         "a product's input");
 }
@@ -58,10 +62,12 @@ static bool stage(const hx_op *op, const loaded_op *self, step *now) {
                 MEM(now->table), U32(false), U32(weights->columns), U32(weights->units * UNIT));
 }
 
-/* The whole part, or under a byte rate the whole work-groups that a slice's time pays for, and at least one. */
-static uint32_t slice_rows(const step *now, const product_kernel *how, const matrix_part *part, uint64_t row_bytes) {
-  const uint64_t rate = now->pacer->bytes_per_second, rows = rate / SLICES_PER_SECOND / row_bytes;
-  return rate == 0 || rows >= part->rows ? part->rows : how->group_rows * larger(1, (uint32_t)rows / how->group_rows);
+/* The whole part, or the whole work-groups that a launch has time for or a byte rate pays for, and at least one. */
+static uint32_t slice_rows(const step *now, const product_kernel *how, const matrix_part *part, uint64_t row_bytes,
+                           double row_ns) {
+  const uint64_t rate = now->pacer->bytes_per_second;
+  const double rows = fmin(LONGEST_LAUNCH_NS / row_ns, rate ? rate / SLICES_PER_SECOND / row_bytes : INFINITY);
+  return rows >= part->rows ? part->rows : how->group_rows * larger(1, (uint32_t)rows / how->group_rows);
 }
 
 bool matmul_enqueue(const hx_op *op, const loaded_op *self, step *now) {
@@ -80,10 +86,12 @@ bool matmul_enqueue(const hx_op *op, const loaded_op *self, step *now) {
     if (op[i].matmul.output == now->quantized) now->quantized = HX_NO_VALUE;
   }
   const uint64_t row_bytes = op->matmul.weight.row_bytes;
+  const double tokens = divide_up(now->rows, how->group_tokens) * how->group_tokens;
+  const double row_ns = tokens * weights->columns / how->products_per_ns;
   for (const matrix_part *part = weights->parts; part < weights->parts + weights->part_count; part++)
     for (uint32_t top = 0, rows; top < part->rows; top += rows) {
-      rows = smaller(slice_rows(now, how, part, row_bytes), part->rows - top);
-      if (!product_launch(how, weights, part, top, rows, &operands)) return false;
+      rows = smaller(slice_rows(now, how, part, row_bytes, row_ns), part->rows - top);
+      if (!step_budget(now, rows * row_ns) || !product_launch(how, weights, part, top, rows, &operands)) return false;
       if (now->pacer->bytes_per_second > 0 && !step_pace(now, rows * row_bytes)) return false;
       hx_count(how->dot_name, 1);
       hx_count(how->shape_name, 1);

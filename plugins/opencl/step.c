@@ -6,6 +6,7 @@
 #include "choice.h"
 #include "kernels/layout.h"
 #include "ops.h"
+#include "tuner.h"
 
 workspace work;
 static step_row *host_tables; /* max_rows for all rows, then as many for the requested ones */
@@ -97,8 +98,15 @@ static bool read_outputs(const step *now, const hx_run *run, const hx_layer *las
 /* Drivers hold commands back until a flush. This one lets the device work while we enqueue, or sleep off the rate. */
 bool step_pace(step *now, uint64_t bytes) {
   if (!cl_check(cl.Flush(device.queue), "start its work")) return false;
+  now->unsent_ns = 0;
   hx_pace(now->pacer, bytes);
   now->unpaced_bytes -= bytes;
+  return true;
+}
+
+bool step_budget(step *now, double ns) {
+  if (now->unsent_ns > 0 && now->unsent_ns + ns > LONGEST_LAUNCH_NS && !step_pace(now, 0)) return false;
+  now->unsent_ns += ns;
   return true;
 }
 

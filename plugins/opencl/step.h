@@ -26,7 +26,11 @@ typedef struct {
   hx_value quantized; /* the value that work.staged holds as int8, if any */
   hx_pacer *pacer;
   uint64_t unpaced_bytes; /* of the layer's step_bytes */
+  double unsent_ns;       /* the time of what has been enqueued since the last flush */
 } step;
+
+/* Before a launch of that length: keeps each submission about as short as a launch must be. */
+bool step_budget(step *now, double ns);
 
 /* Sends off what is enqueued, and under a byte rate sleeps for that many of the layer's bytes. */
 bool step_pace(step *now, uint64_t bytes);

@@ -10,6 +10,8 @@
 
 #define FEWEST_WEIGHTS (1 << 17) /* below this, a launch costs more than any variant saves */
 #define MOST_ROWS 32768
+#define FIRST_PRODUCTS (1 << 24) /* safe on the slowest GPU */
+#define ROW_STEP 256
 #define FEWEST_TILE_TOKENS 64
 #define MOST_TILE_TOKENS 512
 #define SAMPLE_NS 2e6
@@ -107,14 +109,21 @@ static double calibrate(trial *self, uint32_t most_tokens) {
   const product_kernel portable = variant_kernel(self->weights, self->size, (variant){0, 0});
   self->tokens = smaller(most_tokens, FEWEST_TILE_TOKENS);
   self->launches = 1;
+  const uint32_t most_rows = self->part.rows, affordable = FIRST_PRODUCTS / self->tokens / self->weights->columns;
+  self->part.rows = smaller(most_rows, ROW_STEP * larger(1, affordable / ROW_STEP));
   hx_busy(TRIAL_SECONDS, "measuring OpenCL kernels");
-  for (;; self->tokens = smaller(most_tokens, 2 * self->tokens)) {
+  for (;;) {
     if (!compute(self, &portable, self->expected)) return INFINITY;
     const double time = time_of(self, &portable);
     if (isinf(time)) return time;
-    if (time < SAMPLE_NS && self->tokens < most_tokens) continue;
-    self->launches = (uint32_t)ceil(SAMPLE_NS / time);
-    return self->launches > 1 ? time_of(self, &portable) : time;
+    if (4 * time < LONGEST_LAUNCH_NS && self->part.rows < most_rows) {
+      self->part.rows = smaller(most_rows, 4 * self->part.rows);
+    } else if (time < SAMPLE_NS && self->tokens < most_tokens) {
+      self->tokens = smaller(most_tokens, 2 * self->tokens);
+    } else {
+      self->launches = (uint32_t)ceil(SAMPLE_NS / time);
+      return self->launches > 1 ? time_of(self, &portable) : time;
+    }
   }
 }
 
@@ -130,10 +139,10 @@ static bool challenge(const trial *self, variant way, variant *best, double *bes
 }
 
 /*
- * Trying all pairs would compile too much. Shapes go first, with the first hardware dot product that works: on a poor
- * shape, waiting for memory hides which dot product is faster.
+ * Returns the best time. Trying all pairs would compile too much. Shapes go first, with the first hardware dot product
+ * that works: on a poor shape, waiting for memory hides which dot product is faster.
  */
-static void search(const trial *self, variant *best, double best_time) {
+static double search(const trial *self, variant *best, double best_time) {
   uint8_t first_dot = 0;
   for (uint8_t dot = 1; dot < DOT_COUNT && first_dot == 0; dot++)
     if (challenge(self, (variant){dot, 0}, best, &best_time)) first_dot = dot;
@@ -141,12 +150,13 @@ static void search(const trial *self, variant *best, double best_time) {
     challenge(self, (variant){first_dot, form}, best, &best_time);
   for (uint8_t dot = first_dot + 1; first_dot > 0 && dot < DOT_COUNT; dot++)
     challenge(self, (variant){dot, best->shape}, best, &best_time);
+  return best_time;
 }
 
-static bool measure(const matrix *weights, batch size, variant *best) {
+static bool measure(const matrix *weights, batch size, tuning *best) {
   trial self = {.weights = weights, .size = size, .part = weights->parts[0]};
   const uint32_t most_tokens = size == BATCH_TILED ? smaller(session.max_rows, MOST_TILE_TOKENS)
-                                                   : variant_kernel(weights, size, *best).group_tokens;
+                                                   : variant_kernel(weights, size, best->way).group_tokens;
   self.part.rows = smaller(self.part.rows, MOST_ROWS);
   self.tokens = most_tokens;
   const size_t output_bytes = output_count(&self) * sizeof(float);
@@ -158,7 +168,9 @@ static bool measure(const matrix *weights, batch size, variant *best) {
     best_time = calibrate(&self, most_tokens);
 
   const bool measurable = !isinf(best_time);
-  if (measurable) search(&self, best, best_time);
+  if (measurable)
+    best->products_per_ns =
+        (float)((double)output_count(&self) * weights->columns / search(&self, &best->way, best_time));
 
   device_wait();
   buffer_release(&self.floats);
@@ -169,30 +181,31 @@ static bool measure(const matrix *weights, batch size, variant *best) {
   return measurable;
 }
 
-static variant recall_or_measure(const matrix *weights, batch size, const char *key) {
-  variant way = {0, 0};
+static tuning recall_or_measure(const matrix *weights, batch size, const char *key) {
+  tuning found = {{0, 0}, INFINITY};
   size_t bytes;
-  variant *stored = cache_get(key, &bytes);
-  if (stored && bytes == sizeof way && variant_is_offered(weights, size, *stored)) way = *stored;
-  else if (measure(weights, size, &way)) cache_put(key, &way, sizeof way);
+  tuning *stored = cache_get(key, &bytes);
+  if (stored && bytes == sizeof found && variant_is_offered(weights, size, stored->way) && stored->products_per_ns > 0)
+    found = *stored;
+  else if (measure(weights, size, &found)) cache_put(key, &found, sizeof found);
   free(stored);
-  const product_kernel how = variant_kernel(weights, size, way);
+  const product_kernel how = variant_kernel(weights, size, found.way);
   fprintf(stderr, "%s: %s,%s\n", key, how.dot_name, how.shape_name);
-  return way;
+  return found;
 }
 
-static variant choose(const matrix *weights, batch size) {
+static tuning choose(const matrix *weights, batch size) {
   /* Without a cache folder, too, a model's layers share one measurement. */
   static struct {
     char key[MAX_KEY];
-    variant way;
+    tuning found;
   } remembered[REMEMBERED];
   static uint32_t choices;
 
   variant way;
-  if (variant_is_forced(weights, size, &way)) return way;
+  if (variant_is_forced(weights, size, &way)) return (tuning){way, INFINITY};
   /* A CPU device only stands in for a GPU, and compiles slowly. */
-  if (device.is_cpu || (uint64_t)weights->rows * weights->columns < FEWEST_WEIGHTS) return (variant){0, 0};
+  if (device.is_cpu || (uint64_t)weights->rows * weights->columns < FEWEST_WEIGHTS) return (tuning){{0, 0}, INFINITY};
 
   static const char *const BATCH_NAMES[] = {"1 row", "4 rows", "8 rows", "prefill"};
   char key[MAX_KEY];
@@ -200,18 +213,22 @@ static variant choose(const matrix *weights, batch size) {
            weights->columns, takes_int8(weights) ? "int8" : "float", BATCH_NAMES[size],
            size == BATCH_TILED ? session.max_rows : 8);
   for (uint32_t i = 0; i < smaller(choices, REMEMBERED); i++)
-    if (strcmp(remembered[i].key, key) == 0) return remembered[i].way;
-  way = recall_or_measure(weights, size, key);
+    if (strcmp(remembered[i].key, key) == 0) return remembered[i].found;
+  const tuning found = recall_or_measure(weights, size, key);
   strcpy(remembered[choices % REMEMBERED].key, key);
-  return remembered[choices++ % REMEMBERED].way = way;
+  return remembered[choices++ % REMEMBERED].found = found;
 }
 
 static uint8_t trusted_dot;
+static float prefill_rate = INFINITY;
 
-variant tuner_choose(const matrix *weights, batch size) {
-  const variant way = choose(weights, size);
-  if (trusted_dot == 0) trusted_dot = way.dot;
-  return way;
+tuning tuner_choose(const matrix *weights, batch size) {
+  const tuning found = choose(weights, size);
+  if (trusted_dot == 0) trusted_dot = found.way.dot;
+  if (size == BATCH_TILED) prefill_rate = fminf(prefill_rate, found.products_per_ns);
+  return found;
 }
+
+float tuner_prefill_rate(void) { return prefill_rate; }
 
 uint8_t tuner_trusted_dot(void) { return trusted_dot; }

@@ -36,7 +36,7 @@ static const shape MATVEC_SHAPES[] = {
     {"matvec128x4", .group = 128, .lane_rows = 4, .tile_rows = STRIPE},
 };
 
-/* Named for rows × tokens. Each needs under 32 KB of local memory, which is what Adreno has. */
+/* Named for rows × tokens. Each needs under 32 KB of local memory, and the first fits the Adreno 702's 16 KB. */
 static const shape TILE_SHAPES[] = {
     {"tile32x32", 64, 4, 4, 32, 32, false},
     {"tile64x64", 128, 8, 4, 64, 64, false},
@@ -140,7 +140,8 @@ product_kernel variant_kernel(const matrix *weights, batch size, variant way) {
   snprintf(shared, sizeof shared, "-DTYPE=%d -DLANE_ROWS=%u %s %s", weights->type, form->lane_rows,
            DOTS[way.dot].option, DOTS[way.dot].needs_newer_language || form->subgroups ? newest_language() : "");
   product_kernel how = {
-      NULL, int8 ? DOTS[way.dot].name : "float", form->name, size == BATCH_TILED, form->tile_rows, form->tile_tokens};
+      NULL, int8 ? DOTS[way.dot].name : "float", form->name, size == BATCH_TILED, form->tile_rows, form->tile_tokens,
+      0};
   if (how.tiled) {
     how.code = kernel_with(int8 ? "matmul_int8" : "matmul_float", form->group,
                            "%s -DLANE_TOKENS=%u -DTILE_ROWS=%u -DTILE_TOKENS=%u -DSUBGROUPS=%d %s", shared,

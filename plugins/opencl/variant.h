@@ -41,6 +41,7 @@ typedef struct {
   const char *dot_name, *shape_name;
   bool tiled;
   uint32_t group_rows, group_tokens; /* outputs of one work-group */
+  float products_per_ns;             /* set by whoever has measured it */
 } product_kernel;
 
 product_kernel variant_kernel(const matrix *weights, batch size, variant way);

@@ -27,7 +27,7 @@
 KERNEL void attention(__global const OPERAND *restrict query, __global const CACHE *restrict keys,
                       __global const CACHE *restrict values, __global float *restrict output,
                       __global const step_row *table, uint kv_heads, uint sharing, uint capacity, uint segments,
-                      uint segment_length, float scale) {
+                      uint segment_length, float scale, uint first_group) {
 #if INT8
   __local uint queries[QUERIES][WIDTH / 4] __attribute__((aligned(32)));
   __local int offsets[QUERIES]; /* what the keys' zero point adds to each dot product */
@@ -39,7 +39,7 @@ KERNEL void attention(__global const OPERAND *restrict query, __global const CAC
   __local float part_peaks[QUERIES][PARTS];
   const uint lane = get_local_id(0), kv_head = get_group_id(1) / segments, segment = get_group_id(1) % segments;
   const uint first_row = table[get_group_id(2)].span_first, pairs = table[get_group_id(2)].span_rows * sharing;
-  const uint first_pair = get_group_id(0) * QUERIES, first_position = table[first_row].position;
+  const uint first_pair = (first_group + get_group_id(0)) * QUERIES, first_position = table[first_row].position;
   const uint stride = INT8 ? RECORD_WORDS(kv_heads, HEAD_SIZE) : kv_heads * HEAD_SIZE;
   const uint slot = (capacity ? table[first_row].slot * capacity : first_row) * stride;
   const uint cache = slot + kv_head * (INT8 ? WIDTH / 4 : HEAD_SIZE);

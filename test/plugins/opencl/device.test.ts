@@ -65,6 +65,14 @@ describe.skipIf(!hasPocl || !hasHeaders)('on a device', { timeout: 600_000 }, ()
     await expect(opened(onPocl(env))).rejects.toThrow(reason);
   });
 
+  test("Mesa's Adreno is found unasked, and its 9,999 compute units size no buffer", async () => {
+    const log = driverLog();
+    const backend = await opened(onPocl(mockAdreno({ ...log.env, ...UNMEASURED, MOCK_MESA: '1' })));
+    await backend.load((await openModel(await generateModel({ family: 'llama', type: 'Q8_0' }))).layers[1]);
+    expect(Math.max(...log.take('allocate'))).toBeLessThan(1e6);
+    expect(await findings(mockAdreno({ MOCK_MESA: '1', RUSTICL_ENABLE: 'llvmpipe' }))).toContain('must list freedreno');
+  });
+
   test('a CPU is called one', async () => {
     expect(await findings({})).toMatch(/warning: .*\(a CPU\)/);
   });

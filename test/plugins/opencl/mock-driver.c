@@ -5,7 +5,10 @@
  *   MOCK_DRIVER, MOCK_EXTENSIONS, MOCK_MAX_ALLOCATION, MOCK_MEMORY   what the device reports
  *   MOCK_KERNEL_LANES                                                the work-group that registers leave a kernel
  *   MOCK_CRASH, MOCK_REFUSE, MOCK_MISCOMPILE, MOCK_RACE              befall programs whose options contain the text
- *   MOCK_LOG                                                         a file that gets a line for each call of note
+ *   MOCK_MESA                                                        if set, Mesa's habits: no device unasked, 9,999
+ * units MOCK_GROUP_US                                                    the time of a work-group. A launch of 0.5 s
+ * resets the GPU. MOCK_LOG                                                         a file that gets a line for each
+ * call of note
  */
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -14,6 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 
@@ -32,7 +36,14 @@ static cl_int answer(const void *value, size_t size, size_t room, void *into) {
 
 static cl_ulong max_allocation(void) { return strtoull(setting("MOCK_MAX_ALLOCATION", "268435456"), NULL, 10); }
 
+cl_int clGetDeviceIDs(cl_platform_id platform, cl_device_type type, cl_uint room, cl_device_id *ids, cl_uint *count) {
+  if (getenv("MOCK_MESA") && !strstr(setting("RUSTICL_ENABLE", ""), "freedreno")) return CL_DEVICE_NOT_FOUND;
+  return REAL(clGetDeviceIDs)(platform, type, room, ids, count);
+}
+
 cl_int clGetDeviceInfo(cl_device_id id, cl_device_info name, size_t room, void *into, size_t *size) {
+  if (name == CL_DEVICE_MAX_COMPUTE_UNITS && getenv("MOCK_MESA"))
+    return answer(&(cl_uint){9999}, sizeof(cl_uint), room, into);
   const char *text = name == CL_DEVICE_NAME ? "QUALCOMM Adreno(TM) mock"
                      : name == CL_DRIVER_VERSION
                          ? setting("MOCK_DRIVER", "OpenCL 3.0 QUALCOMM build: 0800 Compiler E031.47.12.03")
@@ -72,7 +83,23 @@ cl_int clReleaseMemObject(cl_mem memory) { return note("release", 1), REAL(clRel
 
 cl_int clFlush(cl_command_queue queue) { return note("flush", 1), REAL(clFlush)(queue); }
 
-cl_int clFinish(cl_command_queue queue) { return note("wait", 1), REAL(clFinish)(queue); }
+static unsigned long queued_us;
+
+cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions, const size_t *offset,
+                              const size_t *global, const size_t *local, cl_uint count, const cl_event *after,
+                              cl_event *event) {
+  const unsigned long us =
+      strtoul(setting("MOCK_GROUP_US", "0"), NULL, 10) * (global[0] / local[0]) * global[1] * global[2];
+  if (us >= 500000) return note("reset", us), CL_OUT_OF_RESOURCES;
+  queued_us += us;
+  return REAL(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offset, global, local, count, after, event);
+}
+
+cl_int clFinish(cl_command_queue queue) {
+  usleep((useconds_t)queued_us);
+  queued_us = 0;
+  return note("wait", 1), REAL(clFinish)(queue);
+}
 
 cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem memory, cl_bool blocking, size_t offset, size_t size,
                            void *into, cl_uint count, const cl_event *after, cl_event *event) {

@@ -8,7 +8,7 @@ import { ReferenceBackend } from '../../reference/reference-backend.js';
 import { layerError } from '../../support/agreement.js';
 import { scratchFolder } from '../../support/cli.js';
 import { checkCases } from './cases.js';
-import { firstRows, hasHeaders, hasPocl, mockAdreno, onPocl, opened, SESSION } from './devices.js';
+import { driverLog, firstRows, hasHeaders, hasPocl, mockAdreno, onPocl, opened, SESSION } from './devices.js';
 
 describe.skipIf(!hasPocl || !hasHeaders)('variants', { timeout: 600_000 }, () => {
   test.each([
@@ -49,6 +49,42 @@ describe.skipIf(!hasPocl || !hasHeaders)('measuring and caching', { timeout: 600
   const request = firstRows(1, 1, 1, data.grid(1, 512));
   // Work-groups of 128 leave two shapes, and so few programs to compile.
   const DEVICE = { POCL_MAX_WORK_GROUP_SIZE: '128', MOCK_EXTENSIONS: 'cl_qcom_dot_product8' };
+
+  test('a slow GPU gets no launch that Linux would take for a hang, when measured or when run', async () => {
+    const weight = data.randomWeight('Q4_0', 4096, 16_384);
+    const head = defineLayer(1, 'head', 4096, [{ op: 'matmul', input: 'x', output: 'y', weight }]);
+    const outputs = [];
+    const log = driverLog();
+    // The whole matrix takes a second.
+    for (const env of [{ MOCK_GROUP_US: '1000' }, { HEXLING_OPENCL_VARIANT: 'portable' }]) {
+      const backend = await opened(onPocl(mockAdreno({ ...DEVICE, MOCK_EXTENSIONS: '', ...log.env, ...env })));
+      await backend.load(head);
+      outputs.push(await backend.run(firstRows(1, 1, 1, new Float32Array(4096).fill(1))));
+    }
+    expect(log.take('reset')).toEqual([]);
+    expect(outputs[0].counters.portable).toBeGreaterThan(outputs[1].counters.portable);
+    expect(layerError(outputs[0].output, outputs[1].output, 16_384)).toBeLessThan(1e-5);
+  });
+
+  test("a slow GPU gets a prompt's attention in several launches, to the same result", async () => {
+    const product = (output: string, rows: number) =>
+      ({ op: 'matmul', input: 'x', output, weight: data.randomWeight('Q4_0', 64, rows) }) as const;
+    const shape = { cache: 'own', kvType: 'f16', heads: 8, kvHeads: 1, headSize: 256, scale: 0.01 } as const;
+    const attention = { op: 'attention', query: 'q', key: 'k', value: 'k', output: 'y', ...shape } as const;
+    const block = defineLayer(1, '0', 64, [product('q', 2048), product('k', 256), attention]);
+    const prompt = firstRows(1, 1, 32, data.grid(32, 64));
+    async function run(env: object) {
+      const backend = await opened(onPocl(mockAdreno({ ...DEVICE, MOCK_EXTENSIONS: '', ...env })), { maxRows: 32 });
+      await backend.load(block);
+      const before = (await backend.run(prompt)).counters;
+      const { output, counters } = await backend.run(prompt);
+      return { output, others: counters.kernels - before.kernels - (counters.portable - before.portable) };
+    }
+    const [cut, whole] = [await run({ MOCK_GROUP_US: '2000' }), await run({ HEXLING_OPENCL_VARIANT: 'portable' })];
+    expect(cut.others).toBeGreaterThan(whole.others);
+    expect(layerError(cut.output, whole.output, 2048)).toBeLessThan(1e-3);
+    expect(layerError(cut.output.slice(-2048), whole.output.slice(-2048), 2048)).toBeLessThan(1e-3);
+  });
 
   /** One start of the plugin, whose result must be right. */
   async function start(cacheFolder: string | undefined, env = {}) {
