@@ -1,15 +1,17 @@
 /** `hexling doctor`: what this machine can compute on, and what to do about the rest. */
 import type { Command } from 'commander';
 import type { Finding } from '../backend/finding.js';
+import { HexlingError, messageOf } from '../errors.js';
 import { pluginCacheFolder, stateFolder } from '../store/state-folder.js';
+import type { BoardReport, ModelRun } from '../tools/doctor/board-report.js';
 import type { DoctorReport } from '../tools/doctor/doctor.js';
-import { jsonOption, optionWithVariable, repeated, stateDirOption } from './options.js';
+import { jsonOption, type ModelFlags, modelPathFrom, optionWithVariable, repeated, stateDirOption } from './options.js';
 import { oneLine, printError, printJson, printLine, printNote } from './output.js';
 
-interface Flags {
+interface Flags extends ModelFlags {
+  readonly report?: string;
   readonly backend?: string[];
   readonly sysfsRoot?: string;
-  readonly stateDir?: string;
   readonly json?: boolean;
 }
 
@@ -33,12 +35,40 @@ function printReport({ backends, findings }: DoctorReport): void {
   printFindings(findings);
 }
 
+function describeRun({ backend, reason, kl_divergence, bench }: ModelRun): string {
+  if (reason || !bench) return `${backend} failed with the model: ${reason}`;
+  const agreement = kl_divergence === undefined ? '' : `agrees with the CPU (KL ${kl_divergence.toFixed(4)}); `;
+  const speeds = `prefill ${bench.prefill_tps.toFixed(1)}, decode ${bench.decode_tps.toFixed(1)} tokens/s`;
+  return `${backend}: ${agreement}${speeds}${bench.emulated ? ' (emulated)' : ''}`;
+}
+
+async function writeReport(path: string, doctor: DoctorReport, flags: Flags): Promise<BoardReport> {
+  const { reportBoard } = await import('../tools/doctor/board-report.js');
+  const { writeFile } = await import('node:fs/promises');
+  const refuse = (error: unknown): never => {
+    throw new HexlingError('io_failed', `cannot write the report (${messageOf(error)}); give --report another path`);
+  };
+  const report = await reportBoard(doctor, {
+    modelPath: () => modelPathFrom(flags),
+    cacheFolder: pluginCacheFolder(stateFolder(flags.stateDir)),
+    sysfsRoot: flags.sysfsRoot,
+    save: (text) => writeFile(path, text, { flush: true }).catch(refuse),
+    onBackend: (name) => printNote(`Running the model on ${name}…`),
+  });
+  for (const run of report.runs) (run.reason ? printError : printNote)(describeRun(run));
+  printNote(`Wrote ${path}`);
+  if (report.runs.some(({ reason }) => reason)) process.exitCode = 1;
+  return report;
+}
+
 export function register(program: Command): void {
   program
     .command('doctor')
     .description('self-test the back ends, and check drivers, permissions and thermal zones')
     .option('--backend <name>', 'test only this back end, and fail if it is not available (repeatable)', repeated)
     .addOption(optionWithVariable('--sysfs-root <folder>', 'where sysfs is, if not at /sys'))
+    .option('--report <file>', 'also run a real model on each back end, and write all that was found to this file')
+    .option('--model <model>', 'for --report, in place of the default model')
     .addOption(stateDirOption())
     .addOption(jsonOption())
     .action(async (flags: Flags) => {
@@ -50,8 +80,9 @@ export function register(program: Command): void {
         plugins: { cacheFolder: pluginCacheFolder(stateFolder(flags.stateDir)) },
         onBackend: (name) => process.stderr.isTTY && printNote(`Testing ${name}…`),
       });
-      if (flags.json) printJson(report);
-      else printReport(report);
+      if (!flags.json) printReport(report);
+      const whole = flags.report === undefined ? report : await writeReport(flags.report, report, flags);
+      if (flags.json) printJson(whole);
       // The agent does its job without an accelerator, so only the CPU and those asked for can fail the command.
       const needed = backends ?? ['cpu'];
       for (const { name, reason } of report.backends.filter((each) => !each.available && needed.includes(each.name))) {

@@ -9,38 +9,40 @@ export interface DeviceNode {
   /** The group that distributions give it to. */
   readonly group: string;
   readonly usable: boolean;
-  /** Whether its mode lets the members of its group read and write. */
+  /** Whether its mode gives the members of its group what they need. */
   readonly openToGroup: boolean;
 }
 
+const { R_OK, W_OK } = constants;
+
+// FastRPC's library opens its nodes read-only, and its own udev rules give no more.
 const NODES = [
-  { folder: '', name: /^kgsl-3d\d+$/, purpose: 'GPU', group: 'render' },
-  { folder: 'dri', name: /^renderD\d+$/, purpose: 'GPU', group: 'render' },
-  { folder: '', name: /^fastrpc-cdsp\d*(-secure)?$/, purpose: 'NPU', group: 'fastrpc' },
-  { folder: 'dma_heap', name: /^system$/, purpose: 'memory shared with the NPU', group: 'dmaheap' },
+  { folder: '', name: /^kgsl-3d\d+$/, purpose: 'GPU', group: 'render', rights: R_OK | W_OK },
+  { folder: 'dri', name: /^renderD\d+$/, purpose: 'GPU', group: 'render', rights: R_OK | W_OK },
+  { folder: '', name: /^fastrpc-cdsp\d*(-secure)?$/, purpose: 'NPU', group: 'fastrpc', rights: R_OK },
+  { folder: 'dma_heap', name: /^system$/, purpose: 'memory shared with the NPU', group: 'dmaheap', rights: R_OK },
 ] as const;
 
-const GROUP_READ_WRITE = constants.S_IRGRP | constants.S_IWGRP;
+/** An NPU has a plain and a secure node, of which one is enough. The secure one is meant to stay closed. */
+function isSpare({ path, usable }: DeviceNode, all: readonly DeviceNode[]): boolean {
+  const isSecure = path.endsWith('-secure');
+  const twin = all.find((each) => (isSecure ? `${each.path}-secure` === path : each.path === `${path}-secure`));
+  return twin !== undefined && !usable && (twin.usable || isSecure);
+}
 
-/** Those that exist. None is opened. */
+/** Those that exist and matter. None is opened. */
 export async function findDeviceNodes(devRoot = '/dev'): Promise<DeviceNode[]> {
   const nodes: DeviceNode[] = [];
-  for (const { folder, name, purpose, group } of NODES) {
+  for (const { folder, name, purpose, group, rights } of NODES) {
     for (const file of (await listSystemFolder(join(devRoot, folder))).filter((each) => name.test(each))) {
       const path = join(devRoot, folder, file);
       const { mode = 0, gid = 0 } = (await stat(path).catch(() => undefined)) ?? {};
-      const usable = await access(path, constants.R_OK | constants.W_OK).then(
+      const usable = await access(path, rights).then(
         () => true,
         () => false,
       );
-      nodes.push({
-        path,
-        purpose,
-        group,
-        usable,
-        openToGroup: gid !== 0 && (mode & GROUP_READ_WRITE) === GROUP_READ_WRITE,
-      });
+      nodes.push({ path, purpose, group, usable, openToGroup: gid !== 0 && ((mode >> 3) & rights) === rights });
     }
   }
-  return nodes;
+  return nodes.filter((node) => !isSpare(node, nodes));
 }

@@ -5,19 +5,35 @@ import { savedBytes, weightBytes, weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { formatBytes } from '../model/progress.js';
 import { layerId, type PhasePlacement, type PlacementItem, placementError } from './notation.js';
+import type { Footprint } from './profile.js';
 
-export type Ability = Pick<Capabilities, 'ops' | 'weightTypes' | 'memoryBytes'>;
+export type Ability = Pick<Capabilities, 'ops' | 'weightTypes' | 'memoryBytes'> & Rounding;
+
+type Rounding = Pick<Footprint, 'roundsBuffers'>;
+type Sizes = Pick<SessionOptions, 'context' | 'slots'>;
+
+/** By how much a back end's own layout may exceed the file's. */
+const LAYOUT_GROWTH = 1.125;
 
 /** The most that a loaded layer holds on its back end: weights, and state for every slot with a 16-bit cache. */
-export function residentBytes(layer: Layer, { context, slots }: Pick<SessionOptions, 'context' | 'slots'>): number {
+export function residentBytes(layer: Layer, { context, slots }: Sizes): number {
   return weightsOf(layer).reduce((sum, weight) => sum + weightBytes(weight), slots * savedBytes(layer, context));
+}
+
+/** What a layer counts against a back end's `memoryBytes`. */
+export function countedBytes(layer: Layer, session: Sizes, { roundsBuffers }: Rounding): number {
+  const all = residentBytes(layer, session);
+  if (!roundsBuffers) return all;
+  const weights = residentBytes(layer, { ...session, slots: 0 });
+  const rounded = (bytes: number): number => 2 ** Math.ceil(Math.log2(LAYOUT_GROWTH * bytes));
+  return rounded(weights) + rounded(all - weights);
 }
 
 /** Ranges are served first. Then each bare back end, in order, takes what it can of the rest, and the CPU the remainder. */
 export function assignLayers(
   items: readonly PlacementItem[],
   layers: readonly Layer[],
-  session: Pick<SessionOptions, 'context' | 'slots'>,
+  session: Sizes,
   abilityOf: (backend: string) => Ability,
 ): PhasePlacement {
   const placement = new Map<number, string>();
@@ -26,7 +42,7 @@ export function assignLayers(
   /** Returns why not, if not. */
   function give(layer: Layer, backend: string): string | undefined {
     const ability = abilityOf(backend);
-    const bytes = (taken.get(backend) ?? 0) + residentBytes(layer, session);
+    const bytes = (taken.get(backend) ?? 0) + countedBytes(layer, session, ability);
     const obstacle = obstacleTo(layer, ability);
     if (obstacle) return obstacle;
     if (bytes > ability.memoryBytes) {

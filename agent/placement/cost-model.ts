@@ -5,10 +5,10 @@ import { splitName } from '../backend/names.js';
 import { bytesPerStep, isStateful, savedBytes } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { sum } from '../util/sum.js';
-import { residentBytes } from './assign.js';
+import { countedBytes } from './assign.js';
 import { type PhasePlacement, type Split, splitsOf } from './notation.js';
 import { holdersOf, type Placement } from './placement.js';
-import { type BackendProfile, crowdingAt, kindOf, type Phase, type Profile } from './profile.js';
+import { type BackendProfile, crowdingAt, type Footprint, kindOf, type Phase, type Profile } from './profile.js';
 
 /** The average request. */
 export interface Mix {
@@ -81,9 +81,10 @@ export function bytesOn(
   { layers, session }: Pick<Situation, 'layers' | 'session'>,
   placement: Placement,
   backend: string,
+  footprint: Partial<Footprint> = {},
 ): number {
   const held = layers.filter(({ id }) => holdersOf(placement, id).includes(backend));
-  return sum(held.map((layer) => residentBytes(layer, session)));
+  return sum(held.map((layer) => countedBytes(layer, session, footprint)));
 }
 
 export function phaseCost(situation: Situation, placement: PhasePlacement): Cost {

@@ -41,7 +41,8 @@ export function obstacleToPlacement(problem: Problem, placement: Placement): str
   const { layers, session, caps, spareBytes } = problem;
   if (!Number.isFinite(predict(problem, placement).requestMs)) return 'it lacks an op or a weight type for that';
   for (const backend of backendsOf(placement).filter((each) => each !== CPU)) {
-    const [bytes, { memoryBytes }] = [bytesOn(problem, placement, backend), profileOf(problem, backend)];
+    const on = profileOf(problem, backend);
+    const [bytes, { memoryBytes }] = [bytesOn(problem, placement, backend, on), on];
     if (bytes > memoryBytes) return `${backend} would hold ${formatBytes(bytes)}, and has ${formatBytes(memoryBytes)}`;
   }
   const extra = extraBytes(placement, layers, session, (backend) => profileOf(problem, backend));

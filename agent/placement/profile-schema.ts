@@ -22,6 +22,7 @@ export const backendProfileSchema: z.ZodType<BackendProfile> = z.strictObject({
   sessions: z.int().min(1).max(16),
   weightCopies: z.number().min(1),
   lacksInt8Cache: z.boolean().optional(),
+  roundsBuffers: z.boolean().optional(),
   compiler: z.strictObject({ baseBytes: amount, copies: amount, limitBytes: amount }).optional(),
   paddedRows: z.int().min(1),
   callMs: amount,

@@ -28,6 +28,8 @@ export interface Footprint {
   readonly weightCopies: number;
   /** It keeps 16 bits where the model asks for int8. */
   readonly lacksInt8Cache?: boolean;
+  /** A layer's weights and its state each take a power of two of its address space. */
+  readonly roundsBuffers?: boolean;
 }
 
 export interface BackendProfile extends Footprint {

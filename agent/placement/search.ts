@@ -3,7 +3,7 @@
  * neighbouring layers at most, and the CPU what lies between. The head may join any of them or stand alone.
  */
 import { CPU } from '../backend/names.js';
-import { residentBytes } from './assign.js';
+import { countedBytes, residentBytes } from './assign.js';
 import { boundaryCost, type Cost, layerCost, type Situation } from './cost-model.js';
 import type { PhasePlacement } from './notation.js';
 import type { LayerCaps } from './placement.js';
@@ -22,6 +22,8 @@ interface Unit {
   readonly on: BackendProfile;
   readonly costs: readonly Cost[];
   readonly cap: number;
+  /** By layer: what it counts against a session's memory. */
+  readonly counted: readonly number[];
 }
 
 /** A way to place every layer before some position. */
@@ -53,6 +55,7 @@ class Search {
       kind,
       on,
       costs: layers.map((layer) => layerCost(situation, on, layer)),
+      counted: layers.map((layer) => countedBytes(layer, session, on)),
       cap: kind === CPU ? layers.length : Math.min(goal.caps?.[kind] ?? layers.length, layers.length),
     }));
   }
@@ -83,19 +86,20 @@ class Search {
 
   /** Tries every split from `first` on the unit's next session. */
   private extend(path: Path, first: number, index: number, withHead: boolean): void {
-    const { kind, on, costs, cap } = this.units[index];
+    const { kind, on, costs, counted, cap } = this.units[index];
     const session = path.sessions[index];
     if (session >= on.sessions) return;
     const backend = session === 0 ? kind : `${kind}.${session}`;
     const sessions = kind === CPU ? path.sessions : path.sessions.with(index, session + 1);
     const entryMs = this.weigh(boundaryCost(this.situation, on, first));
     const headEntryMs = withHead ? this.weigh(boundaryCost(this.situation, on, this.head)) : 0;
-    const held = { prefill: 0, decode: 0, bytes: 0, layers: path.layers[index] };
+    const held = { prefill: 0, decode: 0, bytes: 0, counted: 0, layers: path.layers[index] };
     const take = (id: number): boolean => {
       held.prefill += costs[id].prefill;
       held.decode += costs[id].decode;
       held.bytes += this.bytes[id];
-      return Number.isFinite(held.decode) && ++held.layers <= cap && (kind === CPU || held.bytes <= on.memoryBytes);
+      held.counted += counted[id];
+      return Number.isFinite(held.decode) && ++held.layers <= cap && (kind === CPU || held.counted <= on.memoryBytes);
     };
     if (withHead && !take(this.head)) return;
     for (let end = Math.min(first + 1, this.head); end <= this.head && (end === first || take(end - 1)); end++) {

@@ -9,7 +9,7 @@ import { selfTest } from '../backend/self-test.js';
 import { HexlingError } from '../errors.js';
 import { weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
-import { residentBytes } from '../placement/assign.js';
+import { countedBytes } from '../placement/assign.js';
 import type { Footprint } from '../placement/profile.js';
 import { sum } from '../util/sum.js';
 import { bytesRead } from './batch.js';
@@ -38,6 +38,7 @@ export function footprintOf(on: Instance | undefined): Footprint {
   return {
     weightCopies: Math.max(1, on?.capabilities.facts?.weight_copies ?? 1),
     lacksInt8Cache: on !== undefined && !on.capabilities.ops.includes('int8 attention'),
+    roundsBuffers: on?.capabilities.facts?.rounds_buffers === 1,
   };
 }
 
@@ -143,7 +144,9 @@ export class Backends {
   }
 
   hasRoom(on: Instance, more: readonly Layer[]): boolean {
-    const bytes = [...new Set([...on.layers, ...more])].map((layer) => residentBytes(layer, this.session));
+    const bytes = [...new Set([...on.layers, ...more])].map((layer) =>
+      countedBytes(layer, this.session, footprintOf(on)),
+    );
     return on.backend.name === CPU || sum(bytes) <= on.capabilities.memoryBytes;
   }
 

@@ -4,7 +4,7 @@ import { BackendFault } from '../backend/fault.js';
 import { CPU, splitName } from '../backend/names.js';
 import { KNOWN_BACKENDS } from '../backend/registry.js';
 import type { Model } from '../model/model.js';
-import { residentBytes } from '../placement/assign.js';
+import { countedBytes } from '../placement/assign.js';
 import { bytesOn, moveCost, predict } from '../placement/cost-model.js';
 import {
   backendsOf,
@@ -17,7 +17,7 @@ import {
 } from '../placement/placement.js';
 import { type Problem, planPlacement } from '../placement/planner.js';
 import { kindOf, type Profile } from '../placement/profile.js';
-import type { Backends } from './backends.js';
+import { type Backends, footprintOf } from './backends.js';
 import { installedKinds } from './profiler/presence.js';
 import { Profiler } from './profiler/profiler.js';
 import { isAllowed, type ResolvedSettings } from './resolve-settings.js';
@@ -30,7 +30,8 @@ export function isPlanned({ fixed }: ResolvedSettings): boolean {
 export class Planner {
   /** By threads and activations, as the times depend on both. */
   private readonly profilers = new Map<string, Profiler>();
-  private present?: string[];
+  /** An absence is not remembered, as an NPU may boot after the agent. One that restarts stays in here. */
+  private readonly present = new Set<string>();
 
   constructor(
     private readonly model: Model,
@@ -51,7 +52,7 @@ export class Planner {
   async candidates({ settings, fixed, session, usableSlots }: ResolvedSettings): Promise<string[]> {
     if (usableSlots < session.slots) return [];
     const { options, quarantine } = this.backends.device;
-    this.present ??= [...(await installedKinds(options.plugins))].flatMap(([kind, absence]) => (absence ? [] : kind));
+    for (const [kind, absence] of await installedKinds(options.plugins)) if (!absence) this.present.add(kind);
     const named = [...(fixed.decode ?? []), ...(fixed.prefill ?? [])].map((backend) => splitName(backend).kind);
     const out = [CPU, ...quarantine.list().map(({ backend }) => splitName(backend).kind)];
     return [...new Set([...this.present, ...named])].filter((kind) => isAllowed(settings, kind) && !out.includes(kind));
@@ -145,7 +146,9 @@ export class Planner {
     const on = refuge === CPU ? undefined : await this.backends.get(refuge).catch(() => undefined);
     return withinCaps(placement, all, (id, soFar) => {
       if (!on || obstacleTo(layers[id], on.capabilities) || this.backends.verdicts.bars(refuge, layers[id])) return CPU;
-      const bytes = bytesOn({ layers, session }, soFar, refuge) + residentBytes(layers[id], session);
+      const footprint = footprintOf(on);
+      const bytes =
+        bytesOn({ layers, session }, soFar, refuge, footprint) + countedBytes(layers[id], session, footprint);
       const isFull = (countLayers(soFar)[refuge] ?? 0) >= (all[refuge] ?? Number.POSITIVE_INFINITY);
       return isFull || bytes > on.capabilities.memoryBytes ? CPU : refuge;
     });

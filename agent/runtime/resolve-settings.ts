@@ -81,7 +81,8 @@ async function resolvePlacement(
   const cpu = { ...CPU_SUPPORT, memoryBytes: Number.POSITIVE_INFINITY };
   const plugins = new Map<string, Ability>();
   for (const { backend } of items.filter((item) => item.backend !== CPU)) {
-    plugins.set(backend, (await backends.get(backend).catch(refuseFault)).capabilities);
+    const on = await backends.get(backend).catch(refuseFault);
+    plugins.set(backend, { ...on.capabilities, ...footprintOf(on) });
   }
   return assignLayers(items, layers, backends.session, (backend) => plugins.get(backend) ?? cpu);
 }
@@ -104,7 +105,7 @@ function checkCopies({ layers }: Model, { running }: Backends, resolved: Resolve
     throw new SettingError(key, 'out_of_memory', reason);
   }
   for (const backend of backendsOf(placement).filter((each) => each !== CPU)) {
-    const bytes = bytesOn({ layers, session }, placement, backend);
+    const bytes = bytesOn({ layers, session }, placement, backend, footprintOf(running.get(backend)));
     const most = running.get(backend)?.capabilities.memoryBytes ?? bytes;
     if (bytes <= most) continue;
     const reason = `both placements together give ${backend} ${formatBytes(bytes)}, and it has ${formatBytes(most)}; give it fewer layers`;

@@ -15,6 +15,10 @@ const BOARDS = {
     { 'cpu-1-0-1': 50000, 'cpuss-1-1': 51000, 'nsp-0-0-1': 70100, 'ddrss-1': 40000, 'gpuss-2': 45000 },
     { cpu: 51, gpu: 45, npu: 70.1, memory: 40 },
   ],
+  QCS8275: [
+    { 'cpu-0-3-1': 52000, 'cpuss-1-0': 51000, 'nsp-0-2-0': 64000, 'ddrss-0': 41000, 'gpuss-1': 47000, 'aoss-2': 39000 },
+    { cpu: 52, gpu: 47, npu: 64, memory: 41, other: 39 },
+  ],
   SM8850: [
     { 'gpuss-0': 39000, 'gpuss-10': 43000, 'nsphmx-1': 66000, 'nsphvx-0': 60000, 'cpullc-0-1': 48000, ddr: 42000 },
     { cpu: 48, gpu: 43, npu: 66, memory: 42 },

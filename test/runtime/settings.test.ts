@@ -9,6 +9,7 @@ import { openModel } from '../../agent/model/model.js';
 import type { EngineSettings } from '../../agent/runtime/settings.js';
 import { scratchFolder } from '../support/cli.js';
 import { faultyPlugin } from '../support/faulty-plugin.js';
+import { fileTree } from '../support/file-tree.js';
 import { generateModel } from '../support/generated-model.js';
 import { exercise, expectCpuResults, open, step, WAIT } from './exercise.js';
 
@@ -171,6 +172,19 @@ describe('auto', () => {
     const plugins = { env: { HEXLING_DEV_ROOT: cacheFolder, HEXLING_HTP_EMULATOR: '', HEXLING_OPENCL_DEVICE: '' } };
     const { engine, events } = await start({ cacheFolder, plugins });
     expect([engine.status().placement, readdirSync(cacheFolder), events]).toEqual([ON_CPU, [], []]);
+  });
+
+  test('looks again for an NPU that had not booted', async () => {
+    const devices = scratchFolder();
+    const folders = [fileTree({ 'hexling-htp': '' })];
+    const env = { HEXLING_DEV_ROOT: devices, HEXLING_HTP_EMULATOR: '' };
+    const { engine, events } = await start({ cacheFolder: scratchFolder(), plugins: { folders, env } });
+    await engine.device.propose({});
+    expect(events).toEqual([]);
+    writeFileSync(join(devices, 'fastrpc-cdsp'), '');
+    await engine.device.propose({});
+    // This plugin cannot start, so the failure shows that it was tried.
+    expect(events).toMatchObject([{ type: 'profiling_failed', backend: 'htp' }]);
   });
 
   test('answers while it measures, keeps the profile, and follows it', async () => {

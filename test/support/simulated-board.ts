@@ -13,6 +13,7 @@ export const LAYERS = 32;
 export const BOARD_ZONES = {
   QCS6490: { cpu: ['cpu11', 'cpuss0'], gpu: ['gpuss0'], npu: ['nspss0'], idle: ['ddr'] },
   QCS9075: { cpu: ['cpu-1-0-1'], gpu: ['gpuss-0', 'gpuss-2'], npu: ['nsp-0-0-1'], idle: ['ddrss-1'] },
+  QCS8275: { cpu: ['cpu-0-3-1'], gpu: ['gpuss-0', 'gpuss-1'], npu: ['nsp-0-2-0'], idle: ['ddrss-0', 'aoss-2'] },
   SM8850: { cpu: ['cpullc-0-1'], gpu: ['gpuss-0', 'gpuss-10'], npu: ['nsphmx-1', 'nsphvx-0'], idle: ['ddr'] },
   QRB2210: { cpu: ['cpuss0'], gpu: ['gpu'], npu: [], idle: ['mapss', 'wlan'] },
 };

@@ -3,12 +3,14 @@ import type { Finding } from '../../backend/finding.js';
 import type { PluginOptions } from '../../backend/plugin/plugin-backend.js';
 import { backendKinds } from '../../backend/registry.js';
 import { findDeviceNodes } from '../../device/device-nodes.js';
+import { findDspShell } from '../../device/dsp-shell.js';
+import { describeHardware } from '../../device/hardware.js';
 import { readMemoryRoom } from '../../device/memory.js';
 import { findThermalZones, readThermalZones, type ThermalUnit } from '../../device/thermal.js';
 import { defaultThreads } from '../../device/threads.js';
 import { HexlingError } from '../../errors.js';
 import { type BackendReport, examineBackend } from './backends.js';
-import { deviceNodeFindings, memoryFinding, thermalFindings, threadsFinding } from './machine.js';
+import { deviceNodeFindings, memoryFinding, shellFinding, thermalFindings, threadsFinding } from './machine.js';
 
 export interface DoctorOptions {
   /** All by default. */
@@ -35,10 +37,13 @@ export async function examine({ sysfsRoot = '/sys', plugins, ...options }: Docto
   // First, as the self-tests take memory and make heat.
   const threads = await defaultThreads();
   const readings = await readThermalZones(await findThermalZones(sysfsRoot));
+  const nodes = await findDeviceNodes(process.env.HEXLING_DEV_ROOT || undefined);
+  const { board } = await describeHardware(sysfsRoot);
   const findings = [
     memoryFinding(await readMemoryRoom()),
     threadsFinding(threads),
-    ...deviceNodeFindings(await findDeviceNodes()),
+    ...deviceNodeFindings(nodes),
+    ...(nodes.some(({ purpose }) => purpose === 'NPU') ? [shellFinding(await findDspShell(board), board)] : []),
     ...thermalFindings(readings, sysfsRoot),
   ];
   const backends: BackendReport[] = [];

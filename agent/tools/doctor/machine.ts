@@ -2,6 +2,7 @@
 import { join } from 'node:path';
 import type { Finding } from '../../backend/finding.js';
 import type { DeviceNode } from '../../device/device-nodes.js';
+import { DSP_SHELL } from '../../device/dsp-shell.js';
 import type { MemoryRoom } from '../../device/memory.js';
 import { hottestByUnit, type ThermalReading } from '../../device/thermal.js';
 import { formatBytes } from '../../model/progress.js';
@@ -23,7 +24,7 @@ export function threadsFinding(threads: number): Finding {
 }
 
 function deviceNodeFinding({ path, purpose, group, usable, openToGroup }: DeviceNode): Finding {
-  if (usable) return fine(path, `${purpose}, readable and writable`);
+  if (usable) return fine(path, `${purpose}, open to this user`);
   const joinGroup = `add this user to the group that owns it (usually: sudo usermod -aG ${group} USER) and log in again`;
   const remedy = openToGroup ? joinGroup : `give it GROUP="${group}", MODE="0660" in a udev rule, then ${joinGroup}`;
   return { severity: 'problem', subject: path, detail: `${purpose}, but this user may not use it`, remedy };
@@ -34,6 +35,14 @@ export function deviceNodeFindings(nodes: readonly DeviceNode[]): Finding[] {
   const remedy =
     'on a Qualcomm board, load the msm or kgsl and fastrpc drivers; pass /dev through to a container or service';
   return [{ severity: 'warning', subject: 'device nodes', detail: 'none of a GPU or NPU in /dev', remedy }];
+}
+
+export function shellFinding(path: string | undefined, board: string | null): Finding {
+  if (path) return fine('DSP shell', path);
+  const detail = `no ${DSP_SHELL} where FastRPC looks for it on ${JSON.stringify(board)}`;
+  const remedy =
+    "install hexagon-dsp-binaries and fastrpc-support; a file in /usr/share/qcom/conf.d must name this board's model exactly";
+  return { severity: 'problem', subject: 'DSP shell', detail, remedy };
 }
 
 export function thermalFindings(readings: readonly ThermalReading[], sysfsRoot: string): Finding[] {

@@ -51,6 +51,22 @@ static htp_status perform(htp_method method, const htp_request *request, htp_rep
   }
 }
 
+/*
+ * The kernel sends a call again if a signal or a suspend interrupts its wait. Run twice, a step would advance a
+ * recurrent state twice.
+ */
+static htp_reply answer(htp_method method, const htp_request *request) {
+  static htp_reply last;
+  if (request->sequence == last.sequence) return last;
+  last = (htp_reply){.sequence = request->sequence};
+  last.status = perform(method, request, &last);
+  if (workers_lacked_hvx()) last.status = HTP_NO_HVX;
+  last.staged_products = matmul_staged_products();
+  last.matrix_slices = matmul_slices();
+  last.refused_votes = power_refused_votes();
+  return last;
+}
+
 __attribute__((visibility("default"))) int hexling_htp_skel_handle_invoke(uint64_t handle, uint32_t scalars,
                                                                           remote_arg *arguments) {
   static const htp_hello HELLO = {HTP_BUILD_ID};
@@ -65,14 +81,7 @@ __attribute__((visibility("default"))) int hexling_htp_skel_handle_invoke(uint64
     memcpy(arguments[0].data, &HELLO, sizeof HELLO);
   } else if (method >= HTP_START && method <= HTP_REST && scalars == HTP_SCALARS(method, 1, 1) &&
              arguments[0].bytes == sizeof(htp_request) && arguments[1].bytes == sizeof(htp_reply)) {
-    const htp_request *request = arguments[0].data;
-    htp_reply reply = {.sequence = request->sequence};
-    reply.status = perform((htp_method)method, request, &reply);
-    if (workers_lacked_hvx()) reply.status = HTP_NO_HVX;
-    reply.staged_products = matmul_staged_products();
-    reply.matrix_slices = matmul_slices();
-    reply.refused_votes = power_refused_votes();
-    *(htp_reply *)arguments[1].data = reply;
+    *(htp_reply *)arguments[1].data = answer((htp_method)method, arguments[0].data);
   } else {
     return FASTRPC_BAD_PARAMETER;
   }

@@ -20,10 +20,11 @@ typedef struct {
   uint64_t offset;
   uint32_t bytes;
   bool mapped;
+  uint64_t address; /* in the session's space, while it is mapped */
 } shared_buffer;
 
 static shared_buffer buffers[LINK_MAX_BUFFERS];
-static uint64_t memory_bytes, mapped_bytes;
+static uint64_t memory_bytes;
 static uint32_t mappings;
 
 EXPORT rpcmem_alloc_function rpcmem_alloc;
@@ -56,7 +57,7 @@ void *rpcmem_alloc(int heap, uint32_t flags, int bytes) {
   if (ftruncate(memory_descriptor(), (off_t)end) != 0) return NULL;
   char *view = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (view == MAP_FAILED) return NULL;
-  *buffer = (shared_buffer){view, memory_bytes, (uint32_t)bytes, false};
+  *buffer = (shared_buffer){view, memory_bytes, (uint32_t)bytes, false, 0};
   memory_bytes = end;
   return view;
 }
@@ -77,17 +78,33 @@ int rpcmem_to_fd(void *view) {
   return buffer ? LINK_FIRST_FD + (int)(buffer - buffers) : -1;
 }
 
+/* As Linux allocates IOMMU addresses: from the top, each aligned to its size rounded up to a power of two. */
+static bool find_address(shared_buffer *buffer) {
+  uint64_t alignment = PAGE_BYTES, end = session_bytes();
+  while (alignment < buffer->bytes) alignment *= 2;
+  for (bool is_taken = true; is_taken;) {
+    if (end < buffer->bytes) return false;
+    buffer->address = (end - buffer->bytes) / alignment * alignment;
+    is_taken = false;
+    for (const shared_buffer *each = buffers; !is_taken && each < buffers + LINK_MAX_BUFFERS; each++) {
+      is_taken = each->mapped && each->address < buffer->address + buffer->bytes &&
+                 buffer->address < each->address + each->bytes;
+      if (is_taken) end = each->address;
+    }
+  }
+  return true;
+}
+
 static int change_mapping(link_kind kind, int domain, int fd, const void *view, size_t bytes) {
   shared_buffer *buffer = by_fd(fd);
   bool map = kind == LINK_MAP;
   if (!buffer || buffer->mapped == map || domain != open_domain() || view != buffer->view || bytes != buffer->bytes)
     return FASTRPC_ERROR_BAD_PARAMETER;
-  if (map && mapped_bytes + bytes > session_bytes()) return FASTRPC_ERROR_FAILED;
+  if (map && !find_address(buffer)) return FASTRPC_ERROR_FAILED;
   link_message message = {.kind = kind, .map = {buffer->offset, (uint32_t)(buffer - buffers), buffer->bytes}};
   int error = dsp_exchange(&message);
   if (error != 0) return error;
   buffer->mapped = map;
-  mapped_bytes += map ? bytes : -bytes;
   log_line("%s mappings=%u", map ? "map" : "unmap", map ? ++mappings : --mappings);
   return 0;
 }
@@ -104,6 +121,7 @@ int fastrpc_munmap(int domain, int fd, void *view, size_t bytes) {
 static int synchronize(const shared_buffer *buffer, uint64_t flags) {
   bool ending = flags & DMA_BUF_SYNC_END;
   if (!(flags & (ending ? DMA_BUF_SYNC_WRITE : DMA_BUF_SYNC_READ))) return 0;
+  log_line("sync bytes=%u", buffer->bytes);
   if (fault_strikes(ending ? "lost-host-flush" : "lost-host-invalidation")) return 0;
   for (uint32_t done = 0; done < buffer->bytes;) {
     off_t offset = (off_t)(buffer->offset + done);

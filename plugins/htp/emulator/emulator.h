@@ -12,6 +12,7 @@
 
 /* settings.c: the HEXLING_HTP_EMULATOR_* variables of docs/htp.md. */
 bool switched_on(void); /* else it opens nothing: found on a library path, it would pass for a real DSP */
+uint32_t npu_count(void);
 uint32_t hvx_units(void);
 uint32_t vtcm_bytes(void);
 uint32_t free_vtcm_bytes(void);
@@ -30,7 +31,7 @@ void dsp_stop(void);
 /* buffers.c */
 int memory_descriptor(void);
 
-/* fastrpc.c: the effective domain of the open session, or −1. */
+/* fastrpc.c: the domain of the open session, or −1. */
 int open_domain(void);
 
 #endif

@@ -1,16 +1,12 @@
 /* Sessions, calls and capabilities as libcdsprpc offers them, on a v68 DSP that is really qemu-hexagon. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "../dsp/protocol.h"
 #include "emulator.h"
 
-#define DOMAINS_PER_SESSION 8 /* the step from one session's effective domain to the next */
-
-static uint32_t reserved_sessions;
-static bool unsigned_allowed[FASTRPC_MAX_SESSIONS];
+static int unsigned_domain = -1;
 static int domain_in_use = -1;
 static bool restarted;
 
@@ -21,7 +17,7 @@ EXPORT remote_control_function remote_handle_control, remote_session_control;
 
 int open_domain(void) { return domain_in_use; }
 
-static int domain_of(uint32_t session) { return FASTRPC_CDSP + DOMAINS_PER_SESSION * (int)session; }
+static bool exists(int domain) { return domain >= FASTRPC_CDSP && domain < FASTRPC_CDSP + (int)npu_count(); }
 
 /* The faults that can strike an open as well as a call. */
 static int injected_error(void) {
@@ -33,6 +29,8 @@ static int injected_error(void) {
   }
   if (restarted) return FASTRPC_ERROR_RESTARTED;
   if (fault_strikes("0x72")) return FASTRPC_ERROR_NO_SESSION;
+  if (fault_strikes("0x80000600")) return FASTRPC_ERROR_CANNOT_START;
+  if (fault_strikes("-1")) return FASTRPC_ERROR_UNKNOWN;
   return fault_strikes("0x80000406") ? FASTRPC_ERROR_CANNOT_LOAD : 0;
 }
 
@@ -48,6 +46,8 @@ static int call(uint64_t *handle, uint32_t scalars, remote_arg *arguments) {
   }
   message.invoke.lose_flushes = fault_strikes("lost-dsp-flush");
   message.invoke.lose_invalidations = fault_strikes("lost-dsp-invalidation");
+  /* The kernel has stopped waiting for this one, and sends the call anew. */
+  if (fault_strikes("interrupted")) dsp_exchange((link_message[]){message});
   int error = dsp_exchange(&message);
   if (error != 0) return error;
   for (uint32_t i = inputs; i < buffers; i++)
@@ -58,12 +58,12 @@ static int call(uint64_t *handle, uint32_t scalars, remote_arg *arguments) {
 
 int remote_handle64_open(const char *uri, uint64_t *handle) {
   char library[128], entry[128];
-  const char *session_option = strstr(uri, "&_session=");
-  uint32_t session = session_option ? (uint32_t)atoi(strchr(session_option, '=') + 1) : 0;
-  if (sscanf(uri, "file:///%127[^?]?%127[^&]", library, entry) != 2 || !strstr(uri, "&_dom=" FASTRPC_DOMAIN_NAME))
-    return FASTRPC_ERROR_BAD_PARAMETER;
-  if (!switched_on() || session > reserved_sessions || domain_in_use >= 0) return FASTRPC_ERROR_NO_SESSION;
-  if (!unsigned_allowed[session]) return FASTRPC_ERROR_CANNOT_LOAD; /* the library is not signed */
+  const char *option = strstr(uri, "&_dom=");
+  if (sscanf(uri, "file:///%127[^?]?%127[^&]", library, entry) != 2 || !option) return FASTRPC_ERROR_BAD_PARAMETER;
+  const char *name = strchr(option, '=') + 1;
+  int domain = strcmp(name, "cdsp") == 0 ? FASTRPC_CDSP : strcmp(name, "cdsp1") == 0 ? FASTRPC_CDSP1 : -1;
+  if (!switched_on() || !exists(domain) || domain_in_use >= 0) return FASTRPC_ERROR_NO_SESSION;
+  if (domain != unsigned_domain) return FASTRPC_ERROR_CANNOT_LOAD; /* the library is not signed */
   restarted = false;
   int error = injected_error();
   if (error == 0) error = dsp_start(library, entry);
@@ -77,8 +77,8 @@ int remote_handle64_open(const char *uri, uint64_t *handle) {
     dsp_stop();
     return error;
   }
-  domain_in_use = domain_of(session);
-  log_line("open session=%u", session);
+  domain_in_use = domain;
+  log_line("open %s", name);
   return 0;
 }
 
@@ -99,7 +99,7 @@ int remote_handle64_close(uint64_t handle) {
 int remote_handle_control(uint32_t request, void *data, uint32_t bytes) {
   fastrpc_query *query = data;
   if (request != FASTRPC_QUERY) return FASTRPC_ERROR_UNSUPPORTED;
-  if (bytes != sizeof *query || query->domain != FASTRPC_CDSP) return FASTRPC_ERROR_BAD_PARAMETER;
+  if (bytes != sizeof *query || !exists((int)query->domain)) return FASTRPC_ERROR_BAD_PARAMETER;
   switch (query->attribute) {
   case FASTRPC_HAS_UNSIGNED_DOMAIN: query->value = 1; return 0;
   case FASTRPC_HVX_UNITS: query->value = hvx_units(); return 0;
@@ -111,21 +111,9 @@ int remote_handle_control(uint32_t request, void *data, uint32_t bytes) {
 }
 
 int remote_session_control(uint32_t request, void *data, uint32_t bytes) {
-  if (request == FASTRPC_UNSIGNED_DOMAIN && bytes == sizeof(fastrpc_unsigned_domain)) {
-    const fastrpc_unsigned_domain *wish = data;
-    for (uint32_t session = 0; session <= reserved_sessions; session++) {
-      if (wish->domain != domain_of(session)) continue;
-      unsigned_allowed[session] = wish->enable;
-      return 0;
-    }
-    return FASTRPC_ERROR_BAD_PARAMETER;
-  }
-  if (request == FASTRPC_RESERVE_SESSION && bytes == sizeof(fastrpc_reservation)) {
-    fastrpc_reservation *reservation = data;
-    if (reserved_sessions + 1 == FASTRPC_MAX_SESSIONS) return FASTRPC_ERROR_ALL_RESERVED;
-    reservation->session = ++reserved_sessions;
-    reservation->effective_domain = (uint32_t)domain_of(reservation->session);
-    return 0;
-  }
-  return FASTRPC_ERROR_UNSUPPORTED;
+  const fastrpc_unsigned_domain *wish = data;
+  if (request != FASTRPC_UNSIGNED_DOMAIN) return FASTRPC_ERROR_UNSUPPORTED;
+  if (bytes != sizeof *wish || !exists(wish->domain)) return FASTRPC_ERROR_BAD_PARAMETER;
+  unsigned_domain = wish->enable ? wish->domain : -1;
+  return 0;
 }

@@ -20,6 +20,8 @@ static uint32_t setting(const char *name, uint32_t fallback, uint32_t most) {
 
 bool switched_on(void) { return setting("HEXLING_HTP_EMULATOR", 0, 1); }
 
+uint32_t npu_count(void) { return setting("HEXLING_HTP_EMULATOR_NPUS", 1, 2); }
+
 uint32_t hvx_units(void) { return setting("HEXLING_HTP_EMULATOR_UNITS", 2, 16); }
 
 uint32_t vtcm_bytes(void) { return 2 << 20; }

@@ -25,8 +25,8 @@ static bool map(shared_buffer *buffer) {
   size_t size = mapped_bytes(buffer->bytes);
   int error = fastrpc.map(dsp.domain, buffer->fd, buffer->host, 0, size, FASTRPC_MAP_BY_FD);
   if (error == FASTRPC_ERROR_FAILED)
-    return hx_fail("the DSP refused a buffer, most likely as its address space is full; put some layers on another "
-                   "session, such as htp.1");
+    return hx_fail("the DSP refused a buffer, and `journalctl -b` says why; if its address space is full, put some "
+                   "layers on another session, such as htp.1");
   if (error != 0) return fastrpc_fail("mapping a buffer", error);
   htp_reply reply;
   if (!session_call(HTP_ATTACH, (htp_request){.buffer = {.fd = buffer->fd}}, &reply, "mapping a buffer")) {

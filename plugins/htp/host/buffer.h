@@ -17,7 +17,7 @@ bool buffer_reserve(shared_buffer *buffer, uint64_t bytes);
 
 bool buffer_release(shared_buffer *buffer);
 
-typedef enum { HOST_READS = 1, HOST_WRITES = 2, HOST_UPDATES = HOST_READS | HOST_WRITES } host_access;
+typedef enum { HOST_READS = 1, HOST_WRITES = 2 } host_access;
 
 /* The host's cache: every access lies between these two. */
 bool buffer_begin(const shared_buffer *buffer, host_access access);

@@ -41,17 +41,15 @@ static void report_rights(const device_need *need, const char *path, const struc
              owner->gr_name);
   else
     snprintf(remedy, sizeof remedy,
-             "give it to the group %s with mode 0660 in a udev rule, and add this user to that group", need->group);
+             "give it to the group %s with mode 0640 in a udev rule, and add this user to that group", need->group);
   hx_finding(need->severity, "group", remedy, "this user may not open %s", path);
 }
 
 static void check_device(const device_need *need) {
-  const char *root = getenv("HEXLING_DEV_ROOT");
-  char path[PATH_MAX], refused[PATH_MAX] = "";
+  char refused[PATH_MAX] = "";
   struct stat status;
-  if (!root || !*root) root = "/dev";
   for (int i = 0; i < 2 && need->names[i]; i++) {
-    snprintf(path, sizeof path, "%s/%s", root, need->names[i]);
+    const char *path = device_path(need->names[i]);
     if (access(path, need->rights) == 0) {
       hx_finding(HX_OK, need->subject, NULL, "%s", path);
       return;
@@ -59,7 +57,7 @@ static void check_device(const device_need *need) {
     if (!*refused && stat(path, &status) == 0) strcpy(refused, path);
   }
   if (*refused) report_rights(need, refused, &status);
-  else hx_finding(need->severity, need->subject, need->if_absent, "there is no %s/%s", root, need->names[0]);
+  else hx_finding(need->severity, need->subject, need->if_absent, "there is no %s", device_path(need->names[0]));
 }
 
 static bool is_installed(const char *program) {

@@ -17,6 +17,13 @@ bool emulator_wanted(void) {
   return value && strcmp(value, "1") == 0;
 }
 
+const char *device_path(const char *name) {
+  static char path[PATH_MAX];
+  const char *root = getenv("HEXLING_DEV_ROOT");
+  snprintf(path, sizeof path, "%s/%s", root && *root ? root : "/dev", name);
+  return path;
+}
+
 const char *own_dsp_folder(void) {
   static char folder[PATH_MAX];
   if (!*folder && readlink("/proc/self/exe", folder, sizeof folder - sizeof "/htp") > 0)
@@ -94,15 +101,18 @@ bool fastrpc_load(void) {
 
 static const char *meaning_of(int error) {
   switch (error) {
-  case FASTRPC_ERROR_ALL_RESERVED: return "this FastRPC library has no further session; use fewer";
+  case FASTRPC_ERROR_UNKNOWN:
+  case FASTRPC_ERROR_CANNOT_START:
+    return "no process can be made on the DSP, as when its shell is missing or from another firmware build; install "
+           "hexagon-dsp-binaries, and run fastrpc-healthcheck";
   case FASTRPC_ERROR_CRASHED:
-  case FASTRPC_ERROR_NO_PROCESS: return "the process on the DSP has ended; the kernel's log (dmesg) says why";
-  case FASTRPC_ERROR_RESTARTED: return "the DSP restarted; if that keeps happening, the kernel's log (dmesg) says why";
+  case FASTRPC_ERROR_NO_PROCESS: return "the process on the DSP has ended; `journalctl -b` says why";
+  case FASTRPC_ERROR_RESTARTED: return "the DSP restarted; if that keeps happening, `journalctl -b` says why";
   case FASTRPC_ERROR_NO_SESSION:
     return emulator_wanted() ? "no session on the DSP; the emulator needs qemu-hexagon (package qemu-user)"
                              : "no session on the DSP; `hexling doctor` checks the device and the rights to it";
   case FASTRPC_ERROR_CANNOT_LOAD: return "the DSP cannot load " HTP_LIBRARY "; `hexling doctor` checks its search path";
-  default: return "see `hexling doctor` and the kernel's log (dmesg)";
+  default: return "see `hexling doctor` and `journalctl -b`";
   }
 }
 

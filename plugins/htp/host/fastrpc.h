@@ -25,10 +25,14 @@ extern fastrpc_functions fastrpc;
 /* Only HEXLING_HTP_EMULATOR=1 says so. */
 bool emulator_wanted(void);
 
+/* Of a node under /dev, or HEXLING_DEV_ROOT. Valid until the next call. */
+const char *device_path(const char *name);
+
 /* Also puts our own folder first on the DSP's search path. */
 bool fastrpc_load(void);
 
-#define FASTRPC_REMEDY "install Qualcomm's FastRPC user library (fastrpc), or add its folder to LD_LIBRARY_PATH"
+#define FASTRPC_REMEDY                                                                                                 \
+  "install Qualcomm's FastRPC user library (libfastrpc1, fastrpc-support), or add its folder to LD_LIBRARY_PATH"
 
 /* The first file of that name on the DSP's search path, as the environment gives it; else null. */
 const char *find_on_dsp_path(const char *name);

@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FASTRPC_DOMAIN_NAME "cdsp"
-enum { FASTRPC_CDSP = 3, FASTRPC_MAX_SESSIONS = 4 };
+/* The domains "cdsp" and "cdsp1". */
+enum { FASTRPC_CDSP = 3, FASTRPC_CDSP1 = 4 };
 
 typedef union {
   struct {
@@ -18,32 +18,24 @@ typedef union {
 } remote_arg;
 
 enum {
-  FASTRPC_ERROR_FAILED = 1, /* all that fastrpc_mmap says when the DSP refuses */
+  FASTRPC_ERROR_UNKNOWN = -1,
+  FASTRPC_ERROR_FAILED = 1, /* what fastrpc_mmap says of nearly any failure */
   FASTRPC_ERROR_BAD_PARAMETER = 14,
   FASTRPC_ERROR_UNSUPPORTED = 20,
   FASTRPC_ERROR_NO_PROCESS = 39,
   FASTRPC_ERROR_RESTARTED = 104,
   FASTRPC_ERROR_NO_SESSION = 0x72,
-  FASTRPC_ERROR_ALL_RESERVED = 0x8a,
 };
 #define FASTRPC_ERROR_CANNOT_LOAD ((int)0x80000406)
 #define FASTRPC_ERROR_CRASHED ((int)0x8000040d)
+#define FASTRPC_ERROR_CANNOT_START ((int)0x80000600)
 
 /* remote_session_control */
-enum { FASTRPC_UNSIGNED_DOMAIN = 2, FASTRPC_RESERVE_SESSION = 13 };
+enum { FASTRPC_UNSIGNED_DOMAIN = 2 };
 
 typedef struct {
   int domain, enable;
 } fastrpc_unsigned_domain;
-
-/* Each reservation gets the next session of this process, from 1 on. */
-typedef struct {
-  const char *domain_name;
-  uint32_t domain_name_length;
-  const char *session_name;
-  uint32_t session_name_length;
-  uint32_t effective_domain, session; /* out */
-} fastrpc_reservation;
 
 /* remote_handle_control */
 enum { FASTRPC_QUERY = 2 };

@@ -8,9 +8,8 @@
 #include "state.h"
 #include "step.h"
 
-#define SESSION_BYTES                                                                                                  \
-  UINT64_C(3300000000) /* of about 3.5 GB of addresses; the firmware and alignment take the rest                       \
-                        */
+/* Of about 3.5 GB of addresses. The inbox, the outbox and the scratch take the rest. */
+#define SESSION_BYTES UINT64_C(3300000000)
 #define IDLE_MS 1000
 
 /* Voltage corners in HAP's numbering, for the core and the bus alike, and how long waking from sleep may take. */
@@ -29,9 +28,9 @@ static bool voting;
 static bool open_session(const hx_session *options, hx_capabilities *capabilities) {
   session = options;
   if (!session_open(session->index)) return false;
-  snprintf(capabilities->device, sizeof capabilities->device, "Hexagon v%x, %u HVX units, %u KiB VTCM, session %u%s",
+  snprintf(capabilities->device, sizeof capabilities->device, "Hexagon v%x, %u HVX units, %u KiB VTCM, session %u%s%s",
            dsp.architecture, dsp.workers, dsp.vtcm_bytes >> 10, session->index,
-           emulator_wanted() ? ", emulated by qemu-hexagon" : "");
+           dsp.domain == FASTRPC_CDSP1 ? " on cdsp1" : "", emulator_wanted() ? ", emulated by qemu-hexagon" : "");
   capabilities->unit = HX_NPU;
   capabilities->emulated = emulator_wanted();
   capabilities->ops = HX_PLAIN_OPS;
@@ -39,11 +38,14 @@ static bool open_session(const hx_session *options, hx_capabilities *capabilitie
   capabilities->memory_bytes = SESSION_BYTES;
   hx_fact("vtcm_bytes", dsp.vtcm_bytes);
   hx_fact("hvx_units", dsp.workers);
-  hx_fact("max_sessions", FASTRPC_MAX_SESSIONS);
+  hx_fact("max_sessions", MAX_SESSIONS);
+  hx_fact("rounds_buffers", 1);
   return true;
 }
 
-static bool drop(hx_layer *layer) { return release_layer(layer->user) && (--loaded_layers > 0 || step_release()); }
+static bool drop(hx_layer *layer) {
+  return release_layer(layer->user) && (--loaded_layers > 0 || (step_release() && state_release()));
+}
 
 static bool load(hx_layer *layer) {
   const compiled_layer *compiled = layer->user = compile_layer(layer, session);
@@ -69,6 +71,14 @@ static bool copy(hx_layer *const *layers, uint32_t layer_count, uint32_t from, u
   return step_copy(layers, layer_count, from, to, length, vote());
 }
 
+static bool save(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes) {
+  return save_state(layer, op_index, slot, length, bytes, vote());
+}
+
+static bool restore(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, const void *bytes) {
+  return restore_state(layer, op_index, slot, length, bytes, vote());
+}
+
 static bool set_power(hx_power mode) {
   power = mode;
   return true;
@@ -88,8 +98,8 @@ int main(void) {
       .drop = drop,
       .run = run,
       .copy = copy,
-      .save = save_state,
-      .restore = restore_state,
+      .save = save,
+      .restore = restore,
       .set_power = set_power,
       .diagnose = diagnose,
       .close = session_close,

@@ -1,17 +1,18 @@
 #include "session.h"
 
-#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "fastrpc.h"
 #include "plugin.h"
 
 #define OLDEST_ARCHITECTURE 0x68
+#define URI "file:///" HTP_LIBRARY "?" HTP_ENTRY "&_modver=1.0&_dom="
 
 dsp_session dsp;
 
 static bool ask(uint32_t attribute, uint32_t *value) {
-  fastrpc_query query = {FASTRPC_CDSP, attribute, 0};
+  fastrpc_query query = {(uint32_t)dsp.domain, attribute, 0};
   int error = fastrpc.handle_control(FASTRPC_QUERY, &query, sizeof query);
   *value = error == 0 ? query.value : 0;
   return error == 0 || fastrpc_fail("asking what the DSP can do", error);
@@ -34,29 +35,20 @@ static bool check_capabilities(void) {
   return true;
 }
 
-/* Sessions are handed out in order within a process, and cost nothing until opened. */
-static bool reserve_session(uint32_t index) {
-  if (index >= FASTRPC_MAX_SESSIONS)
-    return hx_fail("FastRPC has no session %u; use htp to htp.%d", index, FASTRPC_MAX_SESSIONS - 1);
-  fastrpc_reservation reservation = {
-      FASTRPC_DOMAIN_NAME, strlen(FASTRPC_DOMAIN_NAME), "hexling", strlen("hexling"), FASTRPC_CDSP, 0};
-  for (uint32_t made = 0; made < index && reservation.session < index; made++) {
-    int error = fastrpc.session_control(FASTRPC_RESERVE_SESSION, &reservation, sizeof reservation);
-    if (error != 0) return fastrpc_fail("reserving another session", error);
-  }
-  if (reservation.session != index)
-    return hx_fail("FastRPC gave session %u for htp.%u; use fewer sessions", reservation.session, index);
-  dsp.domain = (int)reservation.effective_domain;
+/* Each plugin is a process, and so has a session of its own. Odd ones go to the second NPU, where there is one. */
+static bool choose_domain(uint32_t index) {
+  if (index >= MAX_SESSIONS) return hx_fail("there is no session %u; use htp to htp.%d", index, MAX_SESSIONS - 1);
+  bool has_second =
+      access(device_path("fastrpc-cdsp1"), R_OK) == 0 || access(device_path("fastrpc-cdsp1-secure"), R_OK) == 0;
+  dsp.domain = index % 2 == 1 && has_second ? FASTRPC_CDSP1 : FASTRPC_CDSP;
   return true;
 }
 
-static bool load_library(uint32_t index) {
+static bool load_library(void) {
   fastrpc_unsigned_domain wish = {dsp.domain, true};
   int error = fastrpc.session_control(FASTRPC_UNSIGNED_DOMAIN, &wish, sizeof wish);
   if (error != 0) return fastrpc_fail("asking for an unsigned domain", error);
-  char uri[192] = "file:///" HTP_LIBRARY "?" HTP_ENTRY "&_modver=1.0&_dom=" FASTRPC_DOMAIN_NAME;
-  if (index > 0) snprintf(uri + strlen(uri), sizeof uri - strlen(uri), "&_session=%u", index);
-  error = fastrpc.open(uri, &dsp.handle);
+  error = fastrpc.open(dsp.domain == FASTRPC_CDSP1 ? URI "cdsp1" : URI "cdsp", &dsp.handle);
   return error == 0 || fastrpc_fail("opening the DSP library", error);
 }
 
@@ -81,7 +73,7 @@ static bool start_workers(void) {
 }
 
 bool session_open(uint32_t index) {
-  if (!fastrpc_load() || !check_capabilities() || !reserve_session(index) || !load_library(index)) return false;
+  if (!choose_domain(index) || !fastrpc_load() || !check_capabilities() || !load_library()) return false;
   if (check_build() && start_workers()) return true;
   session_close();
   return false;

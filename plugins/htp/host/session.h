@@ -4,8 +4,10 @@
 
 #include "../dsp/program.h"
 
+#define MAX_SESSIONS 4
+
 typedef struct {
-  int domain; /* the effective one, which names the session */
+  int domain;
   uint64_t handle;
   uint32_t architecture; /* 0x68 is v68 */
   uint32_t workers, chip_vtcm_bytes;

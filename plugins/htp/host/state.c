@@ -1,22 +1,27 @@
 #include "state.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "compile.h"
+#include "step.h"
 
 #define LARGEST_HALF 65504.0f
+
+/* The kernel synchronizes whole buffers, so the host touches none that holds every slot's state. */
+static shared_buffer transfer;
 
 /* One walk over both layouts serves both directions. */
 typedef struct {
   const htp_op *op;
-  char *slot;
+  char *packed;
   void *saved;
   uint32_t length;
   bool saving;
 } conversion;
 
 static void move_float(const conversion *c, size_t saved_index, uint32_t vector, uint32_t lane) {
-  float *ours = (float *)c->slot + (size_t)vector * HTP_LANES + lane, *saved = (float *)c->saved + saved_index;
+  float *ours = (float *)c->packed + (size_t)vector * HTP_LANES + lane, *saved = (float *)c->saved + saved_index;
   if (c->saving) *saved = *ours;
   else *ours = *saved;
 }
@@ -74,29 +79,37 @@ static void convert_attention(const conversion *c) {
   for (int of_values = 0; of_values < 2; of_values++)
     for (uint32_t position = 0; position < c->length; position++)
       for (uint32_t kv_head = 0; kv_head < c->op->attention.kv_heads; kv_head++, head += size) {
-        char *tile = c->slot + (kv_head * c->op->attention.head_tiles + position / HTP_LANES) * tile_bytes;
+        char *tile = c->packed + (kv_head * htp_vectors(c->length) + position / HTP_LANES) * tile_bytes;
         convert_head(c, (htp_cache_tile *)tile, of_values, position % HTP_LANES, head);
       }
 }
 
-static bool convert(const hx_layer *layer, uint32_t op_index, uint32_t slot, conversion c) {
-  const compiled_layer *compiled = layer->user;
-  const shared_buffer *state = &compiled->state;
-  c.op = &compiled->ops[op_index];
-  uint32_t bytes = c.op->slot_vectors * HTP_VECTOR_BYTES, offset = c.op->state - state->dsp + slot * bytes;
+static bool convert(const hx_layer *layer, uint32_t op_index, uint32_t slot, htp_vote vote, conversion c) {
+  c.op = &((const compiled_layer *)layer->user)->ops[op_index];
+  state_parts parts = used_parts(c.op, c.length);
+  uint32_t bytes = parts.count * parts.vectors * HTP_VECTOR_BYTES;
   if (bytes == 0) return true;
-  c.slot = state->host + offset;
-  /* A restore flushes too: it may fill only a part of a cache line, and a line left dirty would overwrite it later. */
-  host_access access = c.saving ? HOST_READS : HOST_UPDATES;
-  if (!buffer_maintain_dsp(state, HTP_FLUSH, offset, bytes) || !buffer_begin(state, access)) return false;
+  if (!buffer_reserve(&transfer, bytes)) return false;
+  c.packed = transfer.host;
+  if (c.saving && !(step_transfer(c.op, slot, parts, transfer.dsp, true, vote) &&
+                    buffer_maintain_dsp(&transfer, HTP_FLUSH, 0, bytes)))
+    return false;
+  host_access access = c.saving ? HOST_READS : HOST_WRITES;
+  if (!buffer_begin(&transfer, access)) return false;
+  if (!c.saving) memset(c.packed, 0, bytes);
   (c.op->kind == HTP_ATTENTION ? convert_attention : c.op->kind == HTP_CONV ? convert_conv : convert_delta)(&c);
-  return buffer_end(state, access) && (c.saving || buffer_maintain_dsp(state, HTP_INVALIDATE, offset, bytes));
+  if (!buffer_end(&transfer, access)) return false;
+  return c.saving || (buffer_maintain_dsp(&transfer, HTP_INVALIDATE, 0, bytes) &&
+                      step_transfer(c.op, slot, parts, transfer.dsp, false, vote));
 }
 
-bool save_state(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes) {
-  return convert(layer, op_index, slot, (conversion){.saved = bytes, .length = length, .saving = true});
+bool save_state(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes, htp_vote vote) {
+  return convert(layer, op_index, slot, vote, (conversion){.saved = bytes, .length = length, .saving = true});
 }
 
-bool restore_state(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, const void *bytes) {
-  return convert(layer, op_index, slot, (conversion){.saved = (void *)bytes, .length = length, .saving = false});
+bool restore_state(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, const void *bytes,
+                   htp_vote vote) {
+  return convert(layer, op_index, slot, vote, (conversion){.saved = (void *)bytes, .length = length, .saving = false});
 }
+
+bool state_release(void) { return buffer_release(&transfer); }

@@ -2,9 +2,14 @@
 #ifndef HTP_STATE_H
 #define HTP_STATE_H
 
+#include "../dsp/protocol.h"
 #include "plugin.h"
 
-bool save_state(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes);
-bool restore_state(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, const void *bytes);
+bool save_state(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, void *bytes, htp_vote vote);
+bool restore_state(hx_layer *layer, uint32_t op_index, uint32_t slot, uint32_t length, const void *bytes,
+                   htp_vote vote);
+
+/* Once no layer is loaded. */
+bool state_release(void);
 
 #endif

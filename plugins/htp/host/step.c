@@ -133,35 +133,55 @@ bool step_run(const hx_run *run, const hx_session *session, htp_vote vote) {
   return empty_outbox(run);
 }
 
-/* Lists what a copy between slots moves, into `spans` unless that is null, and counts it. */
-static uint32_t list_spans(const htp_op *op, uint32_t from, uint32_t to, uint32_t length, htp_span *spans) {
-  bool cached = op->kind == HTP_ATTENTION;
-  uint32_t parts = cached ? op->attention.kv_heads : op->slot_vectors > 0;
-  uint32_t vectors = cached ? htp_vectors(length) * htp_cache_tile_vectors(op->attention.head_size) : op->slot_vectors;
-  uint32_t slot_bytes = op->slot_vectors * HTP_VECTOR_BYTES;
-  for (uint32_t part = 0; spans && part < parts; part++) {
-    htp_address start = op->state + part * (slot_bytes / parts);
-    spans[part] = (htp_span){start + to * slot_bytes, start + from * slot_bytes, vectors};
-  }
-  return parts;
+state_parts used_parts(const htp_op *op, uint32_t length) {
+  if (op->kind != HTP_ATTENTION) return (state_parts){op->slot_vectors > 0, op->slot_vectors};
+  return (state_parts){op->attention.kv_heads, htp_vectors(length) * htp_cache_tile_vectors(op->attention.head_size)};
 }
 
-static uint32_t list_all_spans(hx_layer *const *layers, uint32_t layer_count, uint32_t from, uint32_t to,
-                               uint32_t length, htp_span *spans) {
+static htp_address part_address(const htp_op *op, uint32_t slot, uint32_t part, state_parts parts) {
+  return op->state + (slot * op->slot_vectors + part * (op->slot_vectors / parts.count)) * HTP_VECTOR_BYTES;
+}
+
+static htp_span *open_spans(uint32_t count) {
+  if (!buffer_reserve(&inbox, HTP_BOX_HEADER_BYTES + count * sizeof(htp_span)) || !open_inbox()) return NULL;
+  return (htp_span *)(inbox.host + HTP_BOX_HEADER_BYTES);
+}
+
+static bool send_spans(uint32_t count, htp_vote vote) {
+  return buffer_end(&inbox, HOST_WRITES) &&
+         session_call(HTP_COPY, (htp_request){.copy = {inbox.dsp, count, vote}}, NULL, "copying a sequence");
+}
+
+/* Lists what a copy between slots moves, into `spans` unless that is null, and counts it. */
+static uint32_t list_spans(hx_layer *const *layers, uint32_t layer_count, uint32_t from, uint32_t to, uint32_t length,
+                           htp_span *spans) {
   uint32_t count = 0;
-  for (uint32_t i = 0; i < layer_count; i++)
-    for (uint32_t op = 0; op < layers[i]->op_count; op++)
-      count +=
-          list_spans(&((compiled_layer *)layers[i]->user)->ops[op], from, to, length, spans ? spans + count : NULL);
+  for (uint32_t i = 0; i < layer_count; i++) {
+    const htp_op *ops = ((compiled_layer *)layers[i]->user)->ops;
+    for (const htp_op *op = ops; op < ops + layers[i]->op_count; op++) {
+      state_parts parts = used_parts(op, length);
+      for (uint32_t part = 0; spans && part < parts.count; part++)
+        *spans++ = (htp_span){part_address(op, to, part, parts), part_address(op, from, part, parts), parts.vectors};
+      count += parts.count;
+    }
+  }
   return count;
 }
 
 bool step_copy(hx_layer *const *layers, uint32_t layer_count, uint32_t from, uint32_t to, uint32_t length,
                htp_vote vote) {
-  uint32_t count = list_all_spans(layers, layer_count, from, to, length, NULL);
+  uint32_t count = list_spans(layers, layer_count, from, to, length, NULL);
   if (count == 0) return true;
-  if (!buffer_reserve(&inbox, HTP_BOX_HEADER_BYTES + count * sizeof(htp_span)) || !open_inbox()) return false;
-  list_all_spans(layers, layer_count, from, to, length, (htp_span *)(inbox.host + HTP_BOX_HEADER_BYTES));
-  return buffer_end(&inbox, HOST_WRITES) &&
-         session_call(HTP_COPY, (htp_request){.copy = {inbox.dsp, count, vote}}, NULL, "copying a sequence");
+  htp_span *spans = open_spans(count);
+  return spans && send_spans(list_spans(layers, layer_count, from, to, length, spans), vote);
+}
+
+bool step_transfer(const htp_op *op, uint32_t slot, state_parts parts, htp_address packed, bool from_slot,
+                   htp_vote vote) {
+  htp_span *spans = open_spans(parts.count);
+  for (uint32_t part = 0; spans && part < parts.count; part++, packed += parts.vectors * HTP_VECTOR_BYTES) {
+    htp_address own = part_address(op, slot, part, parts);
+    spans[part] = (htp_span){from_slot ? packed : own, from_slot ? own : packed, parts.vectors};
+  }
+  return spans && send_spans(parts.count, vote);
 }

@@ -33,9 +33,12 @@ describe.skipIf(!canEmulate)('a missing cache operation', () => {
     const board = new EmulatedBoard();
     const { backend } = await board.load(model);
     await backend.run(wholeModel(model, 0, 3));
-    const saved = async (id: number) => (await backend.save(id, 0, 3)).ops[0].bytes.some((byte) => byte !== 0);
-    expect(await saved(1)).toBe(true);
+    const saved = async (id: number) => (await backend.save(id, 0, 3)).ops[0].bytes;
+    const state = await saved(2);
+    expect(await saved(1)).not.toEqual(state);
+    expect(await saved(2)).toEqual(state);
+    await saved(1);
     board.inject(`${fault} always`);
-    expect(await saved(2)).toBe(false);
+    expect(await saved(2)).not.toEqual(state);
   });
 });

@@ -68,6 +68,12 @@ describe.skipIf(!canEmulate)('a fault on htp', () => {
     expect(board.log('call').length - calls).toBeGreaterThanOrEqual(REQUEST.maxTokens);
   });
 
+  test.each(['0x80000600', '-1'])('%s at the start points to the shell', async (fault) => {
+    const board = new EmulatedBoard();
+    board.inject(fault);
+    await expect(board.backend().open(SESSION)).rejects.toThrow(/shell is missing.*hexagon-dsp-binaries/);
+  });
+
   test.each(['104', '0x72', '0x80000406'])('%s at the start is refused with its number', async (fault) => {
     const board = new EmulatedBoard();
     board.inject(fault);

@@ -1,17 +1,27 @@
 // What the plugin asks of FastRPC and of the firmware, as the emulator logged it.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { beforeAll, describe, expect, test, vi } from 'vitest';
+import { beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { POWER_MODES } from '../../../agent/backend/backend.js';
 import { bytesPerStep, defineLayer } from '../../../agent/model/layer.js';
 import { type Model, openModel } from '../../../agent/model/model.js';
 import { storedBytes } from '../../../agent/model/weight-types.js';
+import { countedBytes, residentBytes } from '../../../agent/placement/assign.js';
 import { CaseData } from '../../backend/op-data.js';
 import { assertIdentical } from '../../support/agreement.js';
 import { scratchFolder } from '../../support/cli.js';
-import { generateModel } from '../../support/generated-model.js';
+import { fileTree } from '../../support/file-tree.js';
+import { generateModel, WIDE } from '../../support/generated-model.js';
 import { openStepper } from '../../support/stepper.js';
-import { canEmulate, copyOfPlugin, EmulatedBoard, LIBRARY_FILE, SESSION, wholeModel } from './emulated-board.js';
+import {
+  canEmulate,
+  copyOfPlugin,
+  EMULATOR,
+  EmulatedBoard,
+  LIBRARY_FILE,
+  SESSION,
+  wholeModel,
+} from './emulated-board.js';
 
 const RUN = 'method=8';
 const IDLE_VOTE = 'core=1 bus=1 latency=2000';
@@ -47,8 +57,9 @@ describe.skipIf(!canEmulate)('an htp session', () => {
     expect(board.log('close')).toEqual(['result=0']);
   });
 
-  test('makes one call for each split, and `htp.N` reaches session N', async () => {
-    const board = new EmulatedBoard();
+  test('makes one call for each split, and odd sessions reach a second NPU', async () => {
+    const nodes = fileTree({ 'fastrpc-cdsp': '', 'fastrpc-cdsp1': '' });
+    const board = new EmulatedBoard({ HEXLING_HTP_EMULATOR_NPUS: '2', HEXLING_DEV_ROOT: nodes });
     const placement = 'htp:embed-0,htp.3:1-2,htp:3-head';
     const stepper = await openStepper(model, { placement, threads: 1, plugins: { env: board.env } });
     try {
@@ -57,12 +68,22 @@ describe.skipIf(!canEmulate)('an htp session', () => {
       for (let step = 0; step < 10; step++) await stepper.step(wholeModel(model, step));
       expect(runs() - before).toBe(30);
       // Each is opened once more for its trials.
-      expect(board.log('open').sort()).toEqual(['session=0', 'session=0', 'session=3', 'session=3']);
+      expect(board.log('open').sort()).toEqual(['cdsp', 'cdsp', 'cdsp1', 'cdsp1']);
     } finally {
       await stepper.close();
     }
     await expect(board.backend('htp.4').open(SESSION)).rejects.toThrow('no session 4; use htp to htp.3');
   });
+
+  test.each([256, 288])(
+    'takes the whole of a Q4_K_M file of width %i, after its trials against the CPU',
+    async (width) => {
+      const mixed = await openModel(await generateModel({ family: 'llama', ...WIDE, width, mix: 'Q4_K_M' }), SESSION);
+      const stepper = await openStepper(mixed, { placement: 'htp', threads: 1, plugins: { env: EMULATOR } });
+      onTestFinished(() => stepper.close());
+      expect(stepper.placement).toBe('htp:embed,htp:0-1,htp:head');
+    },
+  );
 
   test('refuses a layer past its address space, keeps working, and a second session takes it', async () => {
     const board = new EmulatedBoard({ HEXLING_HTP_EMULATOR_SESSION_MB: '3' });
@@ -72,11 +93,56 @@ describe.skipIf(!canEmulate)('an htp session', () => {
     for (const backend of [first, second]) await backend.open({ ...SESSION, context: 3000 });
     await first.load(embed);
     await first.load(block);
-    await expect(first.load(next)).rejects.toThrow(/address space is full; put some layers on another session/);
+    await expect(first.load(next)).rejects.toThrow(/address space is full, put some layers on another session/);
     await second.load(next);
     const { output, counters } = await first.run({ ...wholeModel(llama, 0), last: 1 });
     expect(counters.mappings).toBe(2 + 1 + 3);
     expect((await second.run({ ...wholeModel(llama, 0), first: 2, last: 2, input: output })).output).toHaveLength(128);
+  });
+
+  test('maps all that the agent counts as fitting, and not all whose plain sizes would', async () => {
+    const spaceBytes = 17e6;
+    const session = { ...SESSION, context: 2100 };
+    const { layers } = await openModel(await generateModel({ family: 'llama', type: 'Q8_0', blocks: 14 }));
+    const backend = new EmulatedBoard({ HEXLING_HTP_EMULATOR_SESSION_MB: `${spaceBytes / 1e6}` }).backend();
+    const roundsBuffers = (await backend.open(session)).facts.rounds_buffers === 1;
+    let mapped = 0;
+    for (const layer of layers.slice(1, -1))
+      await backend.load(layer).then(
+        () => mapped++,
+        () => {},
+      );
+    expect(Math.floor(spaceBytes / countedBytes(layers[1], session, { roundsBuffers }))).toBeLessThanOrEqual(mapped);
+    expect(Math.floor(spaceBytes / residentBytes(layers[1], session))).toBeGreaterThan(mapped);
+  });
+
+  test('advances a recurrent state once when the kernel sends an interrupted call again', async () => {
+    const board = new EmulatedBoard();
+    const { backend } = await board.load(model);
+    async function thirdStep(fault?: string) {
+      await backend.run(wholeModel(model, 0));
+      if (fault) board.inject(`${fault} always`);
+      await backend.run(wholeModel(model, 1));
+      return (await backend.run(wholeModel(model, 2))).output;
+    }
+    assertIdentical(await thirdStep(), await thirdStep('interrupted'));
+    expect(board.log('fault')).toContain('interrupted');
+  });
+
+  test("synchronizes only the part of a layer's state that it saves or restores", async () => {
+    const llama = await openModel(await generateModel({ family: 'llama', type: 'Q8_0', blocks: 1 }));
+    const board = new EmulatedBoard();
+    const { backend } = await board.load(llama, { context: 4096, slots: 4 });
+    await backend.run(wholeModel(llama, 0, 3));
+    const before = board.log('sync').length;
+    await backend.restore(1, 2, await backend.save(1, 0, 3));
+    const sizes = board
+      .log('sync')
+      .slice(before)
+      .map((line) => Number(line.split('=')[1]));
+    expect(sizes.length).toBeGreaterThan(1);
+    // The state of all slots takes 4.4 MB.
+    expect(Math.max(...sizes)).toBeLessThan(50_000);
   });
 
   test('votes for each of the eight power modes, and gives back the vote and HVX when idle', async () => {
