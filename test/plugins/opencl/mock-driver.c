@@ -5,10 +5,9 @@
  *   MOCK_DRIVER, MOCK_EXTENSIONS, MOCK_MAX_ALLOCATION, MOCK_MEMORY   what the device reports
  *   MOCK_KERNEL_LANES                                                the work-group that registers leave a kernel
  *   MOCK_CRASH, MOCK_REFUSE, MOCK_MISCOMPILE, MOCK_RACE              befall programs whose options contain the text
- *   MOCK_MESA                                                        if set, Mesa's habits: no device unasked, 9,999
- * units MOCK_GROUP_US                                                    the time of a work-group. A launch of 0.5 s
- * resets the GPU. MOCK_LOG                                                         a file that gets a line for each
- * call of note
+ *   MOCK_MESA                                                        no device unasked, and 9,999 compute units
+ *   MOCK_GROUP_US                                                    a work-group's time; 0.5 s in one launch is a hang
+ *   MOCK_LOG                                                         a file that gets a line for each call of note
  */
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
