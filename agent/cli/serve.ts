@@ -1,6 +1,7 @@
 import type { Command, Option } from 'commander';
 import type { Config } from '../service/config/schema.js';
 import type { Started } from '../service/start.js';
+import { Mutex } from '../util/mutex.js';
 import { addBrokerOptions, type BrokerFlags, brokerLayer } from './broker-options.js';
 import { addEngineOptions, type EngineFlags, repeated, wholeNumber } from './options.js';
 import { printJson } from './output.js';
@@ -62,9 +63,9 @@ async function serve(flags: ServeFlags): Promise<void> {
   if (flags.check) return printConfig(await configFrom(flags));
   const starting = start(flags);
   // Before anything slow, as an unhandled SIGHUP ends the process.
-  let reloaded: Promise<unknown> = Promise.resolve();
+  const reloads = new Mutex();
   process.on('SIGHUP', () => {
-    reloaded = reloaded.then(async () => {
+    void reloads.take(async () => {
       const { reloadConfig } = await import('../service/config/reload.js');
       await reloadConfig((await starting).agent, () => configFrom(flags));
     });

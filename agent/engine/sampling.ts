@@ -8,7 +8,7 @@ import type { SamplingOptions } from './types.js';
 /** Tokens that the repeat penalty looks back over. */
 const REPEAT_WINDOW = 64;
 /** Up to here, a top-k is found in one pass without weighing every token. */
-const SHORT_LIST = 1024;
+const MOST_TOP_K = 1024;
 /** Relative to the likeliest token. A million tokens below this weigh 1e-6 together. */
 const NEGLIGIBLE_WEIGHT = 1e-12;
 
@@ -54,17 +54,17 @@ export class Sampler {
     const { temperature, topK, repeatPenalty, presencePenalty, frequencyPenalty } = this.settings;
     const drawnFrom = temperature === 0 ? 1 : topK;
     const raises = repeatPenalty < 1 || presencePenalty < 0 || frequencyPenalty < 0;
-    if (drawnFrom === 0 || drawnFrom > SHORT_LIST || raises) return Infinity;
+    if (drawnFrom === 0 || drawnFrom > MOST_TOP_K || raises) return Infinity;
     const answered = presencePenalty > 0 || frequencyPenalty > 0 ? this.timesAnswered.size + tokens - 1 : 0;
     return drawnFrom + answered + (repeatPenalty > 1 ? REPEAT_WINDOW : 0);
   }
 
   /**
-   * Draws the answer's next token from a whole row, or from a shortlist with its tokens. Penalties may be written into
+   * Draws the answer's next token from a whole row, or from a top-k with its tokens. Penalties may be written into
    * `row`; an entry of -Infinity is never drawn.
    */
-  next(row: Float32Array, shortlist?: Int32Array): number {
-    const [logits, ids] = shortlist ? inOrderOfIds(row, shortlist) : [row];
+  next(row: Float32Array, topIds?: Int32Array): number {
+    const [logits, ids] = topIds ? inOrderOfIds(row, topIds) : [row];
     this.penalize(logits, ids);
     const index = this.settings.temperature === 0 ? argmax(logits) : this.draw(logits);
     const token = ids ? ids[index] : index;
@@ -92,7 +92,7 @@ export class Sampler {
 
   private draw(logits: Float32Array): number {
     const { topK, topP, minP, seed } = this.settings;
-    if (topK > 0 && topK <= SHORT_LIST) this.weighShortList(logits);
+    if (topK > 0 && topK <= MOST_TOP_K) this.weighShortList(logits);
     else this.weighAll(logits);
     if (topP < 1) candidates.keepWeight(topP * candidates.total());
     candidates.dropLighterThan(Math.max(minP, NEGLIGIBLE_WEIGHT));

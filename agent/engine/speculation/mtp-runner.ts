@@ -75,8 +75,8 @@ export class MtpRunner {
     const [block, head] = runner?.graph.layers ?? [];
     const { maxTopK = 0, maxChain = 0 } = this.beside.backends.holdersOf(head)[0]?.capabilities ?? {};
     const chains = head?.id === block?.id + 1 && maxTopK > 0 && maxChain >= count - 1;
-    const shortcut = chains ? { chain: count - 1 } : { wantsHidden: count > 1 };
-    const result = await runner?.run({ ...rows, input, promptRows: 0, draws: 0, topK: 1, ...shortcut });
+    const extras = chains ? { chain: count - 1 } : { wantsHidden: count > 1 };
+    const result = await runner?.run({ ...rows, input, promptRows: 0, draws: 0, topK: 1, ...extras });
     if (!result) return [];
     const [slots, positions] = [rows.slots.slice(-1), rows.positions.slice(-1).map((position) => position + 1)];
     this.computed.set(slots[0], positions[0]);

@@ -5,6 +5,7 @@ import type { IPublishPacket } from 'mqtt';
 import { messageOf } from '../../errors.js';
 import { atMost } from '../../util/at-most.js';
 import { backoffMs } from '../../util/backoff.js';
+import { Mutex } from '../../util/mutex.js';
 import { MOST_MESSAGE_BYTES } from '../payload.js';
 import { type Connection, openConnection, type Session } from './connection.js';
 import { Outbox, type Outcome, type Outgoing } from './outbox.js';
@@ -39,7 +40,7 @@ export class Link extends EventEmitter<LinkEvents> {
   private connection?: Connection;
   private knownToSpeak5 = false;
   private largestPacket = Number.POSITIVE_INFINITY;
-  private handling = Promise.resolve();
+  private readonly handling = new Mutex();
   private running?: Promise<void>;
 
   constructor(
@@ -108,10 +109,8 @@ export class Link extends EventEmitter<LinkEvents> {
 
   private open(): Promise<Connection> {
     // One message at a time, also across connections: a redelivery must not overtake its original.
-    const receive = (packet: IPublishPacket): Promise<void> => {
-      this.handling = this.handling.then(() => this.subscriptions.dispatch(packet));
-      return this.handling;
-    };
+    const receive = (packet: IPublishPacket): Promise<void> =>
+      this.handling.take(() => this.subscriptions.dispatch(packet));
     const { settings, options, signal } = this;
     const { mostPayloadBytes = () => MOST_MESSAGE_BYTES } = options;
     return openConnection({ settings, session: options, receive, signal, mostPayloadBytes }, this.knownToSpeak5);

@@ -8,6 +8,7 @@ import { type Directives, PolicyError } from '../../protocol/policy/schema.js';
 import type { EngineSettings } from '../../runtime/settings.js';
 import type { DeviceRecord } from '../../store/device-record.js';
 import { describeFloors, type Floor, floorsSchema, highestFloors } from '../../store/version-floors.js';
+import { Mutex } from '../../util/mutex.js';
 import type { Agent, TargetMessage } from '../agent.js';
 import { admit, type Trust } from './admit.js';
 import { type Entries, type Entry, policyFile } from './record.js';
@@ -32,7 +33,7 @@ export class PolicyReconciler {
   private floors = new Map<string, Floor>();
   private stored: Entries = {};
   private announced: readonly Refusal[] = [];
-  private work = Promise.resolve();
+  private readonly passes = new Mutex();
   private isDue = false;
 
   constructor(private readonly agent: Agent) {
@@ -89,7 +90,7 @@ export class PolicyReconciler {
   private reconcile(): void {
     if (this.isDue) return;
     this.isDue = true;
-    this.work = this.work.then(async () => {
+    void this.passes.take(async () => {
       this.isDue = false;
       if (this.waiting.size === 0) await this.pass();
       for (const message of this.waiting) {

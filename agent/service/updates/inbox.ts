@@ -74,16 +74,16 @@ export function receiveManifests(agent: Agent, updaters: Updaters): void {
     agent.report('model', { refused: refusals.length > 0 ? refusals : undefined });
   }
 
-  const turns = new Mutex();
+  const judging = new Mutex();
   const reconsider = (): Promise<void> =>
-    turns.take(async () => {
+    judging.take(async () => {
       for (const { message } of [...refused.values()]) await consider(message);
     });
-  agent.subscribe('model', (message) => turns.take(() => consider(message)));
+  agent.subscribe('model', (message) => judging.take(() => consider(message)));
   agent.subscribe('model/+', ({ topic, ...message }) => {
     const target = scopeOf(message.target, parseScope(topic).name);
     // Not awaited: the start may be fetching a model, and other messages must not wait for that.
-    void updaters.started.then(() => turns.take(() => consider({ ...message, topic, target })));
+    void updaters.started.then(() => judging.take(() => consider({ ...message, topic, target })));
   });
   clock.on('set', reconsider);
   const timer = setInterval(reconsider, RECONSIDER_MS).unref();

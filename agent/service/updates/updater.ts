@@ -5,6 +5,7 @@ import { messageOf } from '../../errors.js';
 import { sizeOf } from '../../model/disk.js';
 import { problemOf } from '../../protocol/problem.js';
 import { ModelStore, type Release } from '../../store/model-record.js';
+import { Mutex } from '../../util/mutex.js';
 import type { Agent } from '../agent.js';
 import type { HostedModel } from '../models/hosted-model.js';
 import { type Desired, desiredOf } from './desired.js';
@@ -27,7 +28,7 @@ export class Updater {
   readonly model: HostedModel;
   private readonly report: UpdateReport;
   private job?: { readonly desired?: Desired; readonly cancel: AbortController; isDone?: boolean };
-  private running = Promise.resolve();
+  private readonly jobs = new Mutex();
   private probation?: NodeJS.Timeout;
   private started = false;
 
@@ -50,20 +51,18 @@ export class Updater {
     this.job?.cancel.abort();
     const job = { desired, cancel: new AbortController(), isDone: false };
     this.job = job;
-    this.running = this.running
-      .then(() => this.pursue(desired, job.cancel.signal))
-      .catch((error: unknown) => {
+    void this.jobs.take(async () => {
+      await this.pursue(desired, job.cancel.signal).catch((error: unknown) => {
         if (!job.cancel.signal.aborted) agent.log.error(`The update stopped: ${messageOf(error)}`);
-      })
-      .then(() => {
-        job.isDone = true;
       });
+      job.isDone = true;
+    });
   }
 
   cancel(): Promise<void> {
     clearTimeout(this.probation);
     this.job?.cancel.abort();
-    return this.running;
+    return this.jobs.idle();
   }
 
   async stop(): Promise<void> {
