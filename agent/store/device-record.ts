@@ -48,6 +48,11 @@ export class DeviceRecord<T> {
     return (await Promise.all(copies.map((path) => read(path).catch(() => [])))).flat();
   }
 
+  /** Resolves when the writes that have been asked for have ended. */
+  idle(): Promise<void> {
+    return this.writes.idle();
+  }
+
   /** Writes take effect in the order of the calls. */
   write(data: T): Promise<void> {
     const snapshot = structuredClone(data);

@@ -102,6 +102,10 @@ export class ModelStore {
     return this.file.write(this.record);
   }
 
+  idle(): Promise<void> {
+    return this.file.idle();
+  }
+
   /** Takes effect only if it reaches the disk. */
   async commit(change: Partial<Omit<ModelRecord, 'wishes'>>): Promise<void> {
     const { active, previous, unfinishedRuns } = this.record;

@@ -78,7 +78,8 @@ export class Loader {
   async stop(): Promise<void> {
     this.stopped.abort();
     const { record } = this.store;
-    if (!record.unfinishedLoads && !record.unfinishedRuns) return;
+    // The end of a probation may be on its way to the disk.
+    if (!record.unfinishedLoads && !record.unfinishedRuns) return this.store.idle();
     if (record.unfinishedRuns) record.unfinishedRuns--;
     record.unfinishedLoads = undefined;
     await this.store.save();
