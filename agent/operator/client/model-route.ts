@@ -5,13 +5,14 @@
  */
 import { ANY_MODEL, isModelName, levelOf } from '../../protocol/model-name.js';
 
-/** For so long, a name that nobody had costs no further wait. */
-const REMEMBER_MS = 600_000;
+/** A name that nobody had costs no further wait for a while. At first that is short: its member may only be restarting. */
+const FIRST_SKIP_MS = 10_000;
+const LONGEST_SKIP_MS = 600_000;
 const MOST_REMEMBERED = 64;
 const MOST_REFUSERS = 8;
 
-/** By model topic: when it last went unanswered, or null if it has ever been served. */
-export type Unanswered = Map<string, number | null>;
+/** By model topic: how long it is skipped after its latest miss, and until when. */
+export type Unanswered = Map<string, { readonly skipMs: number; readonly until: number }>;
 
 export class ModelRoute {
   private readonly modelTopic?: string;
@@ -38,13 +39,15 @@ export class ModelRoute {
       return this.pending;
     }
     if (!modelTopic) return groupTopic;
-    if (this.pending === modelTopic) {
-      this.wasMissed = true;
-      if (unanswered.size >= MOST_REMEMBERED) unanswered.clear();
-      if (unanswered.get(modelTopic) !== null) unanswered.set(modelTopic, performance.now());
+    const [now, last, isMissed] = [performance.now(), unanswered.get(modelTopic), this.pending === modelTopic];
+    const isSkipped = last !== undefined && now < last.until;
+    if (isMissed && !isSkipped) {
+      if (!last && unanswered.size >= MOST_REMEMBERED) unanswered.clear();
+      const skipMs = last ? Math.min(LONGEST_SKIP_MS, 2 * last.skipMs) : FIRST_SKIP_MS;
+      unanswered.set(modelTopic, { skipMs, until: now + skipMs });
     }
-    const isUnanswered = performance.now() - (unanswered.get(modelTopic) ?? -Infinity) < REMEMBER_MS;
-    this.pending = (isUnanswered || this.pending === modelTopic) && !this.wasRefused ? groupTopic : modelTopic;
+    this.wasMissed ||= isMissed;
+    this.pending = (isSkipped || isMissed) && !this.wasRefused ? groupTopic : modelTopic;
     this.wasRefused = false;
     return this.pending;
   }
@@ -61,7 +64,7 @@ export class ModelRoute {
 
   /** With the name of the model that has answered. */
   noteAnswer(model: string): void {
-    if (this.modelTopic && model === this.model) this.unanswered.set(this.modelTopic, null);
+    if (this.modelTopic && model === this.model) this.unanswered.delete(this.modelTopic);
   }
 
   /** A member lacks the model. True if nobody has it. */
