@@ -17,6 +17,7 @@ export const NAME_RULE = `1 to ${MOST_NAME_BYTES} bytes of printable text, other
 
 /** As one level of a topic. A file may call its model anything, slashes and wildcards included. */
 export const levelOf = (name: string): string => name.replace(/[/+#%]/g, encodeURIComponent);
+export const nameOf = (level: string): string => level.replace(/%(2F|2B|23|25)/g, (code) => decodeURIComponent(code));
 
 /** What a manifest is signed and versioned for: its target, or for a named model the whole topic. */
 export function scopeOf(target: string, name: string | undefined): string {
@@ -25,5 +26,5 @@ export function scopeOf(target: string, name: string | undefined): string {
 
 export function parseScope(scope: string): { target: string; name?: string } {
   const [, target = scope, level] = /^(.*\/(?:devices|groups)\/[^/]+)\/model\/([^/]+)$/.exec(scope) ?? [];
-  return { target, name: level?.replace(/%(2F|2B|23|25)/g, (code) => decodeURIComponent(code)) };
+  return { target, name: level && nameOf(level) };
 }

@@ -141,7 +141,7 @@ export class Agent {
   subscribe(
     name: string,
     handler: (message: TargetMessage) => void | Promise<void>,
-    { shared = false, targets = this.targets } = {},
+    { shared = false, leftovers = false, targets = this.targets } = {},
   ): Subscription[] {
     return targets.map((target) => {
       const handle = async (message: Incoming): Promise<void> => {
@@ -151,7 +151,7 @@ export class Agent {
           this.emit({ type: 'message_refused', topic: message.topic, message: messageOf(error) });
         }
       };
-      return this.link.subscribe(`${target}/${name}`, handle, { shared: shared && target !== this.topic });
+      return this.link.subscribe(`${target}/${name}`, handle, { shared: shared && target !== this.topic, leftovers });
     });
   }
 

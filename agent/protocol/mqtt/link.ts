@@ -73,8 +73,12 @@ export class Link extends EventEmitter<LinkEvents> {
     if (!this.online) await once(this, 'online', { signal: this.signal }).catch(() => {});
   }
 
-  subscribe(filter: string, handler: Handler, { shared = false, qos = 1 as 0 | 1 } = {}): Subscription {
-    return this.subscriptions.add({ filter, handler, shared, qos });
+  subscribe(
+    filter: string,
+    handler: Handler,
+    { shared = false, qos = 1 as 0 | 1, leftovers = false } = {},
+  ): Subscription {
+    return this.subscriptions.add({ filter, handler, shared, qos, leftovers });
   }
 
   /** The broker gives our part of shared subscriptions to the other members, until the result is called. */

@@ -31,6 +31,8 @@ interface Route {
   readonly shared: boolean;
   /** 0 suits a watcher of many devices: at 1, a broker drops what a burst puts beyond its queue for one client. */
   readonly qos: 0 | 1;
+  /** It is never subscribed to. It takes what the broker's session still brings and no other route matches. */
+  readonly leftovers?: boolean;
 }
 
 export const sharedFilter = (filter: string): string => `$share/hexling/${filter}`;
@@ -73,11 +75,12 @@ export class Subscriptions {
   }
 
   async dispatch({ topic, payload, retain, properties }: IPublishPacket): Promise<void> {
-    const routes = [...this.routes].filter(({ filter }) => matchesFilter(filter, topic));
+    const matching = [...this.routes].filter(({ filter }) => matchesFilter(filter, topic));
+    const routes = matching.filter(({ leftovers }) => !leftovers);
     // The broker's session may remember a group that an earlier configuration was in.
     if (routes.length === 0) this.current?.connection.client.unsubscribe([topic, sharedFilter(topic)], () => {});
     const { responseTopic, correlationData, messageExpiryInterval: expirySeconds } = properties ?? {};
-    for (const { handler } of routes) {
+    for (const { handler } of routes.length > 0 ? routes : matching) {
       try {
         await handler({
           topic,
@@ -94,7 +97,7 @@ export class Subscriptions {
   }
 
   private async update(route: Route): Promise<void> {
-    if (!this.current) return;
+    if (!this.current || route.leftovers) return;
     const { connection, canShare } = this.current;
     const { client } = connection;
     const shares = route.shared && (await canShare);

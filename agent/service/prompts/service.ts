@@ -12,6 +12,7 @@ import { hashFile } from '../../model/hub/digest.js';
 import type { FinalMessage } from '../../protocol/messages.js';
 import type { Incoming } from '../../protocol/mqtt/subscriptions.js';
 import { atMost } from '../../util/at-most.js';
+import { cannotLoad } from '../models/models.js';
 import type { Need } from '../models/pick.js';
 import { answer, timeoutOf } from '../tasks/answer.js';
 import { type Asked, type Media, mostPayloadBytes, needsOf } from '../tasks/question.js';
@@ -179,7 +180,7 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     const reason = this.queue.reasonToRefuse(sender);
     try {
       if (reason || needs.every((need) => this.parts.models.pick(need)?.state !== 'awaited')) return reason;
-      return new HexlingError('unavailable', 'The device cannot load that model. Ask another, or push the model.');
+      return cannotLoad();
     } catch (error) {
       return error as HexlingError;
     }

@@ -2,7 +2,7 @@
 
 import { TASKS, type Task } from '../../model/task.js';
 import { validate } from '../../protocol/fields.js';
-import { ANY_MODEL, isModelName, levelOf } from '../../protocol/model-name.js';
+import { ANY_MODEL, isModelName, levelOf, nameOf } from '../../protocol/model-name.js';
 import type { Subscription } from '../../protocol/mqtt/subscriptions.js';
 import { checkSize, parseJson } from '../../protocol/payload.js';
 import { cancelSchema } from '../../protocol/prompt.js';
@@ -38,6 +38,12 @@ function subscribeByModel(agent: Agent, task: Task, receive: Receiver): void {
   const kind = TASK_TOPICS[task];
   agent.subscribe(kind, receive, { shared: true });
   const options = { shared: true, targets: agent.targets.filter((target) => target !== agent.topic) };
+  const receiveNamed = (message: TargetMessage): Promise<void> => {
+    const name = nameOf(message.topic.slice(message.topic.lastIndexOf('/') + 1));
+    return receive(message, name === ANY_MODEL ? undefined : name);
+  };
+  // What the broker has kept since a crash arrives before the models are loaded.
+  agent.subscribe(`${kind}/+`, receiveNamed, { targets: options.targets, leftovers: true });
   const byName = new Map<string, Subscription[]>();
   agent.models.on('changed', () => {
     const models = agent.models.inForce.filter((model) => model.task === task);
@@ -46,15 +52,7 @@ function subscribeByModel(agent: Agent, task: Task, receive: Receiver): void {
       if (!names.includes(name) && byName.delete(name)) for (const each of subscriptions) void each.end();
     }
     for (const name of names) {
-      if (byName.has(name)) continue;
-      byName.set(
-        name,
-        agent.subscribe(
-          `${kind}/${levelOf(name)}`,
-          (message) => receive(message, name === ANY_MODEL ? undefined : name),
-          options,
-        ),
-      );
+      if (!byName.has(name)) byName.set(name, agent.subscribe(`${kind}/${levelOf(name)}`, receiveNamed, options));
     }
   });
 }
