@@ -132,10 +132,20 @@ describe.skipIf(!MOSQUITTO)('through a narrow broker', () => {
     expect([text, segments.map((each) => each.text.trim())]).toEqual([transcribe.words.join(' '), transcribe.words]);
   });
 
+  it('takes no vectors of another model than the one that it names', async () => {
+    const { start, client } = await scene();
+    await start({}, ['embed']);
+    const ask = () => client.embed({ input: 'a', model: 'big' }, { resendMs: 500 });
+    await expect(ask()).rejects.toMatchObject({ code: 'model_not_found' });
+    const { agent } = await start({ device_id: 'd2' }, ['big=embed']);
+    await agent.link.publish({ topic: 'subscribed', payload: '' });
+    for (let round = 0; round < 3; round++) expect((await ask()).model).toBe('big');
+  });
+
   it('finds the member that has a model for the task, or says that none has', async () => {
     const { start, client } = await scene();
     for (const task of ['chat', 'embed']) await start({ device_id: task }, [task]);
-    for (const model of [undefined, undefined, undefined, 'text-embedding-3-small']) {
+    for (const model of [undefined, undefined, undefined, 'embed']) {
       expect((await client.embed({ input: 'a', model }, { resendMs: 1000 })).device).toBe('embed');
     }
     for (const prompt of ['a', 'b', 'c']) expect((await client.ask(prompt)).device).toBe('chat');

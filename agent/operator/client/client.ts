@@ -4,7 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { PassThrough } from 'node:stream';
 import { HexlingError } from '../../errors.js';
 import type { Task } from '../../model/task.js';
-import { integerField, section, validate } from '../../protocol/fields.js';
+import { integerField, quoted, section, validate } from '../../protocol/fields.js';
 import {
   type AnyDone,
   type DoneMessage,
@@ -12,6 +12,7 @@ import {
   responseSchema,
   type TranscriptMessage,
 } from '../../protocol/messages.js';
+import { isAnyModel } from '../../protocol/model-name.js';
 import { PORTABLE_PAYLOAD_BYTES } from '../../protocol/mqtt/sender.js';
 import { readMessage } from '../../protocol/payload.js';
 import { audioPartsOf, type PromptMessage, promptSchema } from '../../protocol/prompt.js';
@@ -110,13 +111,17 @@ export class HexlingClient {
     return this.request({ task: 'chat', fields: { id, model, user }, inline, bulk }, options);
   }
 
-  /** A vector for each text, in their order. */
+  /** A vector for each text, in their order. A `model` must be one that a device has: another's vectors would spoil an index. */
   async embed(texts: Texts, options: EmbedOptions = {}): Promise<Embeddings> {
     const given = typeof texts === 'string' || Array.isArray(texts) ? { input: texts } : texts;
     const { input, ...rest } = validate(embedSchema, given, 'The request', 'invalid_request');
     const fields = { ...rest, encoding_format: 'base64', stream: options.onProgress !== undefined };
     const request = { task: 'embed', fields, inline: { input }, bulk: () => jsonBytes({ input }) } as const;
     const done = await this.request<EmbeddingsMessage>(request, options);
+    if (!isAnyModel(rest.model) && done.model !== rest.model && done.embeddings.length > 0) {
+      const cause = `No device answered with the model ${quoted(rest.model ?? '')}; ${done.device} has ${quoted(done.model)}`;
+      throw new HexlingError('model_not_found', `${cause}. Name that one, or ask again later.`);
+    }
     return { ...done, embeddings: done.embeddings.map(decodeVector) };
   }
 
@@ -174,9 +179,10 @@ export class HexlingClient {
       throw new HexlingError('id_conflict', `The id ${id} is in use. Give this prompt another.`);
 
     const target: Target = device ? { device } : { group };
+    // A missing embedding model has no stand-in, so its topic is tried anew each time.
     const exchange = new Exchange(this.connection, {
       ...{ id, task, ...this.payloadOf(id, request) },
-      ...{ target, model, unanswered: this.unanswered, ...times },
+      ...{ target, model, unanswered: task === 'embed' ? new Map() : this.unanswered, ...times },
       ...{ onText, onReasoning, onSegment, onProgress, onUpload, onRestart },
     });
     const cancel = (): void => exchange.cancel();

@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { readGgufMetadata } from '../../../agent/model/gguf/reader.js';
 import { loadTokenizer } from '../../../agent/model/tokenizer/tokenizer.js';
+import { hasPocl, POCL } from '../../plugins/opencl/devices.js';
 import { scratchFolder } from '../../support/cli.js';
 import {
   cosine,
@@ -46,6 +47,16 @@ describe('sentence-transformers', () => {
     expect(await idsOf(path)).toEqual(expected[name].ids);
     expectAlike(await vectorsOf(path, TEXTS), expected[name].vectors, 0.999999);
   });
+
+  it.skipIf(!hasPocl).each(['bert-mean', 'qwen3-last'] as const)(
+    'gives those of a generated %s on opencl',
+    async (name) => {
+      const options = { context: undefined, placement: 'opencl', activations: 'f32', plugins: { env: POCL } } as const;
+      const engine = await testEngine(await tinyEmbedder(scratchFolder(), name), options);
+      expectAlike((await engine.embed({ texts: TEXTS })).vectors, expected[name].vectors, 0.99999);
+      expect(engine.status().placement).toMatch(/^opencl:[\w-]+$/);
+    },
+  );
 
   describe.each(REAL_EMBEDDERS)('with %s', (name) => {
     it.for([

@@ -82,6 +82,13 @@ describe('a request', () => {
     await expect(vectorsOf(await open(), texts)).rejects.toThrow(message);
   });
 
+  it("takes no dimensions but the model's", async () => {
+    const engine = await open();
+    const [{ length }] = await vectorsOf(engine, ['a']);
+    await engine.embed({ texts: ['a'], dimensions: length });
+    await expect(engine.embed({ texts: ['a'], dimensions: 8 })).rejects.toThrow(`have ${length} dimensions`);
+  });
+
   it('reads a special token in a text as text, and is quick on a long run of accents', async () => {
     const { promptTokens } = await (await open()).embed({ texts: ['[SEP]', `a${'\u0301\u0316'.repeat(200_000)}`] });
     expect(promptTokens).toBe(7 + 3);
