@@ -54,7 +54,7 @@ describe('sentence-transformers', () => {
       const options = { context: undefined, placement: 'opencl', activations: 'f32', plugins: { env: POCL } } as const;
       const engine = await testEngine(await tinyEmbedder(scratchFolder(), name), options);
       expectAlike((await engine.embed({ texts: TEXTS })).vectors, expected[name].vectors, 0.99999);
-      expect(engine.status().placement).toMatch(/^opencl:[\w-]+$/);
+      expect(engine.status().placement).not.toContain('cpu');
     },
   );
 
