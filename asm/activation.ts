@@ -22,9 +22,17 @@ function gated(activation: i32, x: v128, value: v128): v128 {
 }
 
 function gateRow(activation: i32, gates: usize, input: usize, output: usize, count: usize): void {
-  for (let at: usize = 0; at < count * 4; at += 16) {
-    v128.store(output + at, gated(activation, v128.load(gates + at), input ? v128.load(input + at) : f32x4.splat(1)));
-  }
+  let at: usize = 0;
+  // V8 hoists constants only out of loops that test at the bottom. Two vectors hide each other's latencies.
+  do {
+    const early = input ? v128.load(input + at) : f32x4.splat(1);
+    const late = input ? v128.load(input + at + 16) : early;
+    const first = gated(activation, v128.load(gates + at), early);
+    const second = gated(activation, v128.load(gates + at + 16), late);
+    v128.store(output + at, first);
+    v128.store(output + at + 16, second);
+    at += 32;
+  } while (at < count * 4);
 }
 
 /** output = activation(gates), times `input` unless that is 0. Runs on into the row's padding. */

@@ -18,6 +18,15 @@ export function lowerHalves(lanes: v128): v128 {
   return upperHalves(i32x4.shl(lanes, 16));
 }
 
+/** The first four of eight halves, × 2⁻¹¹². On arm64 one multiplication both widens and shifts. */
+export function firstHalves(eight: v128): v128 {
+  return v128.and(i32x4.extmul_low_i16x8_s(eight, i16x8.splat(1 << 13)), i32x4.splat(0x8fffe000));
+}
+
+export function lastHalves(eight: v128): v128 {
+  return v128.and(i32x4.extmul_high_i16x8_s(eight, i16x8.splat(1 << 13)), i32x4.splat(0x8fffe000));
+}
+
 /** Four consecutive halves, × 2⁻¹¹². */
 export function loadHalves(at: usize): v128 {
   return v128.and(i32x4.shl(v128.load16x4_s(at), 13), i32x4.splat(0x8fffe000));

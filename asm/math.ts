@@ -1,5 +1,5 @@
 /** Elementary functions on four lanes, good to about one part in ten million. */
-import { madd } from './simd';
+import { larger, madd, smaller } from './simd';
 
 function term(sum: v128, x: v128, coefficient: f32): v128 {
   return madd(sum, x, f32x4.splat(coefficient));
@@ -7,7 +7,11 @@ function term(sum: v128, x: v128, coefficient: f32): v128 {
 
 /** eˣ, with x held to ±87 so that the result is a normal float. NaN stays NaN. */
 export function exp(argument: v128): v128 {
-  const x = f32x4.pmin(f32x4.pmax(argument, f32x4.splat(-87)), f32x4.splat(87));
+  return expOfSmall(smaller(larger(argument, f32x4.splat(-87)), f32x4.splat(87)));
+}
+
+/** eˣ for x within ±87, and any value beyond. */
+export function expOfSmall(x: v128): v128 {
   // Adding 1.5 × 2²³ leaves the nearest integer in the low bits.
   const rounder = f32x4.splat(12582912);
   const shifted = madd(x, f32x4.splat(f32(Math.LOG2E)), rounder);

@@ -1,5 +1,5 @@
 /** Unquantized weights times float activations. Sixteen rows of weights make one panel. */
-import { halfSlot, multiplyPanel, PANEL_LANES } from './panel';
+import { multiplyPanel, PANEL_LANES } from './panel';
 import { storeResult } from './result';
 
 /** Columns per pass, so that a piece of the panel stays in the first-level cache for every token. */
@@ -11,8 +11,9 @@ export function repackFloats<T>(source: usize, stride: usize, columns: usize, pa
   for (let column: usize = 0; column < columns; column++) {
     const step = panel + column * PANEL_LANES * bytes;
     for (let lane: usize = 0, from = source + column * bytes; lane < PANEL_LANES; lane++, from += stride) {
-      if (bytes === 4) store<u32>(step + lane * 4, load<u32>(from));
-      else store<u16>(step + halfSlot(lane), load<u16>(from));
+      const slot = step + changetype<T>(panel).slot(lane);
+      if (bytes === 4) store<u32>(slot, load<u32>(from));
+      else store<u16>(slot, load<u16>(from));
     }
   }
 }

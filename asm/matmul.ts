@@ -3,8 +3,6 @@
 import { repackBlocks } from './blocks/layout';
 import { matmulBlocks } from './blocks/matmul';
 import { matmulFloats, repackFloats } from './matmul-float';
-import { repackPairs } from './pairs/layout';
-import { matmulPairs } from './pairs/matmul';
 import { BF16, F16, F32 } from './quant/float';
 import { IQ4_NL } from './quant/iq4_nl';
 import { IQ4_XS } from './quant/iq4_xs';
@@ -24,12 +22,12 @@ export function repack(type: i32, source: usize, stride: usize, columns: usize, 
     case 0: repackFloats<F32>(source, stride, columns, target); return;
     case 1: repackFloats<F16>(source, stride, columns, target); return;
     case 30: repackFloats<BF16>(source, stride, columns, target); return;
-    case 2: repackPairs<Q4_0>(source, stride, columns, target); return;
-    case 3: repackPairs<Q4_1>(source, stride, columns, target); return;
+    case 2: repackBlocks<Q4_0>(source, stride, columns, target); return;
+    case 3: repackBlocks<Q4_1>(source, stride, columns, target); return;
     case 6: repackBlocks<Q5_0>(source, stride, columns, target); return;
     case 7: repackBlocks<Q5_1>(source, stride, columns, target); return;
     case 8: repackBlocks<Q8_0>(source, stride, columns, target); return;
-    case 12: repackPairs<Q4_K>(source, stride, columns, target); return;
+    case 12: repackBlocks<Q4_K>(source, stride, columns, target); return;
     case 13: repackBlocks<Q5_K>(source, stride, columns, target); return;
     case 14: repackBlocks<Q6_K>(source, stride, columns, target); return;
     case 20: repackBlocks<IQ4_NL>(source, stride, columns, target); return;
@@ -40,7 +38,7 @@ export function repack(type: i32, source: usize, stride: usize, columns: usize, 
 
 /**
  * `input` is what `quantizePairs` or `quantizeBlocks` made of the activations, or `scale` for float weights. `stride`
- * is the distance between the tokens' outputs, and `scratch` holds 64 bytes a token and 768 more.
+ * is the distance between the tokens' outputs, and `scratch` holds 64 bytes a token and 1,536 more.
  */
 export function matmul(
   type: i32,
@@ -60,12 +58,12 @@ export function matmul(
     case 0: matmulFloats<F32>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
     case 1: matmulFloats<F16>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
     case 30: matmulFloats<BF16>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
-    case 2: matmulPairs<Q4_0>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
-    case 3: matmulPairs<Q4_1>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
+    case 2: matmulBlocks<Q4_0>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
+    case 3: matmulBlocks<Q4_1>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
     case 6: matmulBlocks<Q5_0>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
     case 7: matmulBlocks<Q5_1>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
     case 8: matmulBlocks<Q8_0>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
-    case 12: matmulPairs<Q4_K>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
+    case 12: matmulBlocks<Q4_K>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
     case 13: matmulBlocks<Q5_K>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
     case 14: matmulBlocks<Q6_K>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;
     case 20: matmulBlocks<IQ4_NL>(weights, rows, columns, input, tokens, output, stride, bias, add, scratch); return;

@@ -43,14 +43,18 @@ export function rope(
   const tableBytes = ((pairs + 3) & ~3) * 4;
   const sines = table + tableBytes;
   const whole = (pairs & ~3) * 4;
+  // One of the two vector loops runs, so neither tests `adjacent`.
+  const adjacentBytes = adjacent ? whole : 0;
   for (let at: usize = 0; at < tableBytes; at += 16) {
     const angles = f32x4.mul(v128.load(frequencies + at), coordinatesFor(v128.load(axes + at), p0, p1, p2));
     storeCosinesAndSines(angles, magnitude, table + at, sines + at);
   }
   for (let head = values; head < values + count * 4; head += headSize * 4) {
-    for (let at: usize = 0; at < whole; at += 16) {
-      const first = head + (adjacent ? 2 * at : at);
-      turnFour(first, first + (adjacent ? 16 : pairs * 4), adjacent, v128.load(table + at), v128.load(sines + at));
+    for (let at: usize = 0; at < adjacentBytes; at += 16) {
+      turnFour(head + 2 * at, head + 2 * at + 16, true, v128.load(table + at), v128.load(sines + at));
+    }
+    for (let at: usize = adjacentBytes; at < whole; at += 16) {
+      turnFour(head + at, head + at + pairs * 4, false, v128.load(table + at), v128.load(sines + at));
     }
     for (let at = whole; at < pairs * 4; at += 4) {
       const first = head + (adjacent ? 2 * at : at);

@@ -3,7 +3,7 @@
  * columns of row r, so that a dot product needs no sum across lanes.
  */
 import { HALF_BIAS, upperHalves } from './half';
-import { powerOfTwo, zero } from './simd';
+import { MUL16, powerOfTwo, zero } from './simd';
 
 export const STRIP_ROWS: usize = 4;
 
@@ -16,22 +16,31 @@ export const PASS_STRIPS: usize = 4;
 /** A token's running totals in a pass: four strips of four rows. */
 export const TOKEN_TOTALS: usize = 64;
 
+/** `SMLAL` takes half a vector, so for it a quad holds every row's first two columns, and then their last two. */
+export function asQuad(rows: v128): v128 {
+  return VARIANT === MUL16 ? i16x8.shuffle(rows, rows, 0, 2, 4, 6, 1, 3, 5, 7) : rows;
+}
+
 /** Four bytes of each of four rows. */
-export function gatherQuad(source: usize, stride: usize): v128 {
+export function gatherWords(source: usize, stride: usize): v128 {
   const two = v128.load32_lane(source + stride, v128.load32_zero(source), 1);
   return v128.load32_lane(source + 3 * stride, v128.load32_lane(source + 2 * stride, two, 2), 3);
 }
 
-/** Stores sixteen bytes of each of four rows as four vectors of `gatherQuad`. */
+export function gatherQuad(source: usize, stride: usize): v128 {
+  return asQuad(gatherWords(source, stride));
+}
+
+/** Stores sixteen bytes of each of four rows as four quads. */
 export function storeTransposed(a: v128, b: v128, c: v128, d: v128, target: usize): void {
   const earlyAB = i32x4.shuffle(a, b, 0, 4, 1, 5);
   const earlyCD = i32x4.shuffle(c, d, 0, 4, 1, 5);
   const lateAB = i32x4.shuffle(a, b, 2, 6, 3, 7);
   const lateCD = i32x4.shuffle(c, d, 2, 6, 3, 7);
-  v128.store(target, i64x2.shuffle(earlyAB, earlyCD, 0, 2));
-  v128.store(target + 16, i64x2.shuffle(earlyAB, earlyCD, 1, 3));
-  v128.store(target + 32, i64x2.shuffle(lateAB, lateCD, 0, 2));
-  v128.store(target + 48, i64x2.shuffle(lateAB, lateCD, 1, 3));
+  v128.store(target, asQuad(i64x2.shuffle(earlyAB, earlyCD, 0, 2)));
+  v128.store(target + 16, asQuad(i64x2.shuffle(earlyAB, earlyCD, 1, 3)));
+  v128.store(target + 32, asQuad(i64x2.shuffle(lateAB, lateCD, 0, 2)));
+  v128.store(target + 48, asQuad(i64x2.shuffle(lateAB, lateCD, 1, 3)));
 }
 
 export function transposeQuads(source: usize, stride: usize, target: usize): void {

@@ -1,5 +1,5 @@
 /** The highest few of a row of logits, in one pass. */
-import { largestLane, sumOfLanes, zero } from './simd';
+import { larger, largestLane, smaller, sumOfLanes, zero } from './simd';
 
 /** Puts a value behind its equals in the falling list, whose last entry drops out. */
 function insert(value: f32, id: usize, values: usize, ids: usize, last: usize): void {
@@ -32,9 +32,9 @@ export function topK(row: usize, width: usize, count: usize, values: usize, ids:
   for (let at = row; at < whole; at += 32) {
     const early = v128.load(at);
     const late = v128.load(at + 16);
-    lows = f32x4.pmin(lows, f32x4.pmin(early, late));
+    lows = smaller(lows, smaller(early, late));
     flaws = v128.or(flaws, v128.or(f32x4.sub(early, early), f32x4.sub(late, late)));
-    const higher = f32x4.gt(f32x4.pmax(early, late), v128.load32_splat(values + last));
+    const higher = f32x4.gt(larger(early, late), v128.load32_splat(values + last));
     if (v128.any_true(higher)) insertAll(row, at, at + 32, values, ids, last);
   }
   insertAll(row, whole, row + 4 * width, values, ids, last);

@@ -6,7 +6,7 @@
 import { HALF_BIAS, OPERAND_BIAS } from '../half';
 import { multiplyPanel, PANEL_LANES, Quads } from '../panel';
 import { F16 } from '../quant/float';
-import { madd, powerOfTwo, scale, zero } from '../simd';
+import { ARM64, madd, powerOfTwo, scale, zero } from '../simd';
 import { keyPanel, keySteps, valuePanel, valueSteps, widthOf } from './cache';
 import { peakOfLanes, quantizeHead, rotate, rotationSize, roundInPlace } from './rotation';
 import { softmax } from './softmax';
@@ -21,7 +21,7 @@ const KEY_STREAMS: usize = 4;
  * keep several streams of it flowing. The order of each sum is the same either way.
  */
 function turnFor(count: usize, length: usize): usize {
-  return count <= 8 && length > 128 ? 16 : 128;
+  return count <= 8 && length > 128 ? (ARM64 ? 64 : 16) : 128;
 }
 
 /** Where in the ring an index lies that may have run past its end, once. */

@@ -10,7 +10,7 @@
  *           steps   a float for each position's key, then one for each value
  */
 import { HALF_BIAS, loadHalves, toHalves } from '../half';
-import { halfSlot } from '../panel';
+import { halfSlot } from '../quant/float';
 import { powerOfTwo, scale } from '../simd';
 import { quantizeHead, rotate, rotationSize } from './rotation';
 

@@ -1,15 +1,11 @@
 /** The softmax of one query's scores. Its sum has one order, wherever the row starts among multiples of 16. */
-import { exp } from '../math';
-import { largestLane, sumOfLanes, zero } from '../simd';
-
-function largerOfEight(at: usize): v128 {
-  return f32x4.pmax(v128.load(at), v128.load(at + 16));
-}
+import { expOfSmall } from '../math';
+import { larger, largestLane, sumOfLanes, zero } from '../simd';
 
 /** Weights under e⁻⁶⁴ become zero: products with them could be subnormal, which is slow. */
 function weigh(at: usize, peak: v128, factor: v128, gain: f32): v128 {
   const x = f32x4.mul(f32x4.sub(v128.load(at), peak), factor);
-  const weights = v128.andnot(exp(x), f32x4.lt(x, f32x4.splat(-64)));
+  const weights = v128.andnot(expOfSmall(x), f32x4.lt(x, f32x4.splat(-64)));
   v128.store(at, gain === 1 ? weights : f32x4.mul(weights, f32x4.splat(gain)));
   return weights;
 }
@@ -27,7 +23,7 @@ export function softmax(scores: usize, from: usize, to: usize, padded: usize, fa
   for (let at = end; at < scores + padded * 4; at += 16) v128.store(at, zero());
 
   let peaks = v128.load(start);
-  for (let at = start; at < end; at += 32) peaks = f32x4.pmax(peaks, largerOfEight(at));
+  for (let at = start; at < end; at += 32) peaks = larger(peaks, larger(v128.load(at), v128.load(at + 16)));
   const peak = f32x4.splat(largestLane(peaks));
   const factors = f32x4.splat(factor);
   let sums = zero();

@@ -1,6 +1,18 @@
-/** The three unquantized types, as a panel's numbers. `this` points at eight; `sumFactor` makes a finished sum true. */
-import { HALF_BIAS, lowerHalves, OPERAND_BIAS, upperHalves } from '../half';
-import { powerOfTwo } from '../simd';
+/**
+ * The three unquantized types, as a panel's numbers. `this` points at eight; `slot` is where a step keeps a lane, and
+ * `sumFactor` makes a finished sum true.
+ */
+import { firstHalves, HALF_BIAS, lastHalves, lowerHalves, OPERAND_BIAS, upperHalves } from '../half';
+import { ARM64, powerOfTwo } from '../simd';
+
+/** Lanes n and n + 4 share 32 bits, so that each four widen with a shift. */
+function pairedSlot(lane: usize): usize {
+  return (lane & 8) * 2 + (lane & 3) * 4 + ((lane & 4) >> 1);
+}
+
+export function halfSlot(lane: usize): usize {
+  return ARM64 ? lane * 2 : pairedSlot(lane);
+}
 
 @unmanaged
 export class F32 {
@@ -9,6 +21,9 @@ export class F32 {
   }
   bytes(): usize {
     return 4;
+  }
+  slot(lane: usize): usize {
+    return lane * 4;
   }
   firstFour(): v128 {
     return v128.load(changetype<usize>(this));
@@ -27,11 +42,16 @@ export class F16 {
   bytes(): usize {
     return 2;
   }
+  slot(lane: usize): usize {
+    return halfSlot(lane);
+  }
   firstFour(): v128 {
-    return lowerHalves(v128.load(changetype<usize>(this)));
+    const eight = v128.load(changetype<usize>(this));
+    return ARM64 ? firstHalves(eight) : lowerHalves(eight);
   }
   lastFour(): v128 {
-    return upperHalves(v128.load(changetype<usize>(this)));
+    const eight = v128.load(changetype<usize>(this));
+    return ARM64 ? lastHalves(eight) : upperHalves(eight);
   }
 }
 
@@ -42,6 +62,9 @@ export class BF16 {
   }
   bytes(): usize {
     return 2;
+  }
+  slot(lane: usize): usize {
+    return pairedSlot(lane);
   }
   firstFour(): v128 {
     return i32x4.shl(v128.load(changetype<usize>(this)), 16);

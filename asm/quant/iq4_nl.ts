@@ -9,7 +9,10 @@ export class IQ4_NL extends BlockType {
   valueBits(): i32 {
     return 8;
   }
-  storesOffset(): bool {
+  factors(): i32 {
+    return 1;
+  }
+  hasSuperBlocks(): bool {
     return false;
   }
   headerBytes(): usize {
@@ -21,16 +24,13 @@ export class IQ4_NL extends BlockType {
   sourceBytes(): usize {
     return 18;
   }
-  quad(index: i32): v128 {
-    return nonLinearQuad(this.at(0), index);
+  quad(step: i32): v128 {
+    return nonLinearQuad(this.at(0), step);
   }
-  scale(_header: usize): v128 {
+  factor(_n: i32, _header: usize): v128 {
     return loadHalves(this.at(64));
   }
-  second(_header: usize): v128 {
-    return i32x4.splat(0);
-  }
-  pack(source: usize, stride: usize, _index: usize, _header: usize): void {
+  pack(source: usize, stride: usize, _index: usize, _columnsLeft: usize, _header: usize): void {
     transposeQuads(source + 2, stride, this.at(0));
     gatherHalves(source, stride, this.at(64));
   }

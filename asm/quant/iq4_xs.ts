@@ -8,8 +8,11 @@ export class IQ4_XS extends BlockType {
   valueBits(): i32 {
     return 8;
   }
-  storesOffset(): bool {
-    return false;
+  factors(): i32 {
+    return 1;
+  }
+  hasSuperBlocks(): bool {
+    return true;
   }
   headerBytes(): usize {
     return 16;
@@ -20,16 +23,13 @@ export class IQ4_XS extends BlockType {
   sourceBytes(): usize {
     return 136;
   }
-  quad(index: i32): v128 {
-    return nonLinearQuad(this.at(0), index);
+  quad(step: i32): v128 {
+    return nonLinearQuad(this.at(0), step);
   }
-  scale(header: usize): v128 {
+  factor(_n: i32, header: usize): v128 {
     return scaled(header, this.at(64), false);
   }
-  second(_header: usize): v128 {
-    return i32x4.splat(0);
-  }
-  pack(source: usize, stride: usize, index: usize, header: usize): void {
+  pack(source: usize, stride: usize, index: usize, _columnsLeft: usize, header: usize): void {
     if (index === 0) v128.store(header, halvesOfRows(source, stride));
     transposeQuads(source + 8 + index * 16, stride, this.at(0));
     for (let row: usize = 0; row < STRIP_ROWS; row++) {

@@ -9,8 +9,11 @@ export class Q5_1 extends BlockType {
   valueBits(): i32 {
     return 5;
   }
-  storesOffset(): bool {
-    return true;
+  factors(): i32 {
+    return 2;
+  }
+  hasSuperBlocks(): bool {
+    return false;
   }
   headerBytes(): usize {
     return 0;
@@ -21,16 +24,13 @@ export class Q5_1 extends BlockType {
   sourceBytes(): usize {
     return 24;
   }
-  quad(index: i32): v128 {
-    return fiveBitQuad(this.at(0), index);
+  quad(step: i32): v128 {
+    return fiveBitQuad(this.at(0), step);
   }
-  scale(_header: usize): v128 {
-    return loadHalves(this.at(80));
+  factor(n: i32, _header: usize): v128 {
+    return n === 0 ? loadHalves(this.at(80)) : loadHalves(this.at(88));
   }
-  second(_header: usize): v128 {
-    return loadHalves(this.at(88));
-  }
-  pack(source: usize, stride: usize, _index: usize, _header: usize): void {
+  pack(source: usize, stride: usize, _index: usize, _columnsLeft: usize, _header: usize): void {
     transposeQuads(source + 8, stride, this.at(0));
     packFifthBits(source + 4, stride, this.at(64));
     gatherHalves(source, stride, this.at(80));

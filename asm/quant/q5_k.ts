@@ -22,7 +22,10 @@ export class Q5_K extends BlockType {
   valueBits(): i32 {
     return 5;
   }
-  storesOffset(): bool {
+  factors(): i32 {
+    return 2;
+  }
+  hasSuperBlocks(): bool {
     return true;
   }
   headerBytes(): usize {
@@ -34,16 +37,13 @@ export class Q5_K extends BlockType {
   sourceBytes(): usize {
     return 176;
   }
-  quad(index: i32): v128 {
-    return fiveBitQuad(this.at(0), index);
+  quad(step: i32): v128 {
+    return fiveBitQuad(this.at(0), step);
   }
-  scale(header: usize): v128 {
-    return scaled(header, this.at(80), false);
+  factor(n: i32, header: usize): v128 {
+    return n === 0 ? scaled(header, this.at(80), false) : scaled(header + 16, this.at(80), true);
   }
-  second(header: usize): v128 {
-    return scaled(header + 16, this.at(80), true);
-  }
-  pack(source: usize, stride: usize, index: usize, header: usize): void {
+  pack(source: usize, stride: usize, index: usize, _columnsLeft: usize, header: usize): void {
     packNibbles(source + 48, stride, index, this.at(0));
     let plane = zero();
     for (let quad = 0; quad < 8; quad++) {

@@ -1,5 +1,5 @@
 import { BlockType } from '../blocks/block-type';
-import { bits } from '../simd';
+import { bits, DOT32 } from '../simd';
 import { gatherQuad, halvesOfRows, STRIP_ROWS } from '../strips';
 
 /** Quad `quad` of block `index`, from the file's separate low nibbles and high pairs of bits. */
@@ -14,6 +14,13 @@ function fourthQuad(first: v128, second: v128, third: v128): v128 {
   return bits(v128.xor(i16x8.shr_u(v128.xor(i16x8.shr_u(first, 2), second), 2), third), 2, 0x3f);
 }
 
+/** One half's four scales among the block's eight, in lanes as wide as the sums that they multiply. */
+function scalesOfHalf(scales: v128, half: i32): v128 {
+  if (VARIANT === DOT32) return half ? i32x4.extend_high_i16x8_s(scales) : i32x4.extend_low_i16x8_s(scales);
+  if (half) return i16x8.shuffle(scales, scales, 4, 4, 5, 5, 6, 6, 7, 7);
+  return i16x8.shuffle(scales, scales, 0, 0, 1, 1, 2, 2, 3, 3);
+}
+
 /**
  * d × scale × (value − 32), with a scale per 16 values. Header: d × 4. Block: two halves of 48 bytes │ scale × 4 of
  * each half. A half's three vectors hold three quads in their low six bits, and the fourth quad in their top two.
@@ -23,8 +30,11 @@ export class Q6_K extends BlockType {
   valueBits(): i32 {
     return 6;
   }
-  storesOffset(): bool {
-    return false;
+  factors(): i32 {
+    return 3;
+  }
+  hasSuperBlocks(): bool {
+    return true;
   }
   headerBytes(): usize {
     return 16;
@@ -35,18 +45,15 @@ export class Q6_K extends BlockType {
   sourceBytes(): usize {
     return 210;
   }
-  quad(index: i32): v128 {
-    const half = this.at((index >> 2) * 48);
-    if ((index & 3) < 3) return bits(v128.load(half + (index & 3) * 16), 0, 0x3f);
+  quad(step: i32): v128 {
+    const half = this.at((step >> 2) * 48);
+    if ((step & 3) < 3) return bits(v128.load(half + (step & 3) * 16), 0, 0x3f);
     return fourthQuad(v128.load(half), v128.load(half + 16), v128.load(half + 32));
   }
-  scale(header: usize): v128 {
-    return v128.load(header);
+  factor(n: i32, header: usize): v128 {
+    return n === 0 ? v128.load(header) : scalesOfHalf(v128.load8x8_s(this.at(96)), n - 1);
   }
-  second(_header: usize): v128 {
-    return v128.load8x8_s(this.at(96));
-  }
-  pack(source: usize, stride: usize, index: usize, header: usize): void {
+  pack(source: usize, stride: usize, index: usize, _columnsLeft: usize, header: usize): void {
     if (index === 0) v128.store(header, halvesOfRows(source + 208, stride));
     for (let half: usize = 0; half < 2; half++) {
       const first = sourceQuad(source, stride, index, half * 4);

@@ -8,7 +8,10 @@ export class Q8_0 extends BlockType {
   valueBits(): i32 {
     return 8;
   }
-  storesOffset(): bool {
+  factors(): i32 {
+    return 1;
+  }
+  hasSuperBlocks(): bool {
     return false;
   }
   headerBytes(): usize {
@@ -20,16 +23,13 @@ export class Q8_0 extends BlockType {
   sourceBytes(): usize {
     return 34;
   }
-  quad(index: i32): v128 {
-    return v128.load(this.at(index * 16));
+  quad(step: i32): v128 {
+    return v128.load(this.at((step >> 1) * 16 + (step & 1) * 64));
   }
-  scale(_header: usize): v128 {
+  factor(_n: i32, _header: usize): v128 {
     return loadHalves(this.at(128));
   }
-  second(_header: usize): v128 {
-    return i32x4.splat(0);
-  }
-  pack(source: usize, stride: usize, _index: usize, _header: usize): void {
+  pack(source: usize, stride: usize, _index: usize, _columnsLeft: usize, _header: usize): void {
     transposeQuads(source + 2, stride, this.at(0));
     transposeQuads(source + 18, stride, this.at(64));
     gatherHalves(source, stride, this.at(128));

@@ -42,20 +42,34 @@ function compared(ours: number, theirs: number | undefined): string {
   return theirs ? `${ours.toFixed(2)} / ${theirs.toFixed(2)} = ${(ours / theirs).toFixed(2)}` : ours.toFixed(2);
 }
 
+/** Q6_K's share of the multiply-adds in a Q4_K_M file of Qwen3-0.6B. Prefill leaves out the output head. */
+const Q6_K_SHARE = { decode: 0.36, prefill: 0.133 };
+
+/** By kernel: its instructions, then its cycles on each of the `models`. */
+function figuresOf(windows: readonly Window[], models: readonly string[]): Map<string, number[]> {
+  const figures = new Map(
+    windows.map((window) => [window.name, [window.instructions, ...models.map((model) => modelCycles(window, model))]]),
+  );
+  for (const [phase, share] of Object.entries(Q6_K_SHARE)) {
+    const [four, six] = ['Q4_K', 'Q6_K'].map((type) => figures.get(`${type} ${phase}`));
+    const mixed = six && four?.map((figure, at) => (1 - share) * figure + share * six[at]);
+    if (mixed) figures.set(`Q4_K_M ${phase}`, mixed);
+  }
+  return figures;
+}
+
 function kernels(): void {
   for (const core of cores) {
     const { models } = CORES[core];
-    const figures = (window: Window) => [window.instructions, ...models.map((model) => modelCycles(window, model))];
-    const rival = values['no-rival'] ? [] : rivalKernels(core, values.only);
-    const theirs = new Map(rival.map((window) => [window.name, figures(window)]));
+    const theirs = figuresOf(values['no-rival'] ? [] : rivalKernels(core, values.only), models);
     for (const node of nodes) {
       const ours = ourKernels(core, node, values.only);
       console.log(`\n${core}, Node ${node}: ours / llama.cpp's, per 16 multiply-adds or 16 values`);
       printTable([
         ['Kernel', 'Instructions', ...models.map((model) => `Cycles, ${model}`)],
-        ...ours.map((window) => [
-          window.name,
-          ...figures(window).map((figure, at) => compared(figure, theirs.get(window.name)?.[at])),
+        ...[...figuresOf(ours, models)].map(([name, figures]) => [
+          name,
+          ...figures.map((figure, at) => compared(figure, theirs.get(name)?.[at])),
         ]),
       ]);
       for (const { name, words } of values.traces ? ours : []) {

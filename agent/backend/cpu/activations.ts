@@ -19,12 +19,12 @@ function floats(name: string, factor: number): ActivationForm {
   };
 }
 
-function blocks(name: string, blockBytes: number, sumFactor: number): ActivationForm {
+function blocks(name: string, weightBits: number, sumFactor = 0): ActivationForm {
   return {
     name,
-    rowBytes: (columns) => (columns / 32) * blockBytes,
+    rowBytes: (columns) => (columns / 32) * (weightBits === 8 ? 80 : 48),
     prepare: (kernels, input, columns, output, row, rows) =>
-      kernels.quantizeBlocks(input, columns, output + row * blockBytes, rows * blockBytes, sumFactor),
+      kernels.quantizeBlocks(input, columns, output, row, rows, weightBits, sumFactor),
   };
 }
 
@@ -36,8 +36,8 @@ const PAIRS: ActivationForm = {
     kernels.quantizePairs(input, columns, output + row * PAIR_BYTES, rows * PAIR_BYTES),
 };
 const FLOAT = floats('float', 1);
-const SIGNED = blocks('signed', 80, 0);
-const PLAIN_SUM = blocks('sum', 48, 1);
+const SIGNED = blocks('signed', 8);
+const PLAIN_SUM = blocks('sum', 5, 1);
 
 export const ACTIVATION_FORMS: Readonly<Record<WeightType, ActivationForm>> = {
   F32: FLOAT,
@@ -45,12 +45,12 @@ export const ACTIVATION_FORMS: Readonly<Record<WeightType, ActivationForm>> = {
   BF16: FLOAT,
   Q4_0: PAIRS,
   Q4_1: PAIRS,
-  Q5_0: blocks('zero-at-16', 48, -16),
+  Q5_0: blocks('zero-at-16', 5, -16),
   Q5_1: PLAIN_SUM,
   Q8_0: SIGNED,
   Q4_K: PAIRS,
   Q5_K: PLAIN_SUM,
-  Q6_K: PLAIN_SUM,
+  Q6_K: blocks('halves', 6),
   IQ4_NL: SIGNED,
   IQ4_XS: SIGNED,
 };

@@ -16,7 +16,7 @@ import { MAX_TOP_K, topKOfRows, wholeRows } from './results.js';
 import { narrowsLast } from './split.js';
 import { CPU_SUPPORT } from './support.js';
 import { ThreadPool } from './thread-pool.js';
-import { VARIANTS, type Variant } from './variants.js';
+import { CORRECT_VARIANTS, NATIVE_VARIANTS, type Variant } from './variants.js';
 
 export interface CpuOptions {
   /** Keeps to one build of the kernels; `HEXLING_CPU_KERNELS` does the same. */
@@ -31,11 +31,12 @@ interface Opened {
 }
 
 function allowedVariants(wanted: string | undefined): readonly Variant[] {
-  const allowed = VARIANTS.filter((variant) => !wanted || variant === wanted.toLowerCase());
+  if (!wanted) return NATIVE_VARIANTS;
+  const allowed = CORRECT_VARIANTS.filter((variant) => variant === wanted.toLowerCase());
   if (allowed.length > 0) return allowed;
   throw new HexlingError(
     'usage',
-    `HEXLING_CPU_KERNELS is ${JSON.stringify(wanted)}; use ${VARIANTS.join(', ')} or unset it`,
+    `HEXLING_CPU_KERNELS is ${JSON.stringify(wanted)}; use ${CORRECT_VARIANTS.join(', ')} or unset it`,
   );
 }
 

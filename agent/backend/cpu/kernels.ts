@@ -9,7 +9,7 @@ import type { Variant } from './variants.js';
 export type Kernels = {
   repack(type: number, source: number, stride: number, columns: number, target: number): void;
   quantizePairs(input: number, columns: number, output: number, stride: number): void;
-  quantizeBlocks(input: number, columns: number, output: number, stride: number, sumFactor: number): void;
+  quantizeBlocks(input: number, columns: number, output: number, token: number, tokens: number, weightBits: number, sumFactor: number): void;
   scale(input: number, output: number, count: number, factor: number): void;
   matmul(type: number, weights: number, rows: number, columns: number, input: number, tokens: number, output: number, stride: number, bias: number, accumulate: number, scratch: number): void;
   norm(input: number, output: number, count: number, size: number, centres: number, gain: number, bias: number, epsilon: number): void;
@@ -39,6 +39,8 @@ function configureCompiler(): void {
   setFlagsFromString('--wasm-lazy-compilation');
   // The loops are unrolled by hand; more of it spills registers.
   setFlagsFromString('--no-wasm-loop-unrolling');
+  // In-order cores stall on a load that is used at once. V8 builds its own built-ins with this flag.
+  if (process.arch === 'arm64') setFlagsFromString('--turbo-instruction-scheduling');
 }
 
 const compiled = new Map<Variant, WebAssembly.Module>();

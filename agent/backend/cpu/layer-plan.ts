@@ -60,7 +60,7 @@ function slotBytes(op: Op, session: SessionOptions): number {
 function threadBytes(op: Op, session: SessionOptions): number {
   if (op.op === 'matmul') {
     const rowBytes = storedBytes(op.weight.type, op.weight.columns);
-    return Math.max(64 * session.maxRows + 768, rowsPerRead(rowBytes) * rowBytes);
+    return Math.max(64 * session.maxRows + 1536, rowsPerRead(rowBytes) * rowBytes);
   }
   if (op.op === 'attention') return attentionThreadBytes(op, session);
   if (op.op === 'rope') return 2 * rowStride(op.frequencies.length);

@@ -8,7 +8,7 @@
  */
 import { setFlagsFromString } from 'node:v8';
 import { compileKernels } from './kernels.js';
-import { VARIANTS } from './variants.js';
+import { NATIVE_VARIANTS } from './variants.js';
 
 /** Node's options that run other code before the program. */
 const PRELOADS = /(^|[\s"])(-r|--require|--import|--inspect|--[\w-]*(loader|config[-_]file))/;
@@ -16,7 +16,7 @@ const PRELOADS = /(^|[\s"])(-r|--require|--import|--inspect|--[\w-]*(loader|conf
 if (process.arch === 'arm64' && !PRELOADS.test([...process.execArgv, process.env.NODE_OPTIONS].join(' '))) {
   setFlagsFromString('--no-wasm-bounds-checks');
   try {
-    for (const variant of VARIANTS) compileKernels(variant);
+    for (const variant of NATIVE_VARIANTS) compileKernels(variant);
   } catch {
     // A command that needs the kernels tries again, and reports the cause.
   } finally {

@@ -39,10 +39,10 @@ async function ownCopy() {
 }
 
 describe('the CPU back end', () => {
-  it('gives the same bits from one memory or many, and with either relaxed dot product', async () => {
+  it('gives the same bits from one memory or many', async () => {
     const path = await generateModel(TINY);
-    const one = await (await load(path, { variant: 'dot16' })).run();
-    const many = await (await load(path, { variant: 'dot32', arenaBytes: 1 })).run();
+    const one = await (await load(path, {})).run();
+    const many = await (await load(path, { arenaBytes: 1 })).run();
     expect([one.counters.memories, many.counters.memories > 3]).toEqual([1, true]);
     expect(many.output).toEqual(one.output);
   });
@@ -128,6 +128,6 @@ describe('the CPU back end', () => {
     vi.stubEnv('HEXLING_CPU_KERNELS', 'PLAIN');
     expect((await load(path)).device).toContain('(plain)');
     vi.stubEnv('HEXLING_CPU_KERNELS', 'avx');
-    await expect(load(path)).rejects.toThrow(/use plain, dot16, dot32/);
+    await expect(load(path)).rejects.toThrow(/use .*plain or unset it/);
   });
 });

@@ -4,9 +4,6 @@ import { describeBackend } from '../op-suite.js';
 const skips = [/^hidden/, /^chain/];
 
 describeBackend('cpu, plain SIMD', () => new CpuBackend({ variant: 'plain' }), { threads: 1, skips });
-describeBackend('cpu, 16-bit dot products', () => new CpuBackend({ variant: 'dot16' }), { threads: 2, skips });
+describeBackend('cpu', () => new CpuBackend(), { threads: 2, skips });
 // The smallest arenas give every layer a memory of its own.
-describeBackend('cpu, 32-bit dot products', () => new CpuBackend({ variant: 'dot32', arenaBytes: 1 }), {
-  threads: 3,
-  skips,
-});
+describeBackend('cpu, in many memories', () => new CpuBackend({ arenaBytes: 1 }), { threads: 3, skips });

@@ -8,15 +8,21 @@ import { quantize } from '../../../agent/model/quant/quantize.js';
 import { isQuantized, storedBytes, WEIGHT_TYPE_NAMES, WEIGHT_TYPES } from '../../../agent/model/weight-types.js';
 import { part } from '../../reference/ops.js';
 import { scratchFolder } from '../../support/cli.js';
+import { arm64Node, cpuBackendOn } from '../../support/runtimes.js';
 import { largest } from '../op-bounds.js';
 import { CaseData } from '../op-data.js';
 
 const SESSION = { context: 16, slots: 1, maxRows: 13, maxOutputs: 13, threads: 1, activations: 'int8' } as const;
 const ROWS = 48;
-const [dot16, dot32] = (['dot16', 'dot32'] as const).map((variant) => new CpuBackend({ variant }));
+const SIGNED = ['Q8_0', 'IQ4_NL', 'IQ4_XS'];
+const native = new CpuBackend();
+const emulated = Object.entries({ dot32: arm64Node('cortex-a76'), mul16: arm64Node('cortex-a53') })
+  .filter(([, runtime]) => runtime)
+  .map(([variant, runtime]) => cpuBackendOn(runtime, variant));
+const backends = [native, ...emulated];
 
-beforeAll(() => Promise.all([dot16.open(SESSION), dot32.open(SESSION)]));
-afterAll(() => Promise.all([dot16.close(), dot32.close()]));
+beforeAll(() => Promise.all(backends.map((backend) => backend.open(SESSION))));
+afterAll(() => Promise.all(backends.map((backend) => backend.close())));
 
 async function multiplier(backend, weight) {
   await backend.load(defineLayer(1, '0', weight.columns, [{ op: 'matmul', input: RESIDUAL, output: 'y', weight }]));
@@ -51,15 +57,19 @@ describe.each(WEIGHT_TYPE_NAMES.filter(isQuantized))('%s on the CPU', (type) => 
   // An odd number of blocks, where the type allows it.
   const columns = WEIGHT_TYPES[type].blockValues === 32 ? 1056 : 1024;
 
-  it('gives the same bits for every number of rows, with either dot product', async () => {
+  it('gives the same bits for every number of rows, on x86 and on arm64', async () => {
     const data = new CaseData(type, scratchFolder());
     const weight = data.randomWeight(type, columns, ROWS);
     const input = unevenBlocks(data, SESSION.maxRows * columns, 12);
-    const whole = await (await multiplier(dot16, weight))(input);
-    for (const backend of [dot16, dot32]) {
+    const whole = await (await multiplier(native, weight))(input);
+    // x86 corrects its product of signed bytes in floats, so for these types the processors round differently.
+    const onArm64 = SIGNED.includes(type) && emulated[0] ? await (await multiplier(emulated[0], weight))(input) : whole;
+    expect(distance(whole, onArm64)).toBeLessThan(1e-6 * Math.hypot(...whole));
+    for (const backend of backends) {
       const multiply = await multiplier(backend, weight);
+      const expected = backend === native ? whole : onArm64;
       for (let count = 1; count <= SESSION.maxRows; count++) {
-        expect(await multiply(input.subarray(-count * columns))).toEqual(whole.subarray(-count * ROWS));
+        expect(await multiply(input.subarray(-count * columns))).toEqual(expected.subarray(-count * ROWS));
       }
     }
   });
@@ -72,7 +82,7 @@ describe.each(WEIGHT_TYPE_NAMES.filter(isQuantized))('%s on the CPU', (type) => 
     dequantize(type, stored, matrix);
     const input = unevenBlocks(data, SESSION.maxRows * columns, 12);
     const exact = exactProduct(matrix, input, columns);
-    const actual = await (await multiplier(dot16, data.weight(type, columns, stored)))(input);
+    const actual = await (await multiplier(native, data.weight(type, columns, stored)))(input);
     expect(distance(exact, actual) / distance(exact, exactProduct(matrix, roundedToInt8(input), columns))).toBeLessThan(
       1.05,
     );
@@ -80,7 +90,7 @@ describe.each(WEIGHT_TYPE_NAMES.filter(isQuantized))('%s on the CPU', (type) => 
 
   it.each([Number.NaN, Infinity])('passes %d on from either block of a pair', async (flaw) => {
     const data = new CaseData(type, scratchFolder());
-    const multiply = await multiplier(dot16, data.randomWeight(type, columns, ROWS));
+    const multiply = await multiplier(native, data.randomWeight(type, columns, ROWS));
     for (const at of [3, 40, columns - 1]) {
       expect([...(await multiply(data.grid(1, columns).with(at, flaw)))].filter(Number.isFinite)).toEqual([]);
     }

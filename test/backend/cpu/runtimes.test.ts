@@ -12,7 +12,7 @@ const RUNTIMES = [
   ['Node 22', nodeRelease(22), 'dot16'],
   ['Node 24', nodeRelease(24), 'dot16'],
   ['Node 26', nodeRelease(26), 'dot16'],
-  ['an emulated Cortex-A53', arm64Node('cortex-a53'), 'dot16'],
+  ['an emulated Cortex-A53', arm64Node('cortex-a53'), 'mul16'],
   ['an emulated Cortex-A76, which has SDOT', arm64Node('cortex-a76'), 'dot32'],
 ] as const;
 

@@ -8,7 +8,7 @@ import { arm64NodePath } from './runtimes.js';
 /** By qemu's names: the variant and the rival's library that each would choose. LLVM's Cortex-A76 is really an A57. */
 export const CORES = {
   'cortex-a76': { variant: 'dot32', library: 'armv8.2_2', models: ['neoverse-n1', 'cortex-a55'] },
-  'cortex-a53': { variant: 'dot16', library: 'armv8.0_1', models: ['cortex-a53'] },
+  'cortex-a53': { variant: 'mul16', library: 'armv8.0_1', models: ['cortex-a53'] },
 } as const;
 
 export type Core = keyof typeof CORES;

@@ -2,6 +2,7 @@
 import '../../../dist/agent/backend/cpu/unchecked-kernels.js';
 import { ACTIVATION_FORMS } from '../../../dist/agent/backend/cpu/activations.js';
 import { compileKernels, createMemory, instantiateKernels } from '../../../dist/agent/backend/cpu/kernels.js';
+import { ACTIVATIONS } from '../../../dist/agent/model/ops.js';
 import { WEIGHT_TYPES } from '../../../dist/agent/model/weight-types.js';
 import { closeWindow, openWindow } from './window.mjs';
 
@@ -21,6 +22,14 @@ function product(name, id, rows, tokens) {
   return [name, (rows * COLUMNS * tokens) / 16, run];
 }
 
+/** `count` queries, two to a row, on one KV head of Qwen3-0.6B. The unit is the same. */
+function attention(name, int8, count, depth) {
+  const [size, end] = [128, depth - count / 2 + 1];
+  const run = () =>
+    kernels.attention(int8, A, depth + 64, size, B, C, 8 * size, 2, 0, count, end, 1, depth, 0.1, SCRATCH);
+  return [name, (2 * count * depth * size) / 16, run];
+}
+
 /** Each is a name, its units of work, and a call. */
 const CASES = [
   ...Object.entries(WEIGHT_TYPES).flatMap(([type, { id }]) => [
@@ -31,6 +40,14 @@ const CASES = [
     `quantize for ${type}`,
     WIDTH / 16,
     () => ACTIVATION_FORMS[type].prepare(kernels, A, WIDTH, B, 0, 1),
+  ]),
+  ['norm', WIDTH / 16, () => kernels.norm(A, B, WIDTH, COLUMNS, 0, C, 0, 1e-6)],
+  ['SiLU gate', WIDTH / 16, () => kernels.activate(ACTIVATIONS.indexOf('silu'), A, B, C, WIDTH)],
+  ['RoPE', WIDTH / 16, () => kernels.rope(A, WIDTH, 128, B, C, 64, 0, 1, 5, 5, 5, SCRATCH)],
+  ['top-k', WIDTH / 16, () => kernels.topK(A, WIDTH, 1, B, C)],
+  ...['f16', 'int8'].flatMap((type, int8) => [
+    attention(`attention ${type} decode`, int8, 2, 512),
+    attention(`attention ${type} prefill`, int8, 16, 128),
   ]),
 ];
 
