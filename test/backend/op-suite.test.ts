@@ -32,7 +32,7 @@ function throughInt8(input: Float32Array, round = Math.round): Float32Array {
   for (let index = 0; index < input.length / 32; index++) {
     const block = part(output, index, 32);
     const step = largest(block) / 127;
-    block.set(block.map((value) => (step > 0 ? round(value / step) * roundToHalf(step) : 0)));
+    block.set(block.map((value) => (step === 0 ? 0 : round(value / step) * roundToHalf(step))));
   }
   return output;
 }
