@@ -169,7 +169,18 @@ export function multiplyPanel<T>(
   let left = whole > 0 ? count : 0;
   for (; left >= 4; left -= 4, from += 4 * vectorStride, to += 4 * sumStride) {
     // Sixteen sums need arm64's 32 registers, and leave none to widen two steps of 16-bit floats.
-    tile<T>(4, ARM64, changetype<T>(0).bytes() === 2 ? 1 : steps, from, vectorStride, panel, whole, to, sumStride, resume);
+    tile<T>(
+      4,
+      ARM64,
+      changetype<T>(0).bytes() === 2 ? 1 : steps,
+      from,
+      vectorStride,
+      panel,
+      whole,
+      to,
+      sumStride,
+      resume,
+    );
     const right = panel + 8 * changetype<T>(0).bytes();
     if (!ARM64) tile<T>(4, false, steps, from, vectorStride, right, whole, to + 32, sumStride, resume);
   }

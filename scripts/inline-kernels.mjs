@@ -8,7 +8,11 @@ import binaryen from 'assemblyscript/binaryen';
 function writeOut({ initializer, condition, incrementor, body, range }) {
   const turn = [body, Node.createExpressionStatement(incrementor)];
   const turns = Array(condition.right.args[0].value.low).fill(turn).flat();
-  const once = Node.createDoStatement(Node.createBlockStatement(turns, range), Node.createFalseExpression(range), range);
+  const once = Node.createDoStatement(
+    Node.createBlockStatement(turns, range),
+    Node.createFalseExpression(range),
+    range,
+  );
   return Node.createBlockStatement([initializer, once], range);
 }
 
@@ -16,7 +20,8 @@ function unrollWithin(node) {
   for (const [key, child] of Object.entries(node)) {
     if (!(child instanceof Node || Array.isArray(child))) continue;
     unrollWithin(child);
-    if (child.kind === NodeKind.For && child.condition?.right?.expression?.text === 'unrolled') node[key] = writeOut(child);
+    if (child.kind === NodeKind.For && child.condition?.right?.expression?.text === 'unrolled')
+      node[key] = writeOut(child);
   }
 }
 

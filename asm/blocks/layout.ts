@@ -28,7 +28,8 @@ export function repackBlocks<T extends BlockType>(rows: usize, stride: usize, co
         header = at;
         at += type.headerBytes();
       }
-      const source = rows + n * STRIP_ROWS * stride + (type.hasSuperBlocks() ? column >> 8 : block) * type.sourceBytes();
+      const source =
+        rows + n * STRIP_ROWS * stride + (type.hasSuperBlocks() ? column >> 8 : block) * type.sourceBytes();
       changetype<T>(at).pack(source, stride, index, columns - column, header);
       at += type.blockBytes();
     }

@@ -94,7 +94,14 @@ export function matmulBlocks<T extends BlockType>(
     if (many === 1) oneToken<T>(strip, apart, columns, input, totals);
     else if (many) manyTokens<T>(strip, apart, columns, scratch, input, tokens * next, many);
     for (let n: usize = 0; many < tokens && n < PASS_STRIPS; n += 2) {
-      twoTokens<T>(strip + n * apart, apart, columns, input + many * next, tokens * next, totals + many * TOKEN_TOTALS + 16 * n);
+      twoTokens<T>(
+        strip + n * apart,
+        apart,
+        columns,
+        input + many * next,
+        tokens * next,
+        totals + many * TOKEN_TOTALS + 16 * n,
+      );
     }
     for (let token: usize = 0; token < tokens; token++) {
       for (let n = 0; n < unrolled(4); n++) {

@@ -10,7 +10,18 @@
 import { HALF_BIAS, OPERAND_BIAS } from '../half';
 import { addDotOfPair, dotOfPair, splatPair, sumsOfPair } from '../quant/pair';
 import {
-  ARM64, DOT32, dotPairs, dotQuads, MUL16, madd, powerOfTwo, splatHalfWords, splatWord, timesFraction, widenPairs, zero,
+  ARM64,
+  DOT32,
+  dotPairs,
+  dotQuads,
+  MUL16,
+  madd,
+  powerOfTwo,
+  splatHalfWords,
+  splatWord,
+  timesFraction,
+  widenPairs,
+  zero,
 } from '../simd';
 import { SIGN_MASKS } from './activations';
 import { BlockType, bitsOf } from './block-type';
@@ -27,7 +38,8 @@ export function inHalves<T extends BlockType>(): bool {
 /** 16-bit sums may wrap on the way: centred, they end in range. */
 export function start<T extends BlockType>(token: v128, words: usize, secondHalf: bool): v128 {
   if (bitsOf<T>() === 6) return splatWord(token, words, secondHalf ? 2 : 1);
-  if (bitsOf<T>() === 4) return secondHalf ? i16x8.shuffle(token, token, 3, 3, 3, 3, 3, 3, 3, 3) : splatWord(token, words, 1);
+  if (bitsOf<T>() === 4)
+    return secondHalf ? i16x8.shuffle(token, token, 3, 3, 3, 3, 3, 3, 3, 3) : splatWord(token, words, 1);
   return bitsOf<T>() === 8 && ARM64 ? f32x4.splat(CONVERTER) : zero();
 }
 

@@ -48,7 +48,7 @@ export async function continueOn(runtime: Runtime, model: string, prompt: string
     '--temperature',
     '0',
   ];
-  const { stdout } = await promisify(execFile)(command, [
+  const { stdout, stderr } = await promisify(execFile)(command, [
     ...args,
     CLI,
     ...generate,
@@ -56,5 +56,6 @@ export async function continueOn(runtime: Runtime, model: string, prompt: string
     `${tokens}`,
     '--json',
   ]);
+  if (stderr.includes('unrecognized flag')) throw new Error(stderr);
   return JSON.parse(stdout).text;
 }

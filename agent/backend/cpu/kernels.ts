@@ -30,11 +30,13 @@ export const PAGE_BYTES = 65536;
 export const FIRST_ADDRESS = 4096;
 
 function configureCompiler(): void {
-  if (Number.parseInt(process.versions.node, 10) < 22) setFlagsFromString('--experimental-wasm-relaxed-simd');
+  const major = Number.parseInt(process.versions.node, 10);
+  if (major < 22) setFlagsFromString('--experimental-wasm-relaxed-simd');
   // The baseline compiler is slow, and Node 20's gets a relaxed dot product wrong.
   setFlagsFromString('--no-liftoff');
   // Node 26 aborts when it inlines without the baseline compiler's feedback. The build has inlined already.
-  setFlagsFromString('--no-wasm-inlining');
+  // Node 22 has no such flag, and would say so on stderr.
+  if (major >= 24) setFlagsFromString('--no-wasm-inlining');
   // A model uses few of the weight types.
   setFlagsFromString('--wasm-lazy-compilation');
   // The loops are unrolled by hand; more of it spills registers.
