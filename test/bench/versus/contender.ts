@@ -17,6 +17,8 @@ export interface Setup extends Workload {
 
 export interface Measurement extends Trial {
   peak_rss_mb: number;
+  /** Which of its builds the rival runs, such as `haswell` for AVX2. */
+  library: string;
   /** Bytes a second, from the bandwidth probe alone. */
   plain_read: number;
   memcmp: number;

@@ -1,4 +1,5 @@
-// The rival's side: node-llama-cpp's prebuilt AVX2 library on the same tokens, greedy like ours.
+// The rival's side: node-llama-cpp's prebuilt library on the same tokens, greedy like ours.
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { benchTokens } from '../../../dist/agent/tools/bench/trial.js';
 
@@ -28,6 +29,8 @@ if (timesStart) {
   }
 }
 
+/** It tries each of its builds, and keeps the best for this processor loaded. */
+const [, library] = /libggml-cpu-(.+)\.so/.exec(readFileSync('/proc/self/maps', 'utf8'));
 const vocabSize = model.fileInfo.metadata.tokenizer.ggml.tokens.length;
 const tokens = benchTokens(depth + Math.max(prefill, 1), vocabSize);
 
@@ -49,7 +52,7 @@ async function rate(timed, prompt, generated) {
 }
 
 export async function run({ prefill, decode }) {
-  return { prefill_tps: await rate(prefill, prefill, 1), decode_tps: await rate(decode, 1, decode) };
+  return { prefill_tps: await rate(prefill, prefill, 1), decode_tps: await rate(decode, 1, decode), library };
 }
 
 await run({ prefill: Math.min(prefill, 8), decode: Math.min(decode, 4) });
