@@ -73,7 +73,9 @@ async function race({ shape, mix, lead }: Case, setup: Setup, rounds: number): P
       (library) =>
         rivals
           .filter(([first]) => first.library === library)
-          .map((rival) => rowOf({ ...heading, work: `${heading.work}, against ${library}` }, column(ours, key), column(rival, key)))
+          .map((rival) =>
+            rowOf({ ...heading, work: `${heading.work}, against ${library}` }, column(ours, key), column(rival, key)),
+          )
           .sort((a, b) => (heading.lowerIsBetter ? a.theirs - b.theirs : b.theirs - a.theirs))[0],
     );
   const name = `${shape} ${mix}${setup.depth ? `, depth ${setup.depth}` : ''}`;
@@ -86,7 +88,9 @@ async function race({ shape, mix, lead }: Case, setup: Setup, rounds: number): P
       const limit = column(others[rivals.length], probe).map((rate) => rate / 1e9);
       rows.push(rowOf({ work: `Share of ${probe} bandwidth, ${name}`, unit: 'GB/s', target: 0.75 }, read, limit));
     }
-    rows.push(...compare({ work: `Peak memory, ${name}`, unit: 'MB', target: 0.75, lowerIsBetter: true }, 'peak_rss_mb'));
+    rows.push(
+      ...compare({ work: `Peak memory, ${name}`, unit: 'MB', target: 0.75, lowerIsBetter: true }, 'peak_rss_mb'),
+    );
   }
   if (setup.prefill)
     rows.push(...compare({ work: `Prefill ${setup.prefill}, ${name}`, unit: 'tokens/s', target: 1 }, 'prefill_tps'));
