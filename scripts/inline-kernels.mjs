@@ -1,13 +1,23 @@
 // A compiler transform, loaded by `asc` itself and therefore JavaScript. It does what `@inline` on every helper would:
 // decorators on functions are not TypeScript, so no linter or formatter could read the kernels.
 // It also writes out the loops that ask for it (see asm/fence.ts).
-import { Node, NodeKind } from 'assemblyscript';
+import { BinaryExpression, CallExpression, ForStatement, IntegerLiteralExpression, Node } from 'assemblyscript';
 import binaryen from 'assemblyscript/binaryen';
 
-/** `for (start; n < unrolled(2); next) body` becomes `{ start; do { body; next; body; next; } while (false); }`. */
-function writeOut({ initializer, condition, incrementor, body, range }) {
+/**
+ * `for (start; n < unrolled(2); next) body` becomes `{ start; do { body; next; body; next; } while (false); }`.
+ * @param {ForStatement} loop
+ */
+function writtenOut(loop) {
+  const { initializer, condition, incrementor, body, range } = loop;
+  const limit = condition instanceof BinaryExpression && condition.right;
+  if (!(limit instanceof CallExpression) || limit.expression.range.toString() !== 'unrolled') return loop;
+  const [count] = limit.args;
+  if (!(count instanceof IntegerLiteralExpression && initializer && incrementor)) {
+    throw new Error(`${range.source.normalizedPath}: an unrolled loop needs a start, a literal count and a step`);
+  }
   const turn = [body, Node.createExpressionStatement(incrementor)];
-  const turns = Array(condition.right.args[0].value.low).fill(turn).flat();
+  const turns = Array(Number(count.range.toString())).fill(turn).flat();
   const once = Node.createDoStatement(
     Node.createBlockStatement(turns, range),
     Node.createFalseExpression(range),
@@ -16,16 +26,16 @@ function writeOut({ initializer, condition, incrementor, body, range }) {
   return Node.createBlockStatement([initializer, once], range);
 }
 
+/** @param {Node | unknown[]} node */
 function unrollWithin(node) {
   for (const [key, child] of Object.entries(node)) {
-    if (!(child instanceof Node || Array.isArray(child))) continue;
-    unrollWithin(child);
-    if (child.kind === NodeKind.For && child.condition?.right?.expression?.text === 'unrolled')
-      node[key] = writeOut(child);
+    if (child instanceof Node || Array.isArray(child)) unrollWithin(child);
+    if (child instanceof ForStatement) Reflect.set(node, key, writtenOut(child));
   }
 }
 
 export default class InlineKernels {
+  /** @param {import('assemblyscript').Parser} parser */
   afterParse({ sources }) {
     for (const source of sources.filter((each) => !each.isLibrary)) unrollWithin(source.statements);
   }
