@@ -70,7 +70,7 @@ class TranscriptionEngine extends BaseEngine {
   constructor(
     private readonly loaded: LoadedModel,
     private readonly whisper: Whisper,
-    private readonly state: DecoderState,
+    private readonly runner: WhisperRunner,
     private readonly tokenizer: Tokenizer,
   ) {
     super();
@@ -162,9 +162,8 @@ class TranscriptionEngine extends BaseEngine {
     for (let window = await recording.next(0); window; ) {
       const heard = window;
       const { segments, next } = await this.slot.take(async () => {
-        const runner = new WhisperRunner(this.loaded.runner, this.whisper.layers, this.state, signal);
-        await runner.hear(heard.features);
-        return job.listener.listen(heard, (tokens) => runner.logits(tokens));
+        await this.runner.hear(heard.features, signal);
+        return job.listener.listen(heard, (tokens) => this.runner.logits(tokens));
       });
       job.add(segments, next / FRAMES_PER_SECOND);
       window = await recording.next(next);
@@ -177,5 +176,6 @@ export async function openTranscriptionEngine(model: Model, options: EngineOptio
   const tokenizer = loadTokenizer(model.gguf.metadata, model.vocabSize);
   const state = new DecoderState();
   const loaded = await LoadedModel.load(model, state, options);
-  return new TranscriptionEngine(loaded, model.whisper as Whisper, state, tokenizer);
+  const whisper = model.whisper as Whisper;
+  return new TranscriptionEngine(loaded, whisper, new WhisperRunner(loaded.runner, whisper, state), tokenizer);
 }

@@ -1,15 +1,16 @@
 /** Runs Whisper on one window: the encoder a layer at a time, then the decoder a token at a time. A fault costs a few steps. */
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
-import type { LayerState } from '../../../backend/backend.js';
-import { outputWidth } from '../../../model/layer.js';
-import { WINDOW_FRAMES } from '../../../model/media/log-mel.js';
+import { recycleOutput } from '../../../backend/output-buffer.js';
 import type { Layer } from '../../../model/ops.js';
 import { floatToHalf } from '../../../model/quant/half.js';
-import { AUDIO_ROWS, TAPS, type WhisperLayers } from '../../../model/whisper/layers.js';
+import { AUDIO_ROWS, TAPS, type Whisper } from '../../../model/whisper/layers.js';
+import { unfold } from '../../../model/whisper/unfold.js';
 import { type Batch, batchOf, everyRow } from '../../../runtime/batch.js';
 import type { SlotLengths } from '../../../runtime/layer-mover.js';
 import type { Runner } from '../../../runtime/runner.js';
 
+/** Of the layers in which a row needs no other. It divides `AUDIO_ROWS`. */
+const CHUNK_ROWS = 100;
 /** A step that is shorter than this holds up nobody. */
 const LEAST_YIELD_MS = 20;
 
@@ -32,78 +33,53 @@ export class DecoderState implements SlotLengths {
   }
 }
 
-/** A convolution's input, as [channel][tap] for every other frame from `first` on. Beyond the ends are zeros. */
-function unfold(frameAt: (frame: number) => Float32Array, channels: number, first: number): Float32Array {
-  const rows = new Float32Array(AUDIO_ROWS * channels * TAPS);
-  for (let row = 0; row < AUDIO_ROWS; row++) {
-    for (let tap = 0; tap < TAPS; tap++) {
-      const frame = first + 2 * row + tap - 1;
-      if (frame < 0 || frame >= WINDOW_FRAMES) continue;
-      const values = frameAt(frame);
-      for (let channel = 0; channel < channels; channel++)
-        rows[(row * channels + channel) * TAPS + tap] = values[channel];
-    }
+/** Each of `rows` is a key and a value, which go to the two halves of `cache` from `at` on. */
+function storeHalves(rows: Float32Array, width: number, cache: Uint16Array, at: number): void {
+  for (let part = 0; part * width < rows.length; part++) {
+    const to = (part & 1) * (cache.length >> 1) + at + (part >> 1) * width;
+    for (let column = 0; column < width; column++) cache[to + column] = floatToHalf(rows[part * width + column]);
   }
-  return rows;
 }
 
-function rowOf(values: Float32Array, width: number, row: number): Float32Array {
-  return values.subarray(row * width, (row + 1) * width);
+function audioBatch({ id, inputWidth }: Layer, input: Float32Array, firstPosition = 0): Batch {
+  const count = input.length / inputWidth;
+  const [zeros, outputs] = [new Int32Array(count), everyRow(count)];
+  const positions = outputs.map((row) => firstPosition + row);
+  return { slots: zeros, tokens: zeros, positions, outputs, input, part: [id, id], promptRows: count, draws: 0 };
 }
 
-/** From rows of a key and a value to the state of a block that has read no token yet. */
-function crossState(rows: Float32Array): LayerState {
-  const halves = new Uint16Array(rows.length);
-  const width = rows.length / AUDIO_ROWS / 2;
-  for (let half = 0; half < 2 * AUDIO_ROWS; half++) {
-    const to = ((half & 1) * AUDIO_ROWS + (half >> 1)) * width;
-    for (let at = 0; at < width; at++) halves[to + at] = floatToHalf(rows[half * width + at]);
-  }
-  const ops = [new Uint8Array(0), new Uint8Array(halves.buffer)].map(
-    (bytes) => ({ elementType: 'f16', bytes }) as const,
-  );
-  return { length: 0, ops };
-}
-
-function audioBatch({ id }: Layer, input: Float32Array): Batch {
-  const [zeros, rows] = [new Int32Array(AUDIO_ROWS), everyRow(AUDIO_ROWS)];
-  const part = [id, id] as const;
-  return { slots: zeros, tokens: zeros, positions: rows, outputs: rows, input, part, promptRows: AUDIO_ROWS, draws: 0 };
-}
-
+/** Its buffers serve every window: fresh ones would be a hundred megabytes of garbage each time. */
 export class WhisperRunner {
   /** The encoder's output for the window, before its last norm. */
-  heard: Float32Array = new Float32Array(0);
+  readonly heard: Float32Array;
+  private readonly unfolded: Float32Array;
+  /** One block's keys and then its values, as 16-bit floats. Shared, so that the CPU's thread needs no copy. */
+  private readonly halves: Uint16Array;
+  private signal?: AbortSignal;
 
   constructor(
     private readonly runner: Runner,
-    private readonly layers: WhisperLayers,
+    private readonly whisper: Whisper,
     private readonly state: DecoderState,
-    private readonly signal: AbortSignal,
-  ) {}
+  ) {
+    const { width, bands } = whisper.sizes;
+    this.heard = new Float32Array(AUDIO_ROWS * width);
+    this.unfolded = new Float32Array(TAPS * Math.max(CHUNK_ROWS * width, (2 * CHUNK_ROWS + 1) * bands));
+    this.halves = new Uint16Array(new SharedArrayBuffer(4 * AUDIO_ROWS * width));
+  }
 
-  async hear(features: Float32Array): Promise<void> {
-    const [widen, downsample] = this.layers.convolutions;
-    const [bands, width] = [widen.inputWidth / TAPS, outputWidth(widen)];
-    const through = (layer: Layer, input: Float32Array): Promise<Float32Array> =>
-      this.until(async () => {
-        await this.runner.settle(layer === widen);
-        return (await this.runner.run(audioBatch(layer, input)))?.output;
-      });
+  /** Starts a window. `signal` ends this call and those to `logits` after it. */
+  async hear(features: Float32Array, signal?: AbortSignal): Promise<void> {
+    this.signal = signal;
     this.state.lose();
-    // The even frames and then the odd ones, as a run has room for half of them.
-    const halves: Float32Array[] = [];
-    const featuresAt = (frame: number) => rowOf(features, bands, frame);
-    for (const first of [0, 1]) halves.push(await through(widen, unfold(featuresAt, bands, first)));
-    const widenedAt = (frame: number) => rowOf(halves[frame & 1], width, frame >> 1);
-    this.heard = await through(downsample, unfold(widenedAt, width, 0));
-    for (const block of this.layers.encoder) this.heard = await through(block, this.heard);
+    for (let row = 0; row < AUDIO_ROWS; row += CHUNK_ROWS) await this.convolve(features, row);
+    for (const block of this.whisper.layers.encoder) this.keep(await this.through(block, this.heard), 0);
   }
 
   /** After the last of `tokens`. Those that the slot has read already are not read again. */
   logits(tokens: readonly number[]): Promise<Float32Array> {
     const { runner, state } = this;
-    const { cross, decoder } = this.layers;
+    const { cross, decoder } = this.whisper.layers;
     return this.until(async () => {
       if (state.filled < cross.length) return this.fill(state.filled);
       const start = tokens.findIndex((token, at) => token !== state.tokens[at] || at === tokens.length - 1);
@@ -114,10 +90,44 @@ export class WhisperRunner {
     });
   }
 
+  /** A chunk of rows needs twice as many frames of the first convolution, and the one before them. */
+  private async convolve(features: Float32Array, row: number): Promise<void> {
+    const [widen, downsample] = this.whisper.layers.convolutions;
+    const { bands, width } = this.whisper.sizes;
+    const room = (layer: Layer, rows: number) => this.unfolded.subarray(0, rows * layer.inputWidth);
+    const first = 2 * row - 1;
+    const narrow = unfold({ values: features, channels: bands, first: 0 }, first, 1, room(widen, 2 * CHUNK_ROWS + 1));
+    const values = await this.through(widen, narrow, 0, row === 0);
+    const wide = unfold({ values, channels: width, first }, 2 * row, 2, room(downsample, CHUNK_ROWS));
+    recycleOutput(values);
+    this.keep(await this.through(downsample, wide, row), row * width);
+  }
+
+  private keep(output: Float32Array, at: number): void {
+    this.heard.set(output, at);
+    recycleOutput(output);
+  }
+
+  /** With `readmits`, a back end that is out of quarantine gets its layers back first. */
+  private through(layer: Layer, input: Float32Array, firstPosition = 0, readmits = false): Promise<Float32Array> {
+    return this.until(async () => {
+      await this.runner.settle(readmits);
+      return (await this.runner.run(audioBatch(layer, input, firstPosition)))?.output;
+    });
+  }
+
+  /** Gives a block of the decoder the window's keys and values, and no tokens. */
   private async fill(block: number): Promise<undefined> {
-    const { runner, layers } = this;
-    const result = await runner.run(audioBatch(layers.cross[block], this.heard));
-    if (result && (await runner.restore(layers.decoder[1 + block], 0, crossState(result.output)))) this.state.filled++;
+    const { runner, heard, halves } = this;
+    const [{ cross, decoder }, { width }] = [this.whisper.layers, this.whisper.sizes];
+    for (let at = 0; at < heard.length; at += CHUNK_ROWS * width) {
+      const result = await runner.run(audioBatch(cross[block], heard.subarray(at, at + CHUNK_ROWS * width)));
+      if (!result) return;
+      storeHalves(result.output, width, halves, at);
+      recycleOutput(result.output);
+    }
+    const ops = [new Uint8Array(0), new Uint8Array(halves.buffer)].map((bytes) => ({ elementType: 'f16', bytes }) as const);
+    if (await runner.restore(decoder[1 + block], 0, { length: 0, ops })) this.state.filled++;
   }
 
   /**
@@ -128,7 +138,7 @@ export class WhisperRunner {
     const { device, closed } = this.runner.backends;
     for (;;) {
       const { result, owedMs } = await device.compute(closed, async (contended) => {
-        this.signal.throwIfAborted();
+        this.signal?.throwIfAborted();
         const startedAt = performance.now();
         return { result: await step(), owedMs: contended ? performance.now() - startedAt : 0 };
       });

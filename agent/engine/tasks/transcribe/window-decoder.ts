@@ -1,5 +1,6 @@
 /** Turns a window that the encoder has heard into text: greedily, and again with some chance if that loops or makes no sense. */
 import { deflateSync } from 'node:zlib';
+import { recycleOutput } from '../../../backend/output-buffer.js';
 import type { Tokenizer } from '../../../model/tokenizer/tokenizer.js';
 import { FRAMES_PER_TIMESTAMP, type WhisperTokens } from '../../../model/whisper/tokens.js';
 import { Sampler } from '../../sampling.js';
@@ -71,6 +72,7 @@ async function attempt(decoder: Decoder, vocabulary: Vocabulary, prefix: readonl
     applyRules(logits, tokens, vocabulary.tokens, vocabulary.nonSpeech);
     const token = sampler.next(logits);
     logprob += logits[token] - logSumExp(logits);
+    recycleOutput(logits);
     isWhole = token === vocabulary.tokens.end;
     if (!isWhole) tokens.push(token);
   }

@@ -42,7 +42,7 @@ async function hear(modelPath: string, path: string, placement = 'cpu') {
   const loaded = await LoadedModel.load(model, state, { placement, threads: 2, plugins: { env: POCL } });
   onTestFinished(() => loaded.close());
   const whisper = model.whisper as Whisper;
-  const runner = new WhisperRunner(loaded.runner, whisper.layers, state, new AbortController().signal);
+  const runner = new WhisperRunner(loaded.runner, whisper, state);
   await runner.hear(melFeatures(melLevels(await samplesOf({ path }), whisper.sizes.bands)));
   return { loaded, runner, encoded: normed(runner.heard, whisper) };
 }
