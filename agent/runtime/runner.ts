@@ -9,6 +9,7 @@ import { CPU } from '../backend/names.js';
 import { hasFlatRow } from '../backend/output-check.js';
 import { HexlingError } from '../errors.js';
 import type { Graph } from '../model/graph.js';
+import { isStateful } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { formatSplits, splitsOf } from '../placement/notation.js';
 import { backendsOf, hasOwnPrefill, holdersOf, isSamePlacement, type Placement } from '../placement/placement.js';
@@ -85,7 +86,9 @@ export class Runner {
   async run(batch: Batch): Promise<RunOutput | undefined> {
     checkBatch(batch, this.graph, this.backends.session);
     const starts = startsOf(batch);
-    if ((await this.settle()) || [...starts].some(([slot, start]) => start > this.slots.computed(slot))) return;
+    if (await this.settle()) return;
+    const needsState = !batch.part || this.graph.layers.slice(batch.part[0], batch.part[1] + 1).some(isStateful);
+    if (needsState && [...starts].some(([slot, start]) => start > this.slots.computed(slot))) return;
     const phase = 2 * batch.promptRows > batch.slots.length ? 'prefill' : 'decode';
     const splits = this.phases?.[phase] as Splits;
     const { usage } = this.backends;
