@@ -43,6 +43,7 @@ export const SIZE_KEYS: Readonly<Record<keyof WhisperSizes, string>> = {
 export interface WhisperLayers {
   /** Each takes rows of three neighbouring frames: [channel][tap]. */
   readonly convolutions: readonly Layer[];
+  /** Two for each block. Only its attention must see the whole window at once; its feed-forward runs in chunks. */
   readonly encoder: readonly Layer[];
   /** For each block of the decoder: from a row of the encoder's output to its key and its value, side by side. */
   readonly cross: readonly Layer[];
@@ -138,7 +139,9 @@ function whisperLayers(tensors: Tensors, sizes: WhisperSizes, kvType: KvType): W
         ...addPositions('enc.position_embd.weight', AUDIO_ROWS, 'convolved'),
       ]),
     ],
-    encoder: blocks('prefill', 'enc', sizes.encoderBlocks, (block) => [...selfAttention(block, 'none'), ...mlp(block)]),
+    encoder: Array.from({ length: sizes.encoderBlocks }, (_, index) => `enc.blk.${index}`)
+      .flatMap((block) => [selfAttention(block, 'none'), mlp(block)])
+      .map((ops) => layer('prefill', width, ops)),
     cross: blocks('prefill', 'dec', sizes.decoderBlocks, keyAndValue),
     decoder: [
       layer('decode', 0, [

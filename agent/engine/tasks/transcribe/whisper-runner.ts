@@ -1,6 +1,7 @@
 /** Runs Whisper on one window: the encoder a layer at a time, then the decoder a token at a time. A fault costs a few steps. */
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { recycleOutput } from '../../../backend/output-buffer.js';
+import { runsWhole } from '../../../model/layer.js';
 import type { Layer } from '../../../model/ops.js';
 import { floatToHalf } from '../../../model/quant/half.js';
 import { AUDIO_ROWS, TAPS, type Whisper } from '../../../model/whisper/layers.js';
@@ -9,8 +10,8 @@ import { type Batch, batchOf, everyRow } from '../../../runtime/batch.js';
 import type { SlotLengths } from '../../../runtime/layer-mover.js';
 import type { Runner } from '../../../runtime/runner.js';
 
-/** Of the layers in which a row needs no other. It divides `AUDIO_ROWS`. */
-const CHUNK_ROWS = 100;
+/** Of the layers in which a row needs no other. */
+const CHUNK_ROWS = 128;
 /** A step that is shorter than this holds up nobody. */
 const LEAST_YIELD_MS = 20;
 
@@ -73,7 +74,12 @@ export class WhisperRunner {
     this.signal = signal;
     this.state.lose();
     for (let row = 0; row < AUDIO_ROWS; row += CHUNK_ROWS) await this.convolve(features, row);
-    for (const block of this.whisper.layers.encoder) this.keep(await this.through(block, this.heard), 0);
+    for (const layer of this.whisper.layers.encoder) {
+      const step = (runsWhole(layer) ? AUDIO_ROWS : CHUNK_ROWS) * layer.inputWidth;
+      for (let at = 0; at < this.heard.length; at += step) {
+        this.keep(await this.through(layer, this.heard.subarray(at, at + step)), at);
+      }
+    }
   }
 
   /** After the last of `tokens`. Those that the slot has read already are not read again. */
@@ -95,10 +101,10 @@ export class WhisperRunner {
     const [widen, downsample] = this.whisper.layers.convolutions;
     const { bands, width } = this.whisper.sizes;
     const room = (layer: Layer, rows: number) => this.unfolded.subarray(0, rows * layer.inputWidth);
-    const first = 2 * row - 1;
-    const narrow = unfold({ values: features, channels: bands, first: 0 }, first, 1, room(widen, 2 * CHUNK_ROWS + 1));
+    const [first, count] = [2 * row - 1, Math.min(CHUNK_ROWS, AUDIO_ROWS - row)];
+    const narrow = unfold({ values: features, channels: bands, first: 0 }, first, 1, room(widen, 2 * count + 1));
     const values = await this.through(widen, narrow, 0, row === 0);
-    const wide = unfold({ values, channels: width, first }, 2 * row, 2, room(downsample, CHUNK_ROWS));
+    const wide = unfold({ values, channels: width, first }, 2 * row, 2, room(downsample, count));
     recycleOutput(values);
     this.keep(await this.through(downsample, wide, row), row * width);
   }
@@ -131,7 +137,7 @@ export class WhisperRunner {
   }
 
   /**
-   * Takes steps until one has a result. A layer of the encoder cannot be cut and takes as long as many tokens of a chat,
+   * Takes steps until one has a result. The encoder's attention cannot be cut and takes as long as many tokens of a chat,
    * so while another model is at work, that one gets as much time again.
    */
   private async until(step: () => Promise<Float32Array | undefined>): Promise<Float32Array> {

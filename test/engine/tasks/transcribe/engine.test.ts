@@ -117,7 +117,7 @@ describe('on a device', () => {
     const engine = await open({ placement: 'auto', device });
     expect((await device.propose({})).msPerToken).toBeGreaterThan(0);
     await engine.configure?.({ placement: 'faulty' });
-    expect(device.layers().faulty).toBe(7);
+    expect(device.layers().faulty).toBe(8);
     const runs = () => engine.status().backends.find(({ name }) => name === 'faulty')?.counters.runs ?? 0;
     const [before, segments] = [runs(), segmentsOf(engine)];
     await vi.waitFor(() => expect(runs()).toBeGreaterThan(before + 10), { interval: 1, timeout: 60_000 });
