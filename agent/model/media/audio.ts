@@ -16,6 +16,7 @@ export interface Audio {
   readonly seconds: number;
   /** One channel, in pieces of any length. */
   samples(rate: number): AsyncGenerator<Float32Array>;
+  close(): void;
 }
 
 const MOST_TAGS = 16;
@@ -106,12 +107,13 @@ export function checkAudio(source: AudioSource): void {
 }
 
 /**
- * For a worker: this computes for long, and the file stays open until the thread ends. A compressed file is decoded once
+ * For a worker: this computes for long, and after a fault the file stays open until the thread ends. A compressed file is decoded once
  * just to be checked, so that a fault is found before any of it is transcribed.
  */
 export async function openAudio(source: AudioSource): Promise<Audio> {
-  const stream = openStream(fileOf(source));
+  const file = fileOf(source);
+  const stream = openStream(file);
   const seconds = stream.seconds ?? (await measure(stream));
   checkSeconds(seconds);
-  return { seconds, samples: (rate) => resampled(stream.decode(), rate) };
+  return { seconds, samples: (rate) => resampled(stream.decode(), rate), close: () => file.close?.() };
 }

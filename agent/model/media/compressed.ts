@@ -12,6 +12,7 @@ interface Decoder {
   readonly ready: Promise<void>;
   decode(bytes: Uint8Array): Decoded | Promise<Decoded>;
   flush?(): Promise<Decoded>;
+  free(): void;
 }
 
 /** Small, as a few bytes of FLAC can stand for seconds of silence. */
@@ -35,6 +36,7 @@ async function* decodeWith(decoder: Decoder, file: AudioFile, start: number): As
   for (let at = start; at < file.size; at += PIECE_BYTES)
     yield* mixed(await decoder.decode(file.read(at, PIECE_BYTES)));
   if (decoder.flush) yield* mixed(await decoder.flush());
+  decoder.free();
 }
 
 /** Past the metadata blocks, in which a picture's bytes could pass for a frame. */

@@ -65,8 +65,10 @@ export function melLevels(samples: Float32Array, bands: number): Float32Array {
   return levels;
 }
 
-/** The model's input: a range of 80 dB below the loudest level, scaled to about −1 to 1. */
+/** Turns levels into the model's input, in place: a range of 80 dB below the loudest, scaled to about −1 to 1. */
 export function melFeatures(levels: Float32Array): Float32Array {
-  const floor = levels.reduce((most, level) => Math.max(most, level)) - 8;
-  return levels.map((level) => (Math.max(level, floor) + 4) / 4);
+  let loudest = SILENCE;
+  for (let at = 0; at < levels.length; at++) loudest = Math.max(loudest, levels[at]);
+  for (let at = 0; at < levels.length; at++) levels[at] = (Math.max(levels[at], loudest - 8) + 4) / 4;
+  return levels;
 }

@@ -1,7 +1,7 @@
-/** The worker behind a `Recording`. It replies once when the audio is open, and then once for each frame that it is sent. */
-import { parentPort, workerData } from 'node:worker_threads';
+/** The worker behind a `Recording`. It replies once to each command. */
+import { parentPort } from 'node:worker_threads';
 import type { ErrorCode } from '../../errors.js';
-import { openAudio } from './audio.js';
+import { type Audio, openAudio } from './audio.js';
 import { type AudioSource, explainAudioError } from './audio-file.js';
 import { SAMPLE_RATE } from './log-mel.js';
 import { Windows } from './windows.js';
@@ -10,6 +10,9 @@ export interface RecordingSetup {
   readonly source: AudioSource;
   readonly bands: number;
 }
+
+/** Opens a recording and gives its length; gives the window from a frame on; or lets go of the recording. */
+export type Command = RecordingSetup | number | 'close';
 
 export type Reply<T> = { readonly value: T } | { readonly code: ErrorCode; readonly message: string };
 
@@ -27,10 +30,16 @@ console.error = (text: string) => {
   throw new Error(text.replace(/\s+/g, ' '));
 };
 
-await reply(async () => {
-  const { source, bands }: RecordingSetup = workerData;
-  const audio = await openAudio(source);
-  const windows = new Windows(audio.samples(SAMPLE_RATE), bands);
-  parentPort?.on('message', (from: number) => void reply(() => windows.next(from)));
+let open: { audio: Audio; windows: Windows } | undefined;
+
+async function obey(command: Command): Promise<unknown> {
+  if (typeof command === 'number') return open?.windows.next(command);
+  open?.audio.close();
+  open = undefined;
+  if (command === 'close') return undefined;
+  const audio = await openAudio(command.source);
+  open = { audio, windows: new Windows(audio.samples(SAMPLE_RATE), command.bands) };
   return audio.seconds;
-});
+}
+
+parentPort?.on('message', (command: Command) => void reply(() => obey(command)));

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import { HexlingError } from '../../errors.js';
 import { packagePath } from '../../util/package-path.js';
-import type { RecordingSetup, Reply } from './recording-thread.js';
+import type { Command, RecordingSetup, Reply } from './recording-thread.js';
 import type { Window } from './windows.js';
 
 export interface Recording {
@@ -15,34 +15,47 @@ export interface Recording {
 /** A young heap of the default size would hold on to tens of megabytes of dead buffers. */
 const RESOURCE_LIMITS = { maxYoungGenerationSizeMb: 2 };
 
-/** Rejects with `invalid_request` before `work` starts if the audio is faulty, and with the signal's reason on an abort. */
-export async function withRecording<T>(
-  workerData: RecordingSetup,
-  signal: AbortSignal,
-  work: (recording: Recording) => Promise<T>,
-): Promise<T> {
-  signal.throwIfAborted();
-  const script = packagePath('dist/agent/model/media/recording-thread.js');
-  const worker = new Worker(script, { workerData, execArgv: [], resourceLimits: RESOURCE_LIMITS });
-  const failed = new AbortController();
-  worker.on('error', (error) => failed.abort(error));
-  const ended = AbortSignal.any([signal, failed.signal]);
-  async function reply<Value>(): Promise<Value> {
-    const [message]: Reply<Value>[] = await once(worker, 'message', { signal: ended }).catch(() => {
-      throw ended.reason;
-    });
-    if ('code' in message) throw new HexlingError(message.code, message.message);
-    return message.value;
+/** After a longer recording a thread holds more garbage than its start is worth. */
+const MOST_SECONDS_BEFORE_REUSE = 60;
+
+/** Rejects with the signal's reason on an abort, and with the worker's error if that dies. */
+async function ask<Value>(worker: Worker, command: Command, signal: AbortSignal): Promise<Value> {
+  worker.postMessage(command);
+  const [reply]: Reply<Value>[] = await once(worker, 'message', { signal }).catch((error: unknown) => {
+    throw signal.aborted ? signal.reason : error;
+  });
+  if ('code' in reply) throw new HexlingError(reply.code, reply.message);
+  return reply.value;
+}
+
+/** Keeps one thread between recordings: starting it and warming it up would be a tenth of a voice command's time. */
+export class Recordings {
+  private spare?: Worker;
+  private isClosed = false;
+
+  /** Rejects with `invalid_request` before `work` starts if the audio is faulty. */
+  async use<T>(setup: RecordingSetup, signal: AbortSignal, work: (recording: Recording) => Promise<T>): Promise<T> {
+    signal.throwIfAborted();
+    const failed = new AbortController();
+    const ended = AbortSignal.any([signal, failed.signal]);
+    const script = packagePath('dist/agent/model/media/recording-thread.js');
+    const worker = this.spare ?? new Worker(script, { execArgv: [], resourceLimits: RESOURCE_LIMITS });
+    this.spare = undefined;
+    worker.removeAllListeners('error').on('error', (error) => failed.abort(error));
+    try {
+      const seconds = await ask<number>(worker, setup, ended);
+      const result = await work({ seconds, next: (from) => ask(worker, from, ended) });
+      await ask(worker, 'close', ended);
+      if (seconds <= MOST_SECONDS_BEFORE_REUSE && !this.isClosed) this.spare ??= worker;
+      return result;
+    } finally {
+      if (this.spare !== worker) await worker.terminate();
+    }
   }
-  try {
-    return await work({
-      seconds: await reply<number>(),
-      next(from) {
-        worker.postMessage(from);
-        return reply();
-      },
-    });
-  } finally {
-    await worker.terminate();
+
+  async close(): Promise<void> {
+    this.isClosed = true;
+    await this.spare?.terminate();
+    this.spare = undefined;
   }
 }

@@ -19,9 +19,11 @@ const LEAD_IN = FRAMES_PER_SECOND / 2;
 const PAUSE_SEARCH = [20 * FRAMES_PER_SECOND, WINDOW_FRAMES - LEAD_IN] as const;
 
 export class Windows {
-  /** From frame `first` on: a window's worth and a little more. Nothing else of the recording is held. */
-  private held = new Float32Array(0);
+  /** From frame `first` on: a window's worth and one more, which shows that the recording goes on. */
+  private held = new Float32Array(WINDOW_SAMPLES + 1).subarray(0, 0);
   private first = 0;
+  /** The rest of the last piece that was read. Nothing else of the recording is held. */
+  private rest: Float32Array = new Float32Array(0);
 
   constructor(
     private readonly samples: AsyncIterator<Float32Array>,
@@ -47,20 +49,17 @@ export class Windows {
   }
 
   private async moveTo(start: number): Promise<void> {
-    const pieces: Float32Array[] = [this.held.subarray((start - this.first) * HOP)];
-    let length = pieces[0].length;
-    while (length <= WINDOW_SAMPLES) {
-      const { done, value } = await this.samples.next();
+    const [room, passed] = [new Float32Array(this.held.buffer), (start - this.first) * HOP];
+    let length = Math.max(0, this.held.length - passed);
+    room.copyWithin(0, passed, this.held.length);
+    while (length < room.length) {
+      const { done, value } = this.rest.length > 0 ? { done: false, value: this.rest } : await this.samples.next();
       if (done) break;
-      pieces.push(value);
-      length += value.length;
+      const piece = value.subarray(0, room.length - length);
+      room.set(piece, length);
+      length += piece.length;
+      this.rest = value.subarray(piece.length);
     }
-    this.held = new Float32Array(length);
-    this.first = start;
-    let at = 0;
-    for (const piece of pieces) {
-      this.held.set(piece, at);
-      at += piece.length;
-    }
+    [this.held, this.first] = [room.subarray(0, length), start];
   }
 }

@@ -1,9 +1,10 @@
 import { execFileSync } from 'node:child_process';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
-import { describe, expect, it } from 'vitest';
-import { withRecording } from '../../../agent/model/media/recording.js';
+import { afterAll, describe, expect, it } from 'vitest';
+import type { AudioSource } from '../../../agent/model/media/audio-file.js';
+import { Recordings } from '../../../agent/model/media/recording.js';
 import { SPEECH, samplesOf, wavOf } from '../../support/audio.js';
 import { scratchFolder } from '../../support/cli.js';
 import { tool } from '../../support/requirements.js';
@@ -30,9 +31,12 @@ function encoded(options: string, toPipe = false): Buffer {
   return toPipe ? piped : readFileSync(out);
 }
 
+const recordings = new Recordings();
+afterAll(() => recordings.close());
+
 /** In the worker, as the engine does it. */
-const secondsOf = (source: Uint8Array) =>
-  withRecording({ source, bands: 80 }, new AbortController().signal, async (recording) => {
+const secondsOf = (source: AudioSource) =>
+  recordings.use({ source, bands: 80 }, new AbortController().signal, async (recording) => {
     await recording.next(0);
     return recording.seconds;
   });
@@ -144,4 +148,11 @@ it.each<[string, Uint8Array]>([
     code: 'invalid_request',
     message: expect.stringContaining(message),
   });
+});
+
+it.runIf(process.platform === 'linux')('keeps no file open in the thread that waits for the next recording', async () => {
+  await secondsOf(SPEECH.english);
+  const before = readdirSync('/proc/self/fd').length;
+  for (let count = 0; count < 3; count++) await secondsOf(SPEECH.english);
+  expect(readdirSync('/proc/self/fd')).toHaveLength(before);
 });

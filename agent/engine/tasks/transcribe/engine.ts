@@ -2,7 +2,7 @@
 import { HexlingError } from '../../../errors.js';
 import { checkAudio } from '../../../model/media/audio.js';
 import { FRAMES_PER_SECOND } from '../../../model/media/log-mel.js';
-import { type Recording, withRecording } from '../../../model/media/recording.js';
+import { type Recording, Recordings } from '../../../model/media/recording.js';
 import type { Model } from '../../../model/model.js';
 import { loadTokenizer, type Tokenizer } from '../../../model/tokenizer/tokenizer.js';
 import type { Whisper } from '../../../model/whisper/layers.js';
@@ -65,6 +65,7 @@ class TranscriptionEngine extends BaseEngine {
   private readonly running = new Set<TranscriptionJob>();
   /** Held for a window, whose keys and values fill the decoder's slot. */
   private readonly slot = new Mutex();
+  private readonly recordings = new Recordings();
   private readonly vocabulary: Vocabulary;
 
   constructor(
@@ -109,8 +110,8 @@ class TranscriptionEngine extends BaseEngine {
     return this.loaded.controller.configure(settings);
   }
 
-  close(): Promise<void> {
-    return this.loaded.close();
+  async close(): Promise<void> {
+    await Promise.all([this.loaded.close(), this.recordings.close()]);
   }
 
   private wishOf({ language = '', translate = false, prompt = '' }: TranscriptionRequest): Wish {
@@ -149,7 +150,7 @@ class TranscriptionEngine extends BaseEngine {
     job.result.then(abort, abort);
     const setup = { source: job.request.audio, bands: this.whisper.sizes.bands };
     try {
-      await withRecording(setup, ended.signal, (recording) => this.listen(job, recording, ended.signal));
+      await this.recordings.use(setup, ended.signal, (recording) => this.listen(job, recording, ended.signal));
       job.finish(job.transcript('stop'));
     } catch (error) {
       job.fail(error);
