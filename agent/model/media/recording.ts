@@ -3,7 +3,8 @@ import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import { HexlingError } from '../../errors.js';
 import { packagePath } from '../../util/package-path.js';
-import type { Command, RecordingSetup, Reply } from './recording-thread.js';
+import type { AudioSource } from './audio-file.js';
+import type { Command, Reply } from './recording-thread.js';
 import type { Window } from './windows.js';
 
 export interface Recording {
@@ -33,17 +34,19 @@ export class Recordings {
   private spare?: Worker;
   private isClosed = false;
 
+  constructor(private readonly bands: number) {}
+
   /** Rejects with `invalid_request` before `work` starts if the audio is faulty. */
-  async use<T>(setup: RecordingSetup, signal: AbortSignal, work: (recording: Recording) => Promise<T>): Promise<T> {
+  async use<T>(source: AudioSource, signal: AbortSignal, work: (recording: Recording) => Promise<T>): Promise<T> {
     signal.throwIfAborted();
     const failed = new AbortController();
     const ended = AbortSignal.any([signal, failed.signal]);
     const script = packagePath('dist/agent/model/media/recording-thread.js');
-    const worker = this.spare ?? new Worker(script, { execArgv: [], resourceLimits: RESOURCE_LIMITS });
+    const worker = this.spare ?? new Worker(script, { workerData: { bands: this.bands }, execArgv: [], resourceLimits: RESOURCE_LIMITS });
     this.spare = undefined;
     worker.removeAllListeners('error').on('error', (error) => failed.abort(error));
     try {
-      const seconds = await ask<number>(worker, setup, ended);
+      const seconds = await ask<number>(worker, source, ended);
       const result = await work({ seconds, next: (from) => ask(worker, from, ended) });
       await ask(worker, 'close', ended);
       if (seconds <= MOST_SECONDS_BEFORE_REUSE && !this.isClosed) this.spare ??= worker;

@@ -7,7 +7,7 @@ export interface Window {
   readonly start: number;
   /** For each frame of the recording that it holds: see `riseOf`. */
   readonly rise: Float32Array;
-  /** `WINDOW_FRAMES` rows of the model's input. */
+  /** `WINDOW_FRAMES` rows of the model's input, valid until the next window is asked for. */
   readonly features: Float32Array;
 }
 
@@ -24,18 +24,25 @@ export class Windows {
   private first = 0;
   /** The rest of the last piece that was read. Nothing else of the recording is held. */
   private rest: Float32Array = new Float32Array(0);
+  private samples?: AsyncIterator<Float32Array>;
+  /** Shared, so that another thread needs no copy. */
+  private readonly levels: Float32Array;
 
-  constructor(
-    private readonly samples: AsyncIterator<Float32Array>,
-    private readonly bands: number,
-  ) {}
+  constructor(private readonly bands: number) {
+    this.levels = new Float32Array(new SharedArrayBuffer(4 * WINDOW_FRAMES * bands));
+  }
+
+  /** Turns to another recording, or to none. */
+  open(samples?: AsyncIterator<Float32Array>): void {
+    [this.samples, this.held, this.first, this.rest] = [samples, this.held.subarray(0, 0), 0, new Float32Array(0)];
+  }
 
   /** The next window at `from` or later that has any activity. `from` lies within the last window, or at its end. */
   async next(from: number): Promise<Window | undefined> {
     for (let start = from; ; ) {
       await this.moveTo(start);
       const isLast = this.held.length <= WINDOW_SAMPLES;
-      const levels = melLevels(this.held.subarray(0, WINDOW_SAMPLES), this.bands);
+      const levels = melLevels(this.held.subarray(0, WINDOW_SAMPLES), this.bands, this.levels);
       const rise = riseOf(levels, this.bands, Math.min(WINDOW_FRAMES, Math.floor(this.held.length / HOP)));
       const quiet = rise.findIndex(isActive);
       if (quiet < 0 && isLast) return undefined;
@@ -53,8 +60,8 @@ export class Windows {
     let length = Math.max(0, this.held.length - passed);
     room.copyWithin(0, passed, this.held.length);
     while (length < room.length) {
-      const { done, value } = this.rest.length > 0 ? { done: false, value: this.rest } : await this.samples.next();
-      if (done) break;
+      const value: Float32Array | undefined = this.rest.length > 0 ? this.rest : (await this.samples?.next())?.value;
+      if (!value) break;
       const piece = value.subarray(0, room.length - length);
       room.set(piece, length);
       length += piece.length;

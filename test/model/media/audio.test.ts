@@ -31,12 +31,12 @@ function encoded(options: string, toPipe = false): Buffer {
   return toPipe ? piped : readFileSync(out);
 }
 
-const recordings = new Recordings();
+const recordings = new Recordings(80);
 afterAll(() => recordings.close());
 
 /** In the worker, as the engine does it. */
 const secondsOf = (source: AudioSource) =>
-  recordings.use({ source, bands: 80 }, new AbortController().signal, async (recording) => {
+  recordings.use(source, new AbortController().signal, async (recording) => {
     await recording.next(0);
     return recording.seconds;
   });

@@ -8,7 +8,8 @@ async function windowsOf(samples: Float32Array): Promise<Window[]> {
   async function* pieces() {
     for (let at = 0; at < samples.length; at += 7777) yield samples.subarray(at, at + 7777);
   }
-  const [windows, all] = [new Windows(pieces(), 80), [] as Window[]];
+  const [windows, all] = [new Windows(80), [] as Window[]];
+  windows.open(pieces());
   for (let each = await windows.next(0); each; each = await windows.next(each.start + each.rise.length)) all.push(each);
   return all;
 }

@@ -65,7 +65,7 @@ class TranscriptionEngine extends BaseEngine {
   private readonly running = new Set<TranscriptionJob>();
   /** Held for a window, whose keys and values fill the decoder's slot. */
   private readonly slot = new Mutex();
-  private readonly recordings = new Recordings();
+  private readonly recordings: Recordings;
   private readonly vocabulary: Vocabulary;
 
   constructor(
@@ -75,6 +75,7 @@ class TranscriptionEngine extends BaseEngine {
     private readonly tokenizer: Tokenizer,
   ) {
     super();
+    this.recordings = new Recordings(whisper.sizes.bands);
     const mostTokens = loaded.model.context >> 1;
     this.vocabulary = { tokenizer, tokens: whisper.tokens, nonSpeech: nonSpeechTokens(tokenizer), mostTokens };
     const { closed } = loaded.backends;
@@ -148,9 +149,8 @@ class TranscriptionEngine extends BaseEngine {
     const ended = new AbortController();
     const abort = (): void => ended.abort();
     job.result.then(abort, abort);
-    const setup = { source: job.request.audio, bands: this.whisper.sizes.bands };
     try {
-      await this.recordings.use(setup, ended.signal, (recording) => this.listen(job, recording, ended.signal));
+      await this.recordings.use(job.request.audio, ended.signal, (recording) => this.listen(job, recording, ended.signal));
       job.finish(job.transcript('stop'));
     } catch (error) {
       job.fail(error);

@@ -1,4 +1,5 @@
 /** One recording's way through the model: its language, each window's segments, and where the next window starts. */
+import { recycleOutput } from '../../../backend/output-buffer.js';
 import { HexlingError } from '../../../errors.js';
 import { quoted } from '../../../model/gguf/format.js';
 import { activeFrames, quietestFrame } from '../../../model/media/activity.js';
@@ -64,6 +65,7 @@ export class Listener {
     const language =
       this.language ??
       [...tokens.languages].reduce((best, each) => (opening[each[1]] > opening[best[1]] ? each : best))[0];
+    recycleOutput(opening);
     const attempt = await decodeWindow(decoder, this.vocabulary, this.prefix(language), noSpeech);
     if (!attempt) return { segments: [], next: start + rise.length };
 
