@@ -1,4 +1,4 @@
-// Whisper against whisper.cpp and faster-whisper, in alternating rounds. It needs espeak-ng, and a Python (`PYTHON`) with
+// Whisper against whisper.cpp and faster-whisper, in alternating rounds. It needs flite, and a Python (`PYTHON`) with
 // `pip install pywhispercpp==1.5.1 faster-whisper transformers torch`; the last two only convert the model.
 //
 //     npm run bench -- speech [--model whisper-base] [--types Q8_0,F16] [--threads 2] [--rounds 3] [--only command]
@@ -83,7 +83,7 @@ for (const type of values.types.split(',') as WeightType[]) {
     }
   };
   for (const [work, text] of Object.entries(TEXTS).filter(([name]) => name.includes(values.only))) {
-    const [samples, path] = [await speak('espeak-ng', text), join(FOLDER, `${work}.wav`)];
+    const [samples, path] = [await speak('flite', text), join(FOLDER, `${work}.wav`)];
     writeFileSync(path, wavOf(samples));
     const length = samples.length / SAMPLE_RATE;
     if (table.length === 0) for (const side of sides) await side.transcribe(path);

@@ -1,5 +1,8 @@
-// Recordings for tests: WAV files of any samples, and speech from espeak-ng.
+// Recordings for tests: WAV files of any samples, and synthesized speech.
 import { execFileSync } from 'node:child_process';
+import { readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { distance } from 'fastest-levenshtein';
 import { openAudio } from '../../agent/model/media/audio.js';
 import type { AudioSource } from '../../agent/model/media/audio-file.js';
@@ -49,9 +52,13 @@ export function wavOf(samples: Float32Array, rate = SAMPLE_RATE, claimedBytes = 
   return Buffer.concat([head, new Uint8Array(data.buffer)]);
 }
 
-/** `espeak` is the path of espeak-ng. */
-export function speak(espeak: string, text: string): Promise<Float32Array> {
-  return samplesOf(execFileSync(espeak, ['-v', 'en-us', '-s', '140', '--stdout', text], { maxBuffer: 2 ** 30 }));
+/** `flite` is that program's path. The models hear its voice far better than espeak-ng's. */
+export function speak(flite: string, text: string): Promise<Float32Array> {
+  const path = join(tmpdir(), `hexling-speech-${process.pid}.wav`);
+  execFileSync(flite, ['-voice', 'rms', '-t', text, '-o', path]);
+  const bytes = readFileSync(path);
+  rmSync(path);
+  return samplesOf(bytes);
 }
 
 export function wordsOf(text: string): string[] {

@@ -30,7 +30,11 @@ export function melFilters(bands: number): { first: number; weights: number[] }[
 }
 
 /** [frame][band], in bels, of a window that starts with `samples` and is silent after them. */
-export function melLevels(samples: Float32Array, bands: number, levels: Float32Array = new Float32Array(WINDOW_FRAMES * bands)): Float32Array {
+export function melLevels(
+  samples: Float32Array,
+  bands: number,
+  levels: Float32Array = new Float32Array(WINDOW_FRAMES * bands),
+): Float32Array {
   levels.fill(SILENCE);
   const [filters, fourier] = [melFilters(bands), new Fourier(SPAN)];
   const [signal, power, { spectrum }] = [new Float64Array(2 * SPAN), new Float64Array(BINS), fourier];

@@ -42,7 +42,9 @@ export class Recordings {
     const failed = new AbortController();
     const ended = AbortSignal.any([signal, failed.signal]);
     const script = packagePath('dist/agent/model/media/recording-thread.js');
-    const worker = this.spare ?? new Worker(script, { workerData: { bands: this.bands }, execArgv: [], resourceLimits: RESOURCE_LIMITS });
+    const worker =
+      this.spare ??
+      new Worker(script, { workerData: { bands: this.bands }, execArgv: [], resourceLimits: RESOURCE_LIMITS });
     this.spare = undefined;
     worker.removeAllListeners('error').on('error', (error) => failed.abort(error));
     try {

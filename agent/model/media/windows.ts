@@ -1,5 +1,5 @@
-/** Cuts a stream of samples into windows that start near sound and end in a pause, so that none splits a word. */
-import { isActive, quietestFrame, riseOf } from './activity.js';
+/** Cuts a stream of samples into windows that start near sound and end in the best pause. */
+import { activeFrames, isActive, quietestFrame, riseOf } from './activity.js';
 import { FRAMES_PER_SECOND, HOP, melFeatures, melLevels, SILENCE, WINDOW_FRAMES } from './log-mel.js';
 
 export interface Window {
@@ -7,6 +7,8 @@ export interface Window {
   readonly start: number;
   /** For each frame of the recording that it holds: see `riseOf`. */
   readonly rise: Float32Array;
+  /** The recording goes on, and had no real pause in which to end. */
+  readonly endsInSpeech: boolean;
   /** `WINDOW_FRAMES` rows of the model's input, valid until the next window is asked for. */
   readonly features: Float32Array;
 }
@@ -17,6 +19,7 @@ const MOST_QUIET = FRAMES_PER_SECOND;
 const LEAD_IN = FRAMES_PER_SECOND / 2;
 /** A window that the recording outlasts ends in these frames. */
 const PAUSE_SEARCH = [20 * FRAMES_PER_SECOND, WINDOW_FRAMES - LEAD_IN] as const;
+const LEAST_PAUSE = 0.2 * FRAMES_PER_SECOND;
 
 export class Windows {
   /** From frame `first` on: a window's worth and one more, which shows that the recording goes on. */
@@ -51,7 +54,13 @@ export class Windows {
         continue;
       }
       const end = isLast ? WINDOW_FRAMES : quietestFrame(rise, ...PAUSE_SEARCH);
-      return { start, rise: rise.slice(0, end), features: melFeatures(levels.fill(SILENCE, end * this.bands)) };
+      const endsInSpeech = !isLast && activeFrames(rise, end - LEAST_PAUSE / 2, end + LEAST_PAUSE / 2) > 0;
+      return {
+        start,
+        endsInSpeech,
+        rise: rise.slice(0, end),
+        features: melFeatures(levels.fill(SILENCE, end * this.bands)),
+      };
     }
   }
 

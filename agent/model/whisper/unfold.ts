@@ -11,7 +11,12 @@ export interface Frames {
 }
 
 /** Fills `rows` as [row][channel][tap], for the frames `from`, `from + stride` and so on. Beyond the window are zeros. */
-export function unfold({ values, channels, first }: Frames, from: number, stride: number, rows: Float32Array): Float32Array {
+export function unfold(
+  { values, channels, first }: Frames,
+  from: number,
+  stride: number,
+  rows: Float32Array,
+): Float32Array {
   for (let row = 0; row * channels * TAPS < rows.length; row++) {
     for (let tap = 0; tap < TAPS; tap++) {
       const frame = from + stride * row + tap - 1;

@@ -150,9 +150,12 @@ it.each<[string, Uint8Array]>([
   });
 });
 
-it.runIf(process.platform === 'linux')('keeps no file open in the thread that waits for the next recording', async () => {
-  await secondsOf(SPEECH.english);
-  const before = readdirSync('/proc/self/fd').length;
-  for (let count = 0; count < 3; count++) await secondsOf(SPEECH.english);
-  expect(readdirSync('/proc/self/fd')).toHaveLength(before);
-});
+it.runIf(process.platform === 'linux')(
+  'keeps no file open in the thread that waits for the next recording',
+  async () => {
+    await secondsOf(SPEECH.english);
+    const before = readdirSync('/proc/self/fd').length;
+    for (let count = 0; count < 3; count++) await secondsOf(SPEECH.english);
+    expect(readdirSync('/proc/self/fd')).toHaveLength(before);
+  },
+);

@@ -150,7 +150,9 @@ class TranscriptionEngine extends BaseEngine {
     const abort = (): void => ended.abort();
     job.result.then(abort, abort);
     try {
-      await this.recordings.use(job.request.audio, ended.signal, (recording) => this.listen(job, recording, ended.signal));
+      await this.recordings.use(job.request.audio, ended.signal, (recording) =>
+        this.listen(job, recording, ended.signal),
+      );
       job.finish(job.transcript('stop'));
     } catch (error) {
       job.fail(error);

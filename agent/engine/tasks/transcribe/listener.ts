@@ -2,13 +2,14 @@
 import { recycleOutput } from '../../../backend/output-buffer.js';
 import { HexlingError } from '../../../errors.js';
 import { quoted } from '../../../model/gguf/format.js';
-import { activeFrames, quietestFrame } from '../../../model/media/activity.js';
+import { activeFrames } from '../../../model/media/activity.js';
 import { FRAMES_PER_SECOND } from '../../../model/media/log-mel.js';
 import type { Window } from '../../../model/media/windows.js';
 import type { WhisperTokens } from '../../../model/whisper/tokens.js';
 import type { Segment } from '../../types.js';
+import { SLACK, seamOf } from './seam.js';
 import { logSumExp } from './token-rules.js';
-import { type Attempt, type Decoder, decodeWindow, type Vocabulary } from './window-decoder.js';
+import { type Decoder, decodeWindow, type Vocabulary } from './window-decoder.js';
 
 export interface Wish {
   /** Detected if absent. */
@@ -18,10 +19,6 @@ export interface Wish {
   readonly prompt: readonly number[];
 }
 
-/** How far a timestamp may be off, in frames. */
-const SLACK = FRAMES_PER_SECOND / 2;
-/** With this many active frames after its last timestamp, the model has stopped early. */
-const LEAST_REST = FRAMES_PER_SECOND / 2;
 /** Where today's codes differ from Whisper's. */
 const ALIASES = new Map(Object.entries({ jv: 'jw', nb: 'no', fil: 'tl', iw: 'he' }));
 
@@ -38,16 +35,12 @@ export function languageOf(tag: string, { languages }: WhisperTokens, model: str
   throw new HexlingError('invalid_request', `${model} does not know the language ${quoted(tag)}; ${remedy}`);
 }
 
-/** The frame of the window from which on the model has to hear it again. */
-function resumeAt({ phrases }: Attempt, { rise }: Window): number {
-  const last = phrases.findLast(({ end }) => end !== undefined)?.end ?? 0;
-  if (last < 2 * SLACK || activeFrames(rise, last + SLACK) < LEAST_REST) return rise.length;
-  return quietestFrame(rise, last - SLACK / 2, last + SLACK);
-}
-
 export class Listener {
   /** Once it is known. The first window with speech decides. */
   language?: string;
+  private overlap: readonly number[] = [];
+  /** The frame at which the last segment ended. */
+  private reached = 0;
 
   constructor(
     private readonly vocabulary: Vocabulary,
@@ -56,7 +49,7 @@ export class Listener {
     this.language = vocabulary.tokens.languages.size === 0 ? 'en' : wish.language;
   }
 
-  /** `next` is the frame of the recording up to which it has been transcribed. */
+  /** `next` is the frame of the recording at which the next window starts. */
   async listen(window: Window, decoder: Decoder): Promise<{ segments: Segment[]; next: number }> {
     const { tokens } = this.vocabulary;
     const { start, rise } = window;
@@ -66,22 +59,35 @@ export class Listener {
       this.language ??
       [...tokens.languages].reduce((best, each) => (opening[each[1]] > opening[best[1]] ? each : best))[0];
     recycleOutput(opening);
-    const attempt = await decodeWindow(decoder, this.vocabulary, this.prefix(language), noSpeech);
-    if (!attempt) return { segments: [], next: start + rise.length };
+    const attempt = await decodeWindow(
+      decoder,
+      this.vocabulary,
+      { prefix: this.prefix(language), overlap: this.overlap },
+      noSpeech,
+    );
+    const { kept, next, overlap } = seamOf(attempt?.phrases ?? [], window, this.vocabulary.mostTokens / 2);
+    this.overlap = overlap;
+    if (!attempt) return { segments: [], next: start + next };
 
-    const resume = resumeAt(attempt, window);
-    const secondsAt = (frame: number): number => (start + Math.min(frame, resume)) / FRAMES_PER_SECOND;
+    const secondsAt = (frame: number): number => {
+      this.reached = Math.max(this.reached, start + Math.min(frame, rise.length));
+      return this.reached / FRAMES_PER_SECOND;
+    };
     const { temperature, meanLogprob, compressionRatio } = attempt;
-    const segments = attempt.phrases
-      // What broke off is heard again, and what is said to lie in silence was not said.
-      .filter(({ end }) => end !== undefined || resume === rise.length)
-      .filter(({ text, start: from, end = resume }) => text.trim() && activeFrames(rise, from - SLACK, end + SLACK) > 0)
-      .map(({ start: from, end = resume, text, tokens: ids }) => {
-        const quality = { temperature, meanLogprob, compressionRatio, noSpeech };
-        return { start: secondsAt(from), end: secondsAt(end), text, tokens: ids, ...quality };
-      });
+    const quality = { temperature, meanLogprob, compressionRatio, noSpeech };
+    const segments = kept
+      // What is said to lie in silence was not said.
+      .filter(
+        ({ text, start: from, end = rise.length }) => text.trim() && activeFrames(rise, from - SLACK, end + SLACK) > 0,
+      )
+      .map(({ start: from, end = rise.length, ...said }) => ({
+        start: secondsAt(from),
+        end: secondsAt(end),
+        ...said,
+        ...quality,
+      }));
     if (segments.length > 0) this.language = language;
-    return { segments, next: start + resume };
+    return { segments, next: start + next };
   }
 
   private prefix(language: string): number[] {

@@ -132,7 +132,9 @@ export class WhisperRunner {
       storeHalves(result.output, width, halves, at);
       recycleOutput(result.output);
     }
-    const ops = [new Uint8Array(0), new Uint8Array(halves.buffer)].map((bytes) => ({ elementType: 'f16', bytes }) as const);
+    const ops = [new Uint8Array(0), new Uint8Array(halves.buffer)].map(
+      (bytes) => ({ elementType: 'f16', bytes }) as const,
+    );
     if (await runner.restore(decoder[1 + block], 0, { length: 0, ops })) this.state.filled++;
   }
 

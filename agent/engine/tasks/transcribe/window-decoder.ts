@@ -17,6 +17,14 @@ export interface Vocabulary {
 /** Gives the logits after the last of the tokens. */
 export type Decoder = (tokens: readonly number[]) => Promise<Float32Array>;
 
+/** What the decoder reads before it writes. */
+export interface Opening {
+  /** A prompt, the start, the language and the task. */
+  readonly prefix: readonly number[];
+  /** Text that the window is known to start with. It is left out of the phrases. */
+  readonly overlap: readonly number[];
+}
+
 /** Text between two timestamps, which count frames from the window's start. */
 export interface Phrase {
   readonly start: number;
@@ -27,8 +35,6 @@ export interface Phrase {
 }
 
 export interface Attempt {
-  /** With the timestamps. */
-  readonly tokens: readonly number[];
   readonly phrases: readonly Phrase[];
   readonly temperature: number;
   readonly meanLogprob: number;
@@ -58,14 +64,18 @@ function phrasesOf(written: readonly number[], { tokenizer, tokens: { firstTimes
     const to = stamps.at(index + 1);
     const tokens = written.slice(from + 1, to);
     const end = to === undefined ? undefined : frameOf(written[to]);
-    return tokens.length > 0 ? { start: frameOf(written[from]), end, text: tokenizer.decode(tokens), tokens } : [];
+    // An overlap leaves its times behind.
+    return tokens.length > 0 || (from === 0 && end !== undefined)
+      ? { start: frameOf(written[from]), end, text: tokenizer.decode(tokens), tokens }
+      : [];
   });
 }
 
-async function attempt(decoder: Decoder, vocabulary: Vocabulary, prefix: readonly number[], temperature: number) {
+async function attempt(decoder: Decoder, vocabulary: Vocabulary, { prefix, overlap }: Opening, temperature: number) {
   // The seed is fixed, so that a request which is run again after a restart gives the same segments.
   const sampler = new Sampler({ ...PLAIN_DRAW, temperature, seed: 10 * temperature }, []);
-  const tokens: number[] = [];
+  const tokens = overlap.length > 0 ? [vocabulary.tokens.firstTimestamp, ...overlap] : [];
+  const given = tokens.length;
   let [logprob, isWhole] = [0, false];
   while (!isWhole && tokens.length < vocabulary.mostTokens) {
     const logits = await decoder([...prefix, ...tokens]);
@@ -76,9 +86,9 @@ async function attempt(decoder: Decoder, vocabulary: Vocabulary, prefix: readonl
     isWhole = token === vocabulary.tokens.end;
     if (!isWhole) tokens.push(token);
   }
-  const phrases = phrasesOf(tokens, vocabulary);
+  const phrases = phrasesOf(tokens.toSpliced(1, overlap.length), vocabulary);
   const compressionRatio = compressionOf(phrases.map(({ text }) => text).join(''));
-  return { tokens, phrases, temperature, meanLogprob: logprob / (tokens.length + 1), compressionRatio, isWhole };
+  return { phrases, temperature, meanLogprob: logprob / (tokens.length - given + 1), compressionRatio, isWhole };
 }
 
 /** When every attempt is poor. People do repeat themselves, but then the text ends, where a loop runs to the limit. */
@@ -97,12 +107,12 @@ function leastBad(attempts: readonly Attempt[]): Attempt {
 export async function decodeWindow(
   decoder: Decoder,
   vocabulary: Vocabulary,
-  prefix: readonly number[],
+  opening: Opening,
   noSpeech: number,
 ): Promise<Attempt | undefined> {
   const attempts: Attempt[] = [];
   for (const temperature of TEMPERATURES) {
-    const made = await attempt(decoder, vocabulary, prefix, temperature);
+    const made = await attempt(decoder, vocabulary, opening, temperature);
     const loops = made.compressionRatio > MOST_COMPRESSION;
     if (noSpeech > DOUBTFUL_NO_SPEECH && (loops || made.meanLogprob < SURE_LOGPROB)) return undefined;
     if (!loops && made.meanLogprob >= LEAST_LOGPROB) return made;

@@ -29,12 +29,16 @@ async function listen(scripts: string[], { loudSeconds = 4, noSpeech = 0, sure =
   };
   const rise = new Float32Array(2500).fill(2, 0, 100 * loudSeconds);
   const listener = new Listener({ tokenizer, tokens, nonSpeech: [], mostTokens: 60 }, { translate: false, prompt: [] });
-  const { segments, next } = await listener.listen({ start: 1000, rise, features: new Float32Array(0) }, decoder);
+  const { segments, next } = await listener.listen(
+    { start: 1000, rise, endsInSpeech: loudSeconds === 25, features: new Float32Array(0) },
+    decoder,
+  );
   return {
     said: segments.map(({ start, end, text }) => `${start}${text} ${end}`),
     segments,
     next,
     attempts: attempts - 1,
+    listener,
   };
 }
 
@@ -78,4 +82,26 @@ it('leaves out text that is said to lie in silence', async () => {
 it('believes the model that there is no speech, unless it is sure of the text', async () => {
   expect((await listen([GOOD], { noSpeech: 0.9, sure: false })).said).toEqual([]);
   expect((await listen([GOOD], { noSpeech: 0.9 })).said).toHaveLength(2);
+});
+
+it('drops the phrase that the window cuts, and has the next window continue the one before', async () => {
+  const { said, next, listener } = await listen(['0 open the 10 10 second valve 20 20 and thanks 25'], {
+    loudSeconds: 25,
+  });
+  expect(said).toEqual(['10 open the 20', '20 second valve 30']);
+  expect(Math.abs(next - 2000)).toBeLessThanOrEqual(50);
+  const script = [tokens.start, ...idsOf('0 second valve and tell me 14')];
+  const reads: number[][] = [];
+  const window = {
+    start: 2000,
+    rise: new Float32Array(1400).fill(2),
+    endsInSpeech: false,
+    features: new Float32Array(0),
+  };
+  const { segments } = await listener.listen(window, async (read) => {
+    reads.push([...read]);
+    return new Float32Array(51_864).fill(-50).with(script[read.length] ?? tokens.end, 0);
+  });
+  expect(reads[1]).toEqual(script.slice(0, 4));
+  expect(segments).toMatchObject([{ start: 30, end: 34, text: ' and tell me' }]);
 });

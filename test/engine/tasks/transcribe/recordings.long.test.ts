@@ -15,7 +15,7 @@ import { CACHE, tool } from '../../../support/requirements.js';
 import { writeWhisperBin } from '../../../support/whisper.js';
 
 const modelPath = (await realModel('Q8_0', 'whisper-tiny')) ?? '';
-const espeak = tool('espeak-ng', 'apt install espeak-ng') ?? '';
+const flite = tool('flite', 'apt install flite') ?? '';
 const whisperCli = tool('whisper-cli', `micromamba create -y -p ${CACHE}/whisper.cpp -c conda-forge whisper.cpp`) ?? '';
 
 // Words that the smallest model hears well from this voice, so that a mistake is the windows' and not the model's.
@@ -32,9 +32,12 @@ async function recordingOf(seconds: number, longestPause: number) {
   const [sentences, pieces]: [string[], Float32Array[]] = [[], []];
   for (let length = 0; length < seconds * SAMPLE_RATE; ) {
     sentences.push(`${PARTS.map((choices) => choices[random.index(choices.length)]).join(' ')}.`);
-    const spoken = await speak(espeak, sentences[sentences.length - 1]);
-    const end = spoken.findLastIndex((value) => Math.abs(value) > 0.003);
-    for (const piece of [spoken.subarray(0, end), silence(longestPause * random.between(0, 1) ** 3)]) {
+    const spoken = await speak(flite, sentences[sentences.length - 1]);
+    const isSound = (value: number) => Math.abs(value) > 0.01;
+    for (const piece of [
+      spoken.subarray(spoken.findIndex(isSound), spoken.findLastIndex(isSound)),
+      silence(longestPause * random.between(0, 1) ** 3),
+    ]) {
       pieces.push(piece);
       length += piece.length;
     }
@@ -45,14 +48,17 @@ async function recordingOf(seconds: number, longestPause: number) {
 }
 
 describe.skipIf(!modelPath)('whisper-tiny', () => {
-  it.skipIf(!espeak).for([
+  it.skipIf(!flite).for([
     ['ten minutes', 600, 3],
     ['two minutes without a pause', 120, 0],
   ] as const)('loses and repeats no word in %s, in flat memory', async ([, seconds, longestPause], { annotate }) => {
     const { path, said } = await recordingOf(seconds, longestPause);
     const engine = await testEngine(modelPath, { threads: 2 });
     const memory: number[] = [];
-    const { text, segments } = await engine.transcribe({ audio: { path }, onProgress: () => memory.push(process.memoryUsage.rss() / 1e6) });
+    const { text, segments } = await engine.transcribe({
+      audio: { path },
+      onProgress: () => memory.push(process.memoryUsage.rss() / 1e6),
+    });
     writeFileSync(`/tmp/whisper/long${seconds}.json`, JSON.stringify({ said, segments, memory })); // DEBUG
     const [errors, words] = [wordErrors(text, said), wordsOf(said).length];
     const growth = Math.max(...memory.slice(3)) - memory[3];
@@ -72,7 +78,9 @@ describe.skipIf(!modelPath)('whisper-tiny', () => {
     const [bin, gguf, wav] = ['ggml-tiny.bin', 'tiny.gguf', 'speech.wav'].map((name) => join(scratchFolder(), name));
     writeFileSync(wav, wavOf(await samplesOf(SPEECH.english)));
     await convertModel(await writeWhisperBin(modelPath, bin), gguf, 'Q8_0');
-    const theirs = execFileSync(whisperCli, ['-m', bin, '-f', wav, '-t', '2', '-bs', '1', '-nt', '-np', '-ng'], { encoding: 'utf8' });
+    const theirs = execFileSync(whisperCli, ['-m', bin, '-f', wav, '-t', '2', '-bs', '1', '-nt', '-np', '-ng'], {
+      encoding: 'utf8',
+    });
     const ours = await (await testEngine(gguf)).transcribe({ audio: { path: wav } });
     expect(wordsOf(theirs)).toEqual(wordsOf(SPEECH.english.text));
     expect(wordsOf(ours.text)).toEqual(wordsOf(theirs));
