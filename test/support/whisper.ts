@@ -9,7 +9,7 @@ import { dequantize } from '../../agent/model/quant/dequantize.js';
 import { floatToHalf } from '../../agent/model/quant/half.js';
 import { loadTokenizer } from '../../agent/model/tokenizer/tokenizer.js';
 import { storedBytes, WEIGHT_TYPES, type WeightType } from '../../agent/model/weight-types.js';
-import type { Whisper } from '../../agent/model/whisper/layers.js';
+import type { Whisper, WhisperSizes } from '../../agent/model/whisper/layers.js';
 import { type CheckpointChanges, encodeFiles, encodeSafetensors, tokenizerJson, writeFiles } from './checkpoints.js';
 import { SeededRandom } from './random-weights.js';
 
@@ -33,8 +33,8 @@ export const WHISPERS = {
 
 export type WhisperName = keyof typeof WHISPERS;
 
-export function whisperFiles(name: WhisperName, { config, files }: CheckpointChanges = {}): Record<string, Buffer> {
-  const sizes = WHISPERS[name];
+export function whisperFiles(model: WhisperName | WhisperSizes, { config, files }: CheckpointChanges = {}): Record<string, Buffer> {
+  const sizes = typeof model === 'string' ? WHISPERS[model] : model;
   const tensors = whisperTensors(sizes).map(({ transformers: key, shape: [columns, rows] }) => {
     const shape = /conv\d\.weight/.test(key) ? [rows, columns / 3, 3] : rows ? [rows, columns] : [columns];
     const [centre, reach] = [Number(key.endsWith('norm.weight')), rows ? 2 / Math.sqrt(columns) : 0.2];

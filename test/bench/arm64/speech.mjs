@@ -1,0 +1,21 @@
+// Runs under qemu: speech.mjs MODEL. Counts a window from its features to the first logits, and then some tokens.
+import '../../../dist/agent/backend/cpu/unchecked-kernels.js';
+import { DecoderState, WhisperRunner } from '../../../dist/agent/engine/tasks/transcribe/whisper-runner.js';
+import { openModel } from '../../../dist/agent/model/model.js';
+import { LoadedModel } from '../../../dist/agent/runtime/loaded-model.js';
+import { closeWindow, openWindow } from './window.mjs';
+
+const TOKENS = 8;
+const [model, state] = [await openModel(process.argv[2]), new DecoderState()];
+const loaded = await LoadedModel.load(model, state, { threads: 1, placement: 'cpu' });
+const runner = new WhisperRunner(loaded.runner, model.whisper, state);
+const features = new Float32Array(3000 * 80).map((_, at) => (at % 17) / 8 - 1);
+
+openWindow('A window', 1);
+await runner.hear(features);
+await runner.logits([0]);
+closeWindow();
+openWindow('A token', TOKENS);
+for (let last = 1; last <= TOKENS; last++) await runner.logits([...Array(last + 1).keys()]);
+closeWindow();
+process.exit();
