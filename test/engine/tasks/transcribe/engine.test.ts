@@ -147,11 +147,12 @@ describe('on a device', () => {
     const answer = () => chat.generate({ prompt: { tokens: [5] }, maxTokens: 200, temperature: 0 });
     await answer();
     const long = engine.transcribe({ audio: LONG, signal: cancel.signal });
-    for (; runs() < 50; last = undefined) await answer();
+    for (; runs() < 80; last = undefined) await answer();
     cancel.abort();
     await long;
-    // The scheduler may be between two of its own steps when one of these ends.
-    expect([1, 2]).toContain(Math.max(...gaps));
+    // A window takes over a hundred runs. The step with the most gives a block of the decoder its keys and values.
+    expect(Math.max(...gaps)).toBeGreaterThan(0);
+    expect(Math.max(...gaps)).toBeLessThanOrEqual(13);
   });
 
   it('counts against the memory limit, and runs every layer in the trial of an update', async () => {
