@@ -5,6 +5,7 @@
 //     npm run bench -- arm64 tokens --mix Q8_0                the whole process, on the Qwen3-0.6B shape
 //     npm run bench -- arm64 depth --depth 4096 --kv-type int8
 //     npm run bench -- arm64 embed                            a passage and a query, on all-MiniLM-L6-v2 in Q8_0
+//     npm run bench -- arm64 speech                           a window and a token of Whisper, beside whisper.cpp
 //     npm run bench -- arm64 baseline                         rewrites the counts that CI holds us to
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -18,6 +19,7 @@ import { disassemble, modelCycles } from './arm64/cycles.js';
 import { countWindows, sourcePath, type Window } from './arm64/emulator.js';
 import { BASELINE, CORES, type Core, ourKernels, rivalKernels } from './arm64/kernels.js';
 import { arm64NodePath } from './arm64/runtimes.js';
+import { makeSpeechModel, ourSpeech, rivalSpeech } from './arm64/speech.js';
 import { installRival } from './versus/rival.js';
 
 const { values, positionals } = parseArgs({
@@ -130,13 +132,27 @@ async function embed(): Promise<void> {
   compareSides({ script: 'embed.mjs', model, modelPath, unit: 'text' }, { threads: 1 });
 }
 
+async function speech(): Promise<void> {
+  await makeSpeechModel();
+  for (const core of cores) {
+    const theirs = values['no-rival'] ? [] : rivalSpeech(core);
+    for (const node of nodes) {
+      const ours = ourSpeech(core, node);
+      console.log(`\n${core}, Node ${node}, one block of whisper-base in Q8_0: millions of instructions`);
+      printTable(
+        ours.map(({ name, instructions }, at) => [name, compared(instructions / 1e6, theirs[at]?.instructions / 1e6)]),
+      );
+    }
+  }
+}
+
 function baseline(): void {
   const counts = (core: Core) => ourKernels(core, 20).map(({ name, instructions }) => [name, +instructions.toFixed(3)]);
   const all = (Object.keys(CORES) as Core[]).map((core) => [core, Object.fromEntries(counts(core))]);
   writeFileSync(BASELINE, `${JSON.stringify(Object.fromEntries(all), null, 2)}\n`);
 }
 
-const PARTS = { kernels, tokens, depth, embed, baseline };
+const PARTS = { kernels, tokens, depth, embed, speech, baseline };
 const parts = positionals.length > 0 ? positionals : ['kernels', 'tokens'];
 if (!parts.every((part) => part in PARTS) || !cores.every((core) => core in CORES)) {
   printNote(`The parts are ${Object.keys(PARTS).join(', ')}, and the cores ${Object.keys(CORES).join(', ')}.`);

@@ -33,7 +33,10 @@ export const WHISPERS = {
 
 export type WhisperName = keyof typeof WHISPERS;
 
-export function whisperFiles(model: WhisperName | WhisperSizes, { config, files }: CheckpointChanges = {}): Record<string, Buffer> {
+export function whisperFiles(
+  model: WhisperName | WhisperSizes,
+  { config, files }: CheckpointChanges = {},
+): Record<string, Buffer> {
   const sizes = typeof model === 'string' ? WHISPERS[model] : model;
   const tensors = whisperTensors(sizes).map(({ transformers: key, shape: [columns, rows] }) => {
     const shape = /conv\d\.weight/.test(key) ? [rows, columns / 3, 3] : rows ? [rows, columns] : [columns];

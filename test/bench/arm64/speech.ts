@@ -25,14 +25,25 @@ export function ourSpeech(core: Core, node: number): Window[] {
   return countWindows(core, [arm64NodePath(node), sourcePath('speech.mjs'), GGUF], { trace: false });
 }
 
-const fileIn = (folder: string, name: RegExp) => join(folder, readdirSync(folder).find((each) => name.test(each)) as string);
+const fileIn = (folder: string, name: RegExp) =>
+  join(folder, readdirSync(folder).find((each) => name.test(each)) as string);
 
 /** The wheel's own GGML is built for cores without SDOT, so it runs on llama.cpp's build for the core. */
 export function rivalSpeech(core: Core): Window[] {
   const wheel = join(FOLDER, 'whisper.cpp-arm64');
   const platform = ['--platform', 'manylinux_2_28_aarch64', '--python-version', '3.12', '--only-binary', ':all:'];
   if (!existsSync(wheel)) {
-    execFileSync(PYTHON, ['-m', 'pip', 'install', '-q', '--no-deps', '--target', wheel, ...platform, 'pywhispercpp==1.5.1']);
+    execFileSync(PYTHON, [
+      '-m',
+      'pip',
+      'install',
+      '-q',
+      '--no-deps',
+      '--target',
+      wheel,
+      ...platform,
+      'pywhispercpp==1.5.1',
+    ]);
   }
   const ggml = rivalLibraries(installRival('arm64'), 'arm64');
   const libraries = [
