@@ -47,6 +47,16 @@ async function recordingOf(seconds: number, longestPause: number) {
   return { path, said: sentences.join(' ') };
 }
 
+/** Matches what was said only if no word is lost or repeated. A word that is not in the script may stand for one that is. */
+function patternOf(heard: string): RegExp {
+  const known = new Set(wordsOf(PARTS.flat().join(' ')));
+  return new RegExp(
+    `^${wordsOf(heard)
+      .map((word) => (known.has(word) ? `${word} ` : '(?:\\w+ )?'))
+      .join('')}$`,
+  );
+}
+
 describe.skipIf(!modelPath)('whisper-tiny', () => {
   it.skipIf(!flite).for([
     ['ten minutes', 600, 3],
@@ -55,16 +65,15 @@ describe.skipIf(!modelPath)('whisper-tiny', () => {
     const { path, said } = await recordingOf(seconds, longestPause);
     const engine = await testEngine(modelPath, { threads: 2 });
     const memory: number[] = [];
-    const { text, segments } = await engine.transcribe({
+    const { text } = await engine.transcribe({
       audio: { path },
       onProgress: () => memory.push(process.memoryUsage.rss() / 1e6),
     });
-    writeFileSync(`/tmp/whisper/long${seconds}.json`, JSON.stringify({ said, segments, memory })); // DEBUG
     const [errors, words] = [wordErrors(text, said), wordsOf(said).length];
     const growth = Math.max(...memory.slice(3)) - memory[3];
     await annotate(`${errors} of ${words} words misheard; ${growth.toFixed(0)} MB of growth after the third window`);
-    expect(wordsOf(text)).toHaveLength(words);
-    expect(errors / words).toBeLessThan(0.05);
+    expect(`${wordsOf(said).join(' ')} `).toMatch(patternOf(text));
+    expect(errors / words).toBeLessThan(0.02);
     expect(growth).toBeLessThan(20);
   });
 
