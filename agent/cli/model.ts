@@ -5,6 +5,7 @@ import type { DeviceProgress } from '../operator/push/follow.js';
 import type { Releaser } from '../operator/push/release.js';
 import type { SourcedFile } from '../protocol/manifest.js';
 import { isModelName, NAME_RULE } from '../protocol/model-name.js';
+import type { Trial } from '../protocol/trial.js';
 import { addOperatorOptions, type Operator, type OperatorFlags, operatorFrom } from './operator.js';
 import { decimal, modelPathFrom, stateDirOption, wholeNumber } from './options.js';
 import { oneLine, printError, printJson, printNote, printTable } from './output.js';
@@ -19,6 +20,9 @@ interface Flags extends OperatorFlags {
   readonly modelVersion?: number;
   readonly rollout?: number;
   readonly rollback?: boolean;
+  readonly checks?: string;
+  readonly force?: boolean;
+  readonly trial?: Trial;
   readonly expiresDays: number;
   readonly timeout?: number;
   readonly grace: number;
@@ -90,11 +94,12 @@ async function push(model: string, flags: Flags): Promise<void> {
     throw new HexlingError('usage', `${cause}; name it with --as NAME`);
   }
   const file = await withProgressBar((onProgress) => describeModel(path, source, { onProgress }));
+  const trial = await (await import('./model-trial.js')).trialFor(path, task, flags);
   await withReleaser(operator, flags, async (releaser) => {
     const onError = (error: unknown): void => printNote(`Cannot read ${path}: ${messageOf(error)}`);
     const stopSending =
       url === undefined ? await sendChunks(releaser.connection, { ...file, path }, onError) : undefined;
-    await release(releaser, { ...file, name: flags.name ?? file.name }, flags).finally(stopSending);
+    await release(releaser, { ...file, name: flags.name ?? file.name }, { ...flags, trial }).finally(stopSending);
   });
 }
 
@@ -123,6 +128,8 @@ export function register(program: Command): void {
       .option('--url <url>', 'where devices download it; without this it is sent over MQTT')
       .option('--name <name>', "default: the file's name")
       .option('--rollout <percent>', 'the share of devices that take it', decimal(0, 100), 100)
+      .option('--checks <file>', 'JSON: prompts with a pattern or a schema, and a least speed, that each device tries')
+      .option('--force', 'push a model that makes no sense, or that cannot be measured here')
       .addOption(stateDirOption()),
   ).action(push);
   addReleaseOptions(model.command('rollback').description('go back to the previous model, as a higher version')).action(

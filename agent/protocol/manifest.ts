@@ -2,6 +2,7 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { readUnverified } from './signing/signed.js';
+import { trialSchema } from './trial.js';
 
 /** Chunks from a running `model push`. */
 export const OVER_MQTT = 'mqtt';
@@ -31,6 +32,7 @@ export const manifestSchema = z.discriminatedUnion('withdrawn', [
     ...heading,
     withdrawn: z.literal(false).optional(),
     rollout: z.number('must be a percentage').min(0).max(100).default(100),
+    trial: trialSchema.optional(),
     /** What `model rollback` goes back to. Devices do not read it. */
     previous: sourcedSchema.optional(),
     /** It was published by `model rollback`. Devices do not read this either. */

@@ -29,6 +29,8 @@ const wishSchema = z.object({
   model: z
     .object({ name: z.string(), size: z.int(), sha256: z.string(), source: z.string(), rollout: z.number() })
     .optional(),
+  /** As in its manifest. */
+  trial: z.unknown().optional(),
   /** Counted before the risky part, so that a crash counts too. */
   tries: z.int(),
   error: z.object({ code: z.string(), message: z.string() }).optional(),

@@ -28,7 +28,7 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
     await start({ device_id: 'd2', groups: ['lab'] });
     await start({ device_id: 'd3', groups: ['lab'] });
     const outsider = await start({ device_id: 'd4' });
-    const pushed = runCli(['model', 'push', next.path, '--group', 'lab', '--json', ...operator]);
+    const pushed = runCli(['model', 'push', '--force', next.path, '--group', 'lab', '--json', ...operator]);
     const offsets = () => observer.on(`${device}/fetch`).map(({ offset }) => offset);
     await until(() => offsets().length >= 2);
     proxy.cut();
@@ -54,7 +54,7 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
     await start();
     await start({ device_id: 'd2', trust_key_files: [] });
     const server = await webServer(next.bytes);
-    const { status, stdout } = await runCli(['model', 'push', next.path, '--url', server.url, ...operator]);
+    const { status, stdout } = await runCli(['model', 'push', '--force', next.path, '--url', server.url, ...operator]);
     expect(stdout).toMatch(/^d1 +active\nd2 +refused: .*trusts no key/);
     expect(status).toBe(1);
     const third = await tinyModel(3);
@@ -62,6 +62,7 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
     const { version } = await runCliJson([
       'model',
       'push',
+      '--force',
       third.path,
       '--url',
       (await webServer(third.bytes)).url,
@@ -77,8 +78,8 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
     const { start, operator, old, next, model } = await updateScene(fleet);
     await start({ groups: ['north'] });
     await start({ device_id: 'd2', groups: ['north'] });
-    await runCliJson(['model', 'push', next.path, '--device', 'd1', ...operator]);
-    await runCliJson(['model', 'push', next.path, '--group', 'north', ...operator]);
+    await runCliJson(['model', 'push', '--force', next.path, '--device', 'd1', ...operator]);
+    await runCliJson(['model', 'push', '--force', next.path, '--group', 'north', ...operator]);
     const { status, stdout, stderr } = await runCli(['model', 'rollback', '--group', 'north', ...operator]);
     expect([status, stdout]).toEqual([1, expect.stringMatching(/^d1 +overridden\nd2 +active/)]);
     expect(stderr).toMatch(/on: d1\. .*`hexling model withdraw --device d1`/);
@@ -114,7 +115,7 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
 
   it('refuses what is not a model, and a rollback with nothing to go back to', async () => {
     const { operator, observer } = await updateScene(fleet);
-    expect((await runCli(['model', 'push', packagePath('package.json'), ...operator])).stderr).toMatch(
+    expect((await runCli(['model', 'push', '--force', packagePath('package.json'), ...operator])).stderr).toMatch(
       /^hexling: .*GGUF.*\n$/,
     );
     expect((await runCli(['model', 'rollback', ...operator])).stderr).toContain('No earlier model');
@@ -126,7 +127,7 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
     const { url } = await testBroker([`acl_file ${packagePath('systemd/mosquitto.acl')}`]);
     await start({ broker: url, topic_root: 'hexling', device_id: 'board-1', mqtt: { username: 'board-1' } });
     const ops = ['--broker', url, '--username', 'ops', '--key', keys.private_key];
-    expect((await runCliJson(['model', 'push', next.path, ...ops])).devices).toEqual([
+    expect((await runCliJson(['model', 'push', '--force', next.path, ...ops])).devices).toEqual([
       { device: 'board-1', state: 'active' },
     ]);
     expect((await runCliJson(['command', 'drain', ...ops])).devices).toEqual([

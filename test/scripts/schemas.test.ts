@@ -75,10 +75,13 @@ describe.skipIf(!MOSQUITTO)('real traffic', () => {
     await observer.publish(`${device}/cancel`, { id: 'nobody' });
     await observer.publish(`${device}/prompt`, { id: 'long', prompt: 'x '.repeat(9000) });
     await runCliJson(['ask', 'Hi', '--max-tokens', '4'], { env });
-    await runCliJson(['model', 'push', second.path, '--key', private_key], { env });
-    await runCliJson(['model', 'push', await tinyEmbedder(scratchFolder()), '--as', 'e', '--key', private_key], {
-      env,
-    });
+    await runCliJson(['model', 'push', '--force', second.path, '--key', private_key], { env });
+    await runCliJson(
+      ['model', 'push', '--force', await tinyEmbedder(scratchFolder()), '--as', 'e', '--key', private_key],
+      {
+        env,
+      },
+    );
     await runCliJson(['embed', 'Hi', '--group', 'all', '--model', 'e'], { env });
     await runCliJson(['embed', `Hi${' '.repeat(70_000)}`], { env });
     await observer.publish('hexling/groups/all/prompt/any', { prompt: 'Hi', max_tokens: 1 });

@@ -13,7 +13,7 @@ import { SeededRandom } from './random-weights.js';
 /** Five seconds each, made with `espeak-ng --stdout TEXT | ffmpeg -i - -b:a 24k NAME.opus`. */
 export const SPEECH = {
   english: {
-    path: packagePath('test/fixtures/speech/english.opus'),
+    path: packagePath('models/check.opus'),
     text: 'Please open the second valve, and tell me the pressure in the main tank.',
   },
   german: {

@@ -13,6 +13,7 @@ import { updatesOf } from '../../protocol/reported.js';
 import type { Key } from '../../protocol/signing/keys.js';
 import { readUnverified, sign, verify } from '../../protocol/signing/signed.js';
 import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
+import type { Trial } from '../../protocol/trial.js';
 import type { ClientLink } from '../client/connect.js';
 import { Roster } from '../fleet/roster.js';
 import { RetainedTopic } from './retained-topic.js';
@@ -23,6 +24,7 @@ export interface ReleaseOptions {
   readonly rollout?: number;
   readonly expiresDays: number;
   readonly rollback?: boolean;
+  readonly trial?: Trial;
 }
 
 /** Refuses here, once, what every device would download and then refuse. */
@@ -96,7 +98,7 @@ export class Releaser {
   /** Without a file, it withdraws the target's manifest. */
   async publish(
     file: SourcedFile | undefined,
-    { rollout, rollback, expiresDays, ...options }: ReleaseOptions,
+    { rollout, rollback, trial, expiresDays, ...options }: ReleaseOptions,
   ): Promise<Manifest> {
     const { topic, retained, name, reports } = this;
     const isUnknown = !retained && reports.length > 0 && !reports.some(({ accepted }) => accepted?.[topic]);
@@ -121,7 +123,7 @@ export class Releaser {
     const present = this.isOurs && !retained?.withdrawn ? retained : undefined;
     const previous = present?.sha256 === file?.sha256 ? present?.previous : present;
     const expires = new Date(Date.now() + expiresDays * 86_400_000).toISOString();
-    const body = { expires, ...(file ? { ...file, rollout, previous, rollback } : { withdrawn: true }) };
+    const body = { expires, ...(file ? { ...file, rollout, trial, previous, rollback } : { withdrawn: true }) };
     const manifest = validate(manifestSchema, { version, ...body }, 'The manifest', 'usage');
     const pushed = await pushVersioned(this.onBroker, {
       version,

@@ -51,7 +51,8 @@ export function receiveManifests(agent: Agent, updaters: Updaters): void {
       const remedy = "Push it again; if this device's clock is wrong, send it the command clock.";
       throw new HexlingError('expired', `The manifest expired at ${expires}. ${remedy}`);
     }
-    store.record.wishes[message.target] = { version, signed_by: keyId, model, tries: 0 };
+    const trial = manifest.withdrawn ? undefined : manifest.trial;
+    store.record.wishes[message.target] = { version, signed_by: keyId, model, trial, tries: 0 };
     updater.model.givenName ??= name;
     await updater.loader.save();
     updater.reconsider();

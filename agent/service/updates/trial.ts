@@ -1,9 +1,15 @@
 /** What a new model must do before it takes the old one's place. */
+
+import { departureOf, dictate, type Probe, probe } from '../../engine/probe.js';
 import type { Engine, JobRequest } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
 import type { Task } from '../../model/task.js';
+import type { Checks, Trial } from '../../protocol/trial.js';
+import { sum } from '../../util/sum.js';
 
 const TRIAL = { prompt: { messages: [{ role: 'user', content: 'Hi' }] }, maxTokens: 4, temperature: 0 };
+/** It repeats nothing, so no draft helps. */
+const TIMED_TEXT = 'One red fox ran up a hill, sat by an old oak, and saw six men go to sea.';
 // A trial that fails in one of these ways says nothing against the file.
 const PASSING = ['out_of_memory', 'invalid_placement', 'backend_failed', 'timeout'];
 
@@ -20,10 +26,55 @@ const TRIALS: Readonly<Record<Task, (engine: Engine, job: JobRequest) => Promise
   transcribe: (engine, job) => engine.transcribe({ audio: beep(), ...job }),
 };
 
-export async function runTrial(engine: Engine, task: Task, job: JobRequest): Promise<void> {
-  await TRIALS[task](engine, job).catch((error: unknown) => {
-    const code = error instanceof HexlingError && PASSING.includes(error.code) ? error.code : 'invalid_model';
-    throw new HexlingError(code, `The trial prompt failed: ${messageOf(error)}`);
+/** A mistake of the model, or of this device's arithmetic. Another try would end the same. */
+const failure = (message: string): HexlingError => new HexlingError('invalid_model', message);
+
+async function reproduce(engine: Engine, expected: readonly Probe[], job: JobRequest): Promise<void> {
+  const actual = await probe(engine, expected[0].tokens, job);
+  const [departure, ...others] = expected.map((each) => departureOf(engine.task, actual, each));
+  if (!departure || others.includes(undefined)) return;
+  const remedy = 'Send the command doctor, or try another placement.';
+  throw failure(
+    `as ${engine.status().placement}, the model is not what the operator measured: ${departure}. ${remedy}`,
+  );
+}
+
+async function checkCases(engine: Engine, { cases = [] }: Checks, job: JobRequest): Promise<void> {
+  for (const [index, { prompt, system, pattern, schema, max_tokens }] of cases.entries()) {
+    const messages = [...(system ? [{ role: 'system', content: system }] : []), { role: 'user', content: prompt }];
+    const request = { prompt: { messages }, maxTokens: max_tokens, temperature: 0, schema, ...job };
+    const { text, finishReason } = await engine.generate(request);
+    // Not the answer itself, since whoever reads reports may not read answers.
+    if (schema && finishReason !== 'stop') throw failure(`the JSON for case ${index + 1} of the checks never ended`);
+    if (pattern !== undefined && !new RegExp(pattern, 'u').test(text)) {
+      throw failure(`the answer to case ${index + 1} of the checks does not match its pattern`);
+    }
+  }
+}
+
+/** By the time spent computing, since the model in force goes on answering in between. */
+async function checkSpeed(engine: Engine, least: number, job: JobRequest): Promise<void> {
+  const { promptTokens } = await engine.generate({ prompt: { text: TIMED_TEXT }, maxTokens: 1, ...job });
+  const busyMs: number[] = [];
+  await dictate(engine, { prompt: { tokens: promptTokens.slice(0, 2) }, ...job }, promptTokens.slice(2), () => {
+    busyMs.push(sum(engine.status().backends.map((each) => each.busyMs)));
   });
+  const speed = (1000 * (busyMs.length - 1)) / (busyMs[busyMs.length - 1] - busyMs[0]);
+  if (!(speed >= least)) throw failure(`it decodes ${speed.toFixed(1)} tokens/s, and the checks ask for ${least}`);
+}
+
+/** `job.timeoutMs` holds for each request. */
+export async function runTrial(engine: Engine, task: Task, trial: Trial, job: JobRequest): Promise<void> {
+  try {
+    await TRIALS[task](engine, job);
+    if (trial.probes) await reproduce(engine, trial.probes, job);
+    const { checks = {} } = trial;
+    await checkCases(engine, checks, job);
+    if (checks.min_tokens_per_second) await checkSpeed(engine, checks.min_tokens_per_second, job);
+  } catch (error) {
+    job.signal?.throwIfAborted();
+    const code = error instanceof HexlingError && PASSING.includes(error.code) ? error.code : 'invalid_model';
+    throw new HexlingError(code, `The trial failed: ${messageOf(error)}`);
+  }
   job.signal?.throwIfAborted();
 }

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../errors.js';
 import { sizeOf } from '../../model/disk.js';
 import { problemOf } from '../../protocol/problem.js';
+import { trialSchema } from '../../protocol/trial.js';
 import { ModelStore, type Release } from '../../store/model-record.js';
 import { Mutex } from '../../util/mutex.js';
 import type { Agent } from '../agent.js';
@@ -213,7 +214,8 @@ export class Updater {
       const opened = await models.open(model, this.store.pathOf(release), (engine) => {
         report.state(desired, 'trial');
         const task = this.store.id === ModelStore.MAIN ? 'chat' : engine.task;
-        return runTrial(engine, task, { timeoutMs: Math.ceil(config.updates.trial_seconds * 1000), signal });
+        const trial = trialSchema.parse(desired.wish.trial ?? {});
+        return runTrial(engine, task, trial, { timeoutMs: Math.ceil(config.updates.trial_seconds * 1000), signal });
       });
       report.state(desired, 'switching');
       await model.put(opened, release.sha256, async () => {

@@ -85,7 +85,7 @@ describe.skipIf(!MOSQUITTO)('commands', () => {
     vi.useFakeTimers({ toFake: ['Date'], now: new Date(date) });
     onTestFinished(() => void vi.useRealTimers());
     const agent = await start();
-    expect((await runCliJson(['model', 'push', next.path, ...operator])).devices[0].state).toBe('active');
+    expect((await runCliJson(['model', 'push', '--force', next.path, ...operator])).devices[0].state).toBe('active');
     await agent.stop();
     await start();
     expect(await serving()).toBe(next.name);

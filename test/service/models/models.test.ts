@@ -67,9 +67,9 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
     const { start, operate, operator, reported, serving, old } = await scene();
     const path = await tinyEmbedder(scratchFolder());
     await start();
-    const plain = await runCli(['model', 'push', path, ...operator]);
+    const plain = await runCli(['model', 'push', '--force', path, ...operator]);
     expect(plain).toMatchObject({ status: 2, stderr: expect.stringContaining('--as NAME') });
-    await operate('push', path, '--as', 'search');
+    await operate('push', '--force', path, '--as', 'search');
     expect(reported().models).toMatchObject([{ task: 'chat' }, { name: 'search', task: 'embed' }]);
     expect(await serving()).toBe(old.name);
   });
@@ -80,14 +80,14 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
     const name = 'a/b #1';
     const hashOf = async (model?: string) => (await ask(model)).model_sha256;
     const agent = await start();
-    await operate('push', next.path, '--as', name);
-    await operate('push', third.path, '--as', name);
+    await operate('push', '--force', next.path, '--as', name);
+    await operate('push', '--force', third.path, '--as', name);
     expect([await hashOf(), await hashOf(name)]).toEqual([old.sha256, third.sha256]);
     expect(reported().updates[name]).toMatchObject({ probation: true, previous: { sha256: next.sha256 } });
     await agent.stop();
     await start();
     await operate('rollback', '--as', name);
-    await operate('push', third.path);
+    await operate('push', '--force', third.path);
     expect([await hashOf(), await hashOf(name)]).toEqual([third.sha256, next.sha256]);
     await operate('withdraw', '--as', name);
     await until(() => reported().models.length === 1);
@@ -100,9 +100,9 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
     const { start, both, operate, ask, old, next } = await scene();
     const third = await tinyModel(3);
     await start(both);
-    await operate('push', third.path, '--as', 'a');
+    await operate('push', '--force', third.path, '--as', 'a');
     expect(await ask()).toMatchObject({ model: 'a', model_sha256: third.sha256 });
-    await operate('push', old.path);
+    await operate('push', '--force', old.path);
     expect(await ask('a')).toMatchObject({ model: 'a', model_sha256: old.sha256 });
     expect(await ask('b')).toMatchObject({ model_sha256: next.sha256 });
   });
@@ -112,8 +112,8 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
     const [third, fourth] = [await tinyModel(3), await tinyModel(4)];
     const hashes = () => Promise.all(['any', 'a', 'b'].map(async (model) => (await ask(model)).model_sha256));
     const agent = await start(both);
-    await operate('push', third.path, '--as', 'a');
-    await operate('push', fourth.path, '--as', 'b');
+    await operate('push', '--force', third.path, '--as', 'a');
+    await operate('push', '--force', fourth.path, '--as', 'b');
     await agent.stop();
     await start({ ...both, models: both.models.toReversed() });
     expect(await hashes()).toEqual([fourth.sha256, third.sha256, fourth.sha256]);
@@ -125,8 +125,8 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
     const { start, operate, ask, next } = await scene();
     const third = await tinyModel(3);
     const agent = await start();
-    await operate('push', third.path, '--as', next.name);
-    await operate('push', next.path);
+    await operate('push', '--force', third.path, '--as', next.name);
+    await operate('push', '--force', next.path);
     await agent.stop();
     await start();
     expect([(await ask()).model_sha256, (await ask(next.name)).model_sha256]).toEqual([next.sha256, third.sha256]);
@@ -135,7 +135,7 @@ describe.skipIf(!MOSQUITTO)('a device with several models', () => {
   it("takes no manifest that was signed for another model's name", async () => {
     const { start, both, operate, observer, root, reported, ask, next } = await scene();
     await start(both);
-    await operate('push', (await tinyModel(3)).path, '--as', 'a');
+    await operate('push', '--force', (await tinyModel(3)).path, '--as', 'a');
     const all = `${root}/groups/all`;
     await observer.publish(`${all}/model/b`, observer.on(`${all}/model/a`)[0]);
     const [refusal] = await until(() => reported().model.refused);

@@ -144,7 +144,7 @@ describe.skipIf(!MOSQUITTO)('model updates', () => {
       {
         bytes: mute.bytes,
         fields: { sha256: mute.sha256, size: mute.size },
-        error: /trial prompt failed/,
+        error: /trial failed/,
         requests: 1,
       },
     ];
