@@ -1,6 +1,6 @@
 // Runs an arm64 program under qemu with counter.c, and returns the windows that it marked.
 import { execFileSync } from 'node:child_process';
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { packagePath } from '../../../agent/util/package-path.js';
@@ -50,7 +50,10 @@ export function countWindows(
     const plugin = join(folder, 'counter.so');
     execFileSync('gcc', [...C_FLAGS, '-shared', '-fPIC', sourcePath('counter.c'), '-o', plugin]);
     const options = ['-cpu', cpu, '-L', root, '-plugin', `${plugin},out=${folder},trace=${trace ? 'on' : 'off'}`];
-    const env = { ...process.env, NODE_OPTIONS: '' };
+    const wrapper = join(folder, 'emulated');
+    writeFileSync(wrapper, '#!/bin/sh\nexec qemu-aarch64 "$EMULATED_PROGRAM" "$@"\n', { mode: 0o755 });
+    const emulation = { QEMU_CPU: cpu, QEMU_LD_PREFIX: root, EMULATED_PROGRAM: command[0], EMULATED_EXEC_PATH: wrapper };
+    const env = { ...process.env, NODE_OPTIONS: '', ...emulation };
     const printed = execFileSync('qemu-aarch64', [...options, ...command], { encoding: 'utf8', env });
     return printed
       .split('\n')
