@@ -1,6 +1,14 @@
 // A TCP proxy on loopback that stands for a bad link.
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+async function trickle(from: Socket, to: Socket, bytesPerSecond: number): Promise<void> {
+  for await (const bytes of from) {
+    to.write(bytes);
+    await sleep((1000 * bytes.length) / bytesPerSecond);
+  }
+}
 
 export class LinkProxy {
   /** Connections made so far. */
@@ -9,6 +17,8 @@ export class LinkProxy {
   down = false;
   /** While true, what clients send is thrown away, acknowledgements included. */
   deaf = false;
+  /** Of what the broker sends, on new connections. */
+  bytesPerSecond?: number;
   readonly ignored: Buffer[] = [];
   private readonly sockets = new Set<Socket>();
   private readonly server = createServer({ noDelay: true }, (socket) => this.relay(socket));
@@ -39,7 +49,8 @@ export class LinkProxy {
     if (this.down) return void client.destroy();
     const broker = connect({ port: this.targetPort, host: '127.0.0.1', noDelay: true });
     client.on('data', (bytes) => (this.deaf ? this.ignored.push(bytes) : broker.write(bytes)));
-    broker.pipe(client);
+    if (this.bytesPerSecond) void trickle(broker, client, this.bytesPerSecond).catch(() => {});
+    else broker.pipe(client);
     for (const [socket, other] of [
       [client, broker],
       [broker, client],

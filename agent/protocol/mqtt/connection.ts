@@ -70,6 +70,24 @@ function connectThrough(client: MqttClient, filter: (chunk: Buffer) => Buffer): 
   client.connect();
 }
 
+/**
+ * On a slow link, the answer to a ping waits behind megabytes of media. MQTT.js would hang up, and the broker would send
+ * them all again, forever. So any bytes count as a sign of life. Call the result when some arrive.
+ */
+function stayWhileReceiving(client: MqttClient): () => void {
+  let heardAt = Number.NEGATIVE_INFINITY;
+  const giveUp = client.onKeepaliveTimeout.bind(client);
+  client.onKeepaliveTimeout = () => {
+    if (performance.now() - heardAt > 1000 * client.keepalive) return giveUp();
+    // The broker, too, must go on hearing from us.
+    client.sendPing();
+    client.reschedulePing(true);
+  };
+  return () => {
+    heardAt = performance.now();
+  };
+}
+
 async function dial(protocol: Connection['protocol'], dialling: Dialling): Promise<Connection> {
   const { settings, session, receive, signal, mostPayloadBytes } = dialling;
   const credentials = await credentialsOf(settings);
@@ -93,7 +111,11 @@ async function dial(protocol: Connection['protocol'], dialling: Dialling): Promi
     wsOptions: { maxPayload: LARGEST_FRAME },
     manualConnect: true,
   });
-  connectThrough(client, packetTrimmer(protocol, mostPayloadBytes));
+  const [noteBytes, trim] = [stayWhileReceiving(client), packetTrimmer(protocol, mostPayloadBytes)];
+  connectThrough(client, (chunk) => {
+    noteBytes();
+    return trim(chunk);
+  });
   // A delta must not wait for the previous packet's TCP acknowledgement.
   (client.stream as Partial<Socket>).setNoDelay?.(true);
   client.handleMessage = (packet, acknowledge) => void receive(packet).then(() => acknowledge());

@@ -7,7 +7,7 @@
 // The longest topic and packet id, and as much again for each of response topic and correlation data.
 const HEADER_ROOM = 200_000;
 const TAIL_BYTES = 1024;
-// On a slow link the end is not waited for: the keepalive would lapse, and the broker would send it all again.
+// On a slow link the end is not waited for, so that the sender has its refusal sooner.
 const PATIENCE_MS = 5000;
 const SKIP_BYTES = 16_384;
 const PUBLISH = 3;

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { splitText } from '../../../agent/protocol/payload.js';
-import { useFleet } from '../../support/agent.js';
+import { testProxy, useFleet } from '../../support/agent.js';
 import { scratchFolder } from '../../support/cli.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';
 import { until } from '../../support/observer.js';
@@ -89,6 +89,16 @@ describe.skipIf(!MOSQUITTO)('over MQTT', () => {
       observer.heard.length = 0;
     }
     expect(readFileSync(join(folder, '../journal.jsonl')).length).toBeLessThan(10_000);
+  });
+
+  it('takes a recording that is longer on its way than the keepalive', async () => {
+    const { broker, start, observer, device } = await fleet();
+    const proxy = Object.assign(await testProxy(broker.port), { bytesPerSecond: 400_000 });
+    const { agent } = await start(scriptedTasks({ broker: proxy.url, mqtt: { keepalive_seconds: 2 } }).options);
+    const recording = recordingOf(2e6);
+    await observer.publish(`${device}/transcribe`, recording);
+    await until(() => observer.finals()[0] || !agent.link.online);
+    expect(observer.finals()).toMatchObject([{ body: { text: transcriptOf(recording) } }]);
   });
 
   it('refuses bad requests by their cause, before they reach an engine', async () => {
