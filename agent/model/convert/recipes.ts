@@ -30,13 +30,24 @@ function bitsPerWeight(type: WeightType): number {
 }
 
 /**
+ * In BERT a few channels of the special tokens are huge, and rounding them to int8 swamps the rest of their block. These
+ * matrices pass most of that error on. With them in Q8_0, MiniLM's vector of one word has a cosine of only 0.998.
+ */
+function sensitiveInBert(tensors: readonly TensorShape[]): (name: string) => boolean {
+  const blocks = tensors.filter(({ name }) => name.endsWith('.layer_output_norm.weight')).length;
+  return (name) => blocks > 0 && (name.endsWith('.attn_v.weight') || name === `blk.${blocks - 2}.ffn_up.weight`);
+}
+
+/**
  * Every matrix in `quant`, but the output head in Q8_0 at least: its error goes straight into the logits, and every back
  * end runs that type.
  */
 export function uniformTypes(tensors: readonly TensorShape[], quant: WeightType): Map<string, WeightType> {
   const head = tensors.some(({ name }) => name === 'output.weight') ? 'output.weight' : 'token_embd.weight';
+  const isSensitive = sensitiveInBert(tensors);
   const typeOf = (tensor: TensorShape): WeightType => {
     if (!isMatrix(tensor)) return 'F32';
+    if (quant === 'Q8_0' && isSensitive(tensor.name)) return 'F16';
     const wanted = tensor.name === head && bitsPerWeight(quant) < bitsPerWeight('Q6_K') ? 'Q8_0' : quant;
     return [wanted, FALLBACKS[wanted]].find((type) => type && fitsRows(type, tensor)) ?? 'F16';
   };

@@ -4,6 +4,7 @@ import { peakRssMb } from '../../device/usage.js';
 import type { EngineEvent, EngineOptions } from '../../engine/types.js';
 import { bytesPerStep, isRecurrent, stateBytes } from '../../model/layer.js';
 import { DEFAULT_CONTEXT, type Model, openModel } from '../../model/model.js';
+import { requireTask } from '../../model/task.js';
 import type { LoadedModel } from '../../runtime/loaded-model.js';
 import { median } from '../../util/median.js';
 import { Reader } from '../reader.js';
@@ -29,6 +30,7 @@ export async function openBench(options: EngineOptions & Workload): Promise<Benc
   const needed = contextFor(options);
   const context = options.context ?? (needed > DEFAULT_CONTEXT ? needed : undefined);
   let model = await openModel(options.modelPath, { ...options, context });
+  requireTask(model, 'chat');
   // Asking for what the work needs makes the model name its own limit.
   if (model.context < needed) model = await openModel(options.modelPath, { ...options, context: needed });
   const reader = await Reader.open(model, options);

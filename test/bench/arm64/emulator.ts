@@ -52,7 +52,12 @@ export function countWindows(
     const options = ['-cpu', cpu, '-L', root, '-plugin', `${plugin},out=${folder},trace=${trace ? 'on' : 'off'}`];
     const wrapper = join(folder, 'emulated');
     writeFileSync(wrapper, '#!/bin/sh\nexec qemu-aarch64 "$EMULATED_PROGRAM" "$@"\n', { mode: 0o755 });
-    const emulation = { QEMU_CPU: cpu, QEMU_LD_PREFIX: root, EMULATED_PROGRAM: command[0], EMULATED_EXEC_PATH: wrapper };
+    const emulation = {
+      QEMU_CPU: cpu,
+      QEMU_LD_PREFIX: root,
+      EMULATED_PROGRAM: command[0],
+      EMULATED_EXEC_PATH: wrapper,
+    };
     const env = { ...process.env, NODE_OPTIONS: '', ...emulation };
     const printed = execFileSync('qemu-aarch64', [...options, ...command], { encoding: 'utf8', env });
     return printed

@@ -3,8 +3,13 @@ import { readFileSync } from 'node:fs';
 import { packagePath } from '../../../../agent/util/package-path.js';
 import { TEXTS } from '../../../support/embedders.js';
 
-/** The last comes near the 512 tokens that the real models take. */
-export const REAL_TEXTS = [...TEXTS, readFileSync(packagePath('test/fixtures/prose.txt'), 'utf8').slice(0, 2000)];
+/** Quantizing costs a single token most. The last comes near the 512 tokens that the real models take. */
+export const REAL_TEXTS = [
+  ...TEXTS,
+  '?',
+  'yes',
+  readFileSync(packagePath('test/fixtures/prose.txt'), 'utf8').slice(0, 2000),
+];
 
 export const TO_TOKENIZE = [
   ...TEXTS,
