@@ -13,7 +13,7 @@ export interface AudioFile {
   read(offset: number, length: number): Buffer;
 }
 
-/** A stretch of sound, its channels averaged, from −1 to 1. */
+/** A stretch of sound, in one channel, from −1 to 1. */
 export interface Sound {
   readonly rate: number;
   readonly samples: Float32Array;

@@ -1,14 +1,20 @@
 /** WAV, read in pieces. The libraries for it want the whole file in memory, and a finished header. */
 import { formatDuration } from '../progress.js';
 import { type AudioFile, type AudioStream, badAudio, checkRate, cutShort } from './audio-file.js';
+import { mixDown } from './mix-down.js';
 
 type SampleReader = (bytes: Buffer, at: number) => number;
 
 const PIECE_BYTES = 1 << 16;
 const MOST_CHUNKS = 1000;
 const EXTENSIBLE = 0xfffe;
+const UNKNOWN_SIZE = 0xffffffff;
+
 /** A recorder that cannot seek back leaves 0, or about 2 or 4 GiB: arecord, sox and ffmpeg each their own. */
-const OPEN_ENDED = 0x7ff00000;
+function isUnfinished(claimed: number, present: number): boolean {
+  if (claimed === 0 || claimed === UNKNOWN_SIZE) return true;
+  return claimed > present && [2 ** 31, 2 ** 32, 2 ** 64].some((size) => Math.abs(claimed - size) <= 2 ** 20);
+}
 
 /** G.711: a sign, three bits of exponent and four of mantissa. */
 function muLaw(byte: number): number {
@@ -53,23 +59,26 @@ function readFormat(chunk: Buffer) {
 }
 
 /** Where the samples start, how many bytes they claim, and the format before them. */
-function findData(file: AudioFile) {
+function findData(file: AudioFile, riff: number) {
   let format: ReturnType<typeof readFormat> | undefined;
-  for (let at = 12, count = 0; at + 8 <= file.size && count < MOST_CHUNKS; count++) {
+  let longSize: number | undefined;
+  for (let at = riff + 12, count = 0; at + 8 <= file.size && count < MOST_CHUNKS; count++) {
     const head = file.read(at, 8);
     const [name, size] = [head.toString('latin1', 0, 4), head.readUInt32LE(4)];
-    if (name === 'data' && format) return { ...format, start: at + 8, claimed: size };
+    if (name === 'data' && format) return { ...format, start: at + 8, claimed: longSize ?? size };
+    // RF64 has its sizes in a chunk of their own.
+    if (name === 'ds64' && at + 24 <= file.size) longSize = Number(file.read(at + 16, 8).readBigUInt64LE());
     if (name === 'fmt ') format = readFormat(file.read(at + 8, Math.min(size, 40)));
     at += 8 + size + (size & 1);
   }
   throw cutShort('its header does not lead to any samples');
 }
 
-export function openWav(file: AudioFile): AudioStream {
-  const { channels, rate, frameBytes, size, read, start, claimed } = findData(file);
+export function openWav(file: AudioFile, riff: number): AudioStream {
+  const { channels, rate, frameBytes, size, read, start, claimed } = findData(file, riff);
   const present = file.size - start;
   const secondsOf = (bytes: number): number => Math.floor(bytes / frameBytes) / rate;
-  const isOpenEnded = claimed === 0 || (claimed >= OPEN_ENDED && claimed > present);
+  const isOpenEnded = isUnfinished(claimed, present);
   if (!isOpenEnded && claimed > present) {
     const [says, has] = [claimed, present].map((bytes) => formatDuration(secondsOf(bytes)));
     throw cutShort(`its header claims ${says} (${claimed} bytes), and it holds ${has} (${present})`);
@@ -80,14 +89,12 @@ export function openWav(file: AudioFile): AudioStream {
     seconds: frames / rate,
     *decode() {
       for (let first = 0; first < frames; first += pieceFrames) {
-        const samples = new Float32Array(Math.min(pieceFrames, frames - first));
-        const bytes = file.read(start + first * frameBytes, samples.length * frameBytes);
-        if (bytes.length < samples.length * frameBytes) throw cutShort('it became shorter while it was read');
-        for (let frame = 0; frame < samples.length; frame++) {
-          let sum = 0;
-          for (let channel = 0; channel < channels; channel++) sum += read(bytes, frame * frameBytes + channel * size);
-          samples[frame] = sum / channels;
-        }
+        const count = Math.min(pieceFrames, frames - first);
+        const bytes = file.read(start + first * frameBytes, count * frameBytes);
+        if (bytes.length < count * frameBytes) throw cutShort('it became shorter while it was read');
+        const channelAt = (_: unknown, channel: number): Float32Array =>
+          new Float32Array(count).map((_, frame) => read(bytes, frame * frameBytes + channel * size));
+        const samples = mixDown(Array.from({ length: channels }, channelAt));
         if (!samples.every((value) => Math.abs(value) < 2 ** 32)) throw cutShort('some samples are not numbers');
         yield { rate, samples };
       }

@@ -31,6 +31,10 @@ function encoded(options: string, toPipe = false): Buffer {
   return toPipe ? piped : readFileSync(out);
 }
 
+/** A tag of `size` bytes, as a picture would fill it. */
+const id3v2 = (size: number) =>
+  Buffer.concat([Buffer.from('ID3\x03\0\0\0\0'), Buffer.of(size >> 7, size & 127), Buffer.alloc(size, 0xff)]);
+
 const recordings = new Recordings(80);
 afterAll(() => recordings.close());
 
@@ -118,6 +122,39 @@ describe.skipIf(!ffmpeg)('what ffmpeg writes', () => {
     },
   );
 
+  it.each(['wav', 'flac', 'mp3'])('as %s is heard though its two channels cancel', async (format) => {
+    const samples = await samplesOf(encoded(`-f ${format} -af pan=stereo|c0=c0|c1=-0.98*c0`));
+    expect(errorOf(samples)).toBeLessThan(0.1);
+  });
+
+  it.each(['wav', 'flac', 'mp3', 'opus'])('as %s is the same between ID3 tags', async (format) => {
+    const plain = encoded(`-f ${format}`);
+    const tagged = Buffer.concat([id3v2(100), plain, Buffer.from('TAGsweep'.padEnd(128, '\0'))]);
+    expect(await samplesOf(tagged)).toEqual(await samplesOf(plain));
+  });
+
+  it('as MP3 is read with zeros after it', async () => {
+    expect(await secondsOf(Buffer.concat([encoded('-f mp3'), Buffer.alloc(5000)]))).toBeCloseTo(1);
+  });
+
+  it.each([16_000, 44_100])('as MP3 at %i Hz is refused when less is cut than its cover art takes', async (rate) => {
+    const whole = encoded(`-f mp3 -ar ${rate}`);
+    const cut = Buffer.concat([id3v2(16_000), whole.subarray(0, whole.length >> 1)]);
+    await expect(secondsOf(cut)).rejects.toThrow('is cut short or damaged: its header claims 1.');
+  });
+
+  it('as Opus is read through every stream of a chain', async () => {
+    const chain = Buffer.concat([encoded('-f opus'), encoded('-f opus -ac 2'), encoded('-f opus', true)]);
+    const samples = await samplesOf(chain);
+    expect(samples).toHaveLength(48_000);
+    expect(errorOf(samples.subarray(32_000))).toBeLessThan(0.06);
+  });
+
+  it('as RF64 is refused when it is cut, and read from a pipe', async () => {
+    await expect(samplesOf(encoded('-f wav -rf64 always').subarray(0, 48_000))).rejects.toThrow('claims 1.0 s');
+    expect(await samplesOf(encoded('-f wav -rf64 always', true))).toHaveLength(16_000);
+  });
+
   it('as FLAC is refused if its header claims hours', async () => {
     const bytes = encoded('-f flac');
     bytes.writeUInt32BE(3 * 3600 * 48_000, 22);
@@ -140,6 +177,7 @@ it.each<[string, Uint8Array]>([
   ['is not WAV, FLAC, MP3 or Ogg Opus', Buffer.from('Dear team, the pump is leaking.')],
   ['is not WAV, FLAC, MP3 or Ogg Opus', Buffer.from('\ufeffDear team', 'utf16le')],
   ['its header claims 3.0 hours (345600000 bytes), and it holds 1.0 s', wavOf(sweep(16_000), 16_000, 345_600_000)],
+  ['(3456000000 bytes), and it holds 1.0 s', wavOf(sweep(16_000), 16_000, 3_456_000_000)],
   ['is longer than 4 hours', wavOf(new Float32Array(1000 * 3600 * 4 + 1), 1000)],
   ['claims 0 samples a second', wavOf(sweep(100), 0)],
   ['ends in the middle of an Ogg page', readFileSync(SPEECH.english.path).subarray(0, -1)],
