@@ -32,12 +32,19 @@ const SLACK_BYTES = 256_000;
 const BULKY_BYTES = 100_000;
 const WHILE_STUCK = 'Requests are refused';
 
+/** A bulky result that cannot make way yet. It has a budget of its own, so that it pushes nothing out meanwhile. */
+function bytesInTransit(held?: { entry: JournalEntry<unknown, unknown>; bytes: number }): number {
+  return held && held.bytes >= BULKY_BYTES && held.entry.result && !held.entry.delivered ? held.bytes : 0;
+}
+
 export class Journal<Request, Result> {
   /** If the file was damaged or unreadable at the start: how, and where it is kept. */
   loss?: string;
   private readonly aside: SetAside;
   private readonly byId = new Map<string, { entry: JournalEntry<Request, Result>; bytes: number }>();
   private liveBytes = 0;
+  /** Of `liveBytes`. */
+  private transitBytes = 0;
   /** Of the file. Undefined while it must be written anew. */
   private end?: number;
   /** After a rewrite has failed, the file grows to here before the next try. */
@@ -95,7 +102,7 @@ export class Journal<Request, Result> {
       const entry = { id, request, attempts: 1 };
       this.apply(entry);
       try {
-        if (this.overLimits()) {
+        if (this.overLimits() || this.transitBytes > this.limits.bytes) {
           throw new HexlingError('queue_full', 'The journal is full of unfinished requests. Send it again later.');
         }
         await this.write([entry], { flush: true });
@@ -159,8 +166,9 @@ export class Journal<Request, Result> {
     const entry = { request: null, attempts: 1, ...earlier?.entry, ...fields };
     const bytes = Buffer.byteLength(JSON.stringify(entry));
     this.liveBytes += bytes - (earlier?.bytes ?? 0);
+    this.transitBytes += bytesInTransit({ entry, bytes }) - bytesInTransit(earlier);
     this.byId.set(entry.id, { entry, bytes });
-    if (this.liveBytes > this.limits.bytes) this.makeWay(BULKY_BYTES);
+    if (this.overSize()) this.makeWay(BULKY_BYTES);
     this.makeWay(0);
   }
 
@@ -172,11 +180,16 @@ export class Journal<Request, Result> {
   }
 
   private overLimits(): boolean {
-    return this.byId.size > this.limits.entries || this.liveBytes > this.limits.bytes;
+    return this.byId.size > this.limits.entries || this.overSize();
+  }
+
+  private overSize(): boolean {
+    return this.liveBytes - this.transitBytes > this.limits.bytes;
   }
 
   private forget(id: string): void {
     this.liveBytes -= this.byId.get(id)?.bytes ?? 0;
+    this.transitBytes -= bytesInTransit(this.byId.get(id));
     this.byId.delete(id);
     this.unsaved.delete(id);
   }

@@ -38,6 +38,19 @@ describe('the journal', () => {
     expect(statSync(path).mode & 0o077).toBe(0);
   });
 
+  it('forgets no other answer for one that is larger than its limit', async () => {
+    const path = newPath();
+    const journal = await open(path, { bytes: 200_000 });
+    await complete(journal, 'small');
+    await journal.accept('vectors', 'question');
+    await journal.finish('vectors', 'x'.repeat(300_000));
+    await expect(journal.accept('next', 'question')).rejects.toMatchObject({ code: 'queue_full' });
+    expect((await open(path, { bytes: 200_000 })).entries().map(({ id }) => id)).toEqual(['small', 'vectors']);
+    await journal.markDelivered('vectors');
+    await complete(journal, 'next');
+    expect(journal.entries().map(({ id }) => id)).toEqual(['small', 'next']);
+  });
+
   it('passes over a last write that was torn at any byte, and can be written to afterwards', async () => {
     const path = newPath();
     const journal = await open(path);
