@@ -48,8 +48,13 @@ async function writeReport(path: string, doctor: DoctorReport, flags: Flags): Pr
   const refuse = (error: unknown): never => {
     throw new HexlingError('io_failed', `cannot write the report (${messageOf(error)}); give --report another path`);
   };
+  // The cause may name a proxy or a mirror, so it stays out of the file.
+  const withoutCause = (error: unknown): never => {
+    printError(messageOf(error));
+    throw new HexlingError('model_not_found', 'the model could not be found or fetched');
+  };
   const report = await reportBoard(doctor, {
-    modelPath: () => modelPathFrom(flags),
+    modelPath: () => modelPathFrom(flags).catch(withoutCause),
     cacheFolder: pluginCacheFolder(stateFolder(flags.stateDir)),
     sysfsRoot: flags.sysfsRoot,
     save: (text) => writeFile(path, text, { flush: true }).catch(refuse),

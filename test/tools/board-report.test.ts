@@ -1,7 +1,9 @@
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { reportBoard } from '../../agent/tools/doctor/board-report.js';
 import { runCli, scratchFolder } from '../support/cli.js';
 import { faultyPlugin } from '../support/faulty-plugin.js';
@@ -52,4 +54,16 @@ test('is what `doctor --report` writes', async () => {
   });
   expect(text).not.toContain('hunter2');
   expect((await runCli([...args, join(scratchFolder(), 'absent.gguf')])).status).toBe(1);
+});
+
+test('names no mirror from which the model could not be fetched', async () => {
+  const mirror = createServer((_, response) => response.end('{}')).listen(0, '127.0.0.1');
+  onTestFinished(() => void mirror.close());
+  await once(mirror, 'listening');
+  const [host, folder] = [`127.0.0.1:${mirror.address().port}`, scratchFolder()];
+  const file = join(folder, 'board.json');
+  const args = ['doctor', '--backend', 'cpu', '--report', file, '--model', 'hf:owner/repo', '--state-dir', folder];
+  const { status, stderr } = await runCli(args, { env: { HF_ENDPOINT: `http://${host}` } });
+  expect([status, stderr]).toEqual([1, expect.stringContaining(`${host} did not answer`)]);
+  expect(readFileSync(file, 'utf8')).not.toContain(host);
 });
