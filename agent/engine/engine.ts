@@ -103,6 +103,10 @@ class ChatEngine extends BaseEngine {
     this.followSettings();
   }
 
+  replan(): Promise<void> {
+    return this.loaded.controller.review();
+  }
+
   /** Requests that hold a slot above a lowered limit finish in it. */
   followSettings(): void {
     const { settings, usableSlots = 1, drafts } = this.loaded.controller.inForce ?? {};

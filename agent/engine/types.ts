@@ -222,6 +222,8 @@ export interface Engine {
    * All or nothing: a `SettingError` names the key that cannot be had. Limits hold for the device's models together.
    */
   configure?(settings: EngineSettings): Promise<void>;
+  /** Resolves once `auto` has measured the back ends and placed the layers by that, which a service does not wait for. */
+  replan?(): Promise<void>;
   readonly device?: Device;
   /** Ends unfinished requests with `unavailable` and gives the model's memory back. */
   close(): Promise<void>;

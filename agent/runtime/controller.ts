@@ -210,7 +210,8 @@ export class Controller {
     });
   }
 
-  private async review(): Promise<void> {
+  /** Waits for the profile, and moves the layers if that pays. */
+  async review(): Promise<void> {
     await this.changes.idle();
     if (!this.inForce || !isPlanned(this.inForce)) return;
     // Outside the mutex, so that a hot unit's cap does not wait for it.

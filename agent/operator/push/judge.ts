@@ -5,6 +5,7 @@ import { PROMPT_TOKENS, type Probe, probe, SENTENCES } from '../../engine/probe.
 import { openModel } from '../../model/model.js';
 import type { Task } from '../../model/task.js';
 import { loadTokenizer } from '../../model/tokenizer/tokenizer.js';
+import { readVocabulary, TOKEN_TYPE } from '../../model/tokenizer/vocabulary.js';
 import { packagePath } from '../../util/package-path.js';
 import { sum } from '../../util/sum.js';
 
@@ -65,17 +66,21 @@ async function judgeListener(path: string): Promise<Judgement> {
 }
 
 /** As an unfinished download leaves it. A model may bear a little of that and still pass the sample. */
-async function blankTensorOf(path: string): Promise<string | undefined> {
+export async function blankTensorOf(path: string): Promise<string | undefined> {
   const { gguf } = await openModel(path);
+  const { types } = readVocabulary(gguf.metadata);
   const piece = Buffer.alloc(BLANK.length);
   const file = await open(path);
   try {
-    for (const { name, offset, bytes } of gguf.tensors.values()) {
-      // A vocabulary may be padded with rows of zeros, at its end.
-      const checked = /^(token_embd|output)\./.test(name) ? 0.95 * bytes : bytes;
+    for (const { name, offset, bytes, shape } of gguf.tensors.values()) {
+      // A vocabulary may have rows of zeros: padding at its end, and reserved tokens that were never trained.
+      const isByToken = /^(token_embd|output)\.weight/.test(name);
+      const checked = isByToken ? 0.95 * bytes : bytes;
+      const isReserved = (at: number): boolean =>
+        isByToken && types[Math.floor(at / (bytes / shape[1]))] !== TOKEN_TYPE.normal;
       for (let at = 0; at + piece.length <= checked; at += piece.length) {
         await file.read(piece, 0, piece.length, offset + at);
-        if (piece.equals(BLANK)) return name;
+        if (piece.equals(BLANK) && !(isReserved(at) && isReserved(at + piece.length - 1))) return name;
       }
     }
   } finally {

@@ -1,5 +1,6 @@
 /** What a new model must do before it takes the old one's place. */
 
+import { once } from 'node:events';
 import { departureOf, dictate, type Probe, probe } from '../../engine/probe.js';
 import type { Engine, JobRequest } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
@@ -53,13 +54,21 @@ async function checkCases(engine: Engine, { cases = [] }: Checks, job: JobReques
 }
 
 /** By the time spent computing, since the model in force goes on answering in between. */
-async function checkSpeed(engine: Engine, least: number, job: JobRequest): Promise<void> {
+async function speedOf(engine: Engine, job: JobRequest): Promise<number> {
   const { promptTokens } = await engine.generate({ prompt: { text: TIMED_TEXT }, maxTokens: 1, ...job });
   const busyMs: number[] = [];
   await dictate(engine, { prompt: { tokens: promptTokens.slice(0, 2) }, ...job }, promptTokens.slice(2), () => {
     busyMs.push(sum(engine.status().backends.map((each) => each.busyMs)));
   });
-  const speed = (1000 * (busyMs.length - 1)) / (busyMs[busyMs.length - 1] - busyMs[0]);
+  return (1000 * (busyMs.length - 1)) / (busyMs[busyMs.length - 1] - busyMs[0]);
+}
+
+async function checkSpeed(engine: Engine, least: number, job: JobRequest): Promise<void> {
+  if ((await speedOf(engine, job)) >= least) return;
+  // A new model starts on the CPU, while the accelerators are measured.
+  job.signal?.throwIfAborted();
+  await Promise.race([engine.replan?.(), ...(job.signal ? [once(job.signal, 'abort')] : [])]);
+  const speed = await speedOf(engine, job);
   if (!(speed >= least)) throw failure(`it decodes ${speed.toFixed(1)} tokens/s, and the checks ask for ${least}`);
 }
 

@@ -1,14 +1,17 @@
 // `model push` measures a model, and a device must reproduce that and pass the operator's checks.
-import { closeSync, copyFileSync, openSync, writeFileSync, writeSync } from 'node:fs';
+import { closeSync, copyFileSync, openSync, readdirSync, writeFileSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { openEngine } from '../../../agent/engine/engine.js';
 import { probe } from '../../../agent/engine/probe.js';
-import { judge } from '../../../agent/operator/push/judge.js';
+import { ggufValue } from '../../../agent/model/gguf/metadata.js';
+import { openModel } from '../../../agent/model/model.js';
+import { blankTensorOf, judge } from '../../../agent/operator/push/judge.js';
 import { runTrial } from '../../../agent/service/updates/trial.js';
 import { useFleet } from '../../support/agent.js';
 import { runCli, scratchFolder } from '../../support/cli.js';
 import { tinyEmbedder } from '../../support/embedders.js';
+import { faultyPlugin } from '../../support/faulty-plugin.js';
 import { generateModel } from '../../support/generated-model.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';
 import { realModel } from '../../support/real-model.js';
@@ -59,6 +62,21 @@ describe('the judge', () => {
     await expect(tried(random, judgement)).rejects.toThrow('not what the operator measured');
   });
 
+  it.each([
+    ['reserved', 3, undefined],
+    ['normal', 1, 'token_embd.weight'],
+  ])('judges zeros in the rows of %s tokens', async (_, type, blank) => {
+    const types = ggufValue.array('i32', new Int32Array(4096).fill(1).fill(type, 1000, 3000));
+    const path = join(scratchFolder(), 'zeros.gguf');
+    const metadata = { 'tokenizer.ggml.token_type': types };
+    copyFileSync(await generateModel({ family: 'llama', vocabSize: 4096, metadata }), path);
+    const { offset, bytes } = (await openModel(path)).gguf.tensors.get('token_embd.weight');
+    const [file, row] = [openSync(path, 'r+'), bytes / 4096];
+    writeSync(file, Buffer.alloc(2000 * row), 0, 2000 * row, offset + 1000 * row);
+    closeSync(file);
+    expect(await blankTensorOf(path)).toBe(blank);
+  });
+
   it.each([20, 64, 2048])('gives figures that a long-RoPE model reproduces at a context of %i', async (context) => {
     const path = await generateModel({ family: 'phi3' });
     const { probes } = await judge(path, 'chat');
@@ -91,6 +109,15 @@ describe("an operator's checks", () => {
     expect(outcome).toEqual(
       failure && expect.objectContaining({ code: 'invalid_model', message: expect.stringContaining(failure) }),
     );
+  });
+
+  it('refuse no speed before the accelerators have been measured', async () => {
+    const { path } = await tinyModel(1);
+    // Longer than a service waits for a profile at its start.
+    const plugins = faultyPlugin({ fault: 'slow', during: 'load', slowMs: 4000 });
+    const options = { placement: 'auto', prepareInBackground: true, plugins, cacheFolder: scratchFolder() };
+    await expect(tried(path, { checks: { min_tokens_per_second: 1e9 } }, options)).rejects.toThrow('the checks ask');
+    expect(readdirSync(join(options.cacheFolder, 'profiles')).join()).toMatch(/cpu-.*faulty-/);
   });
 });
 
