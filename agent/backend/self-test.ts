@@ -10,6 +10,7 @@ import type { WeightType } from '../model/weight-types.js';
 import { type Backend, type Capabilities, obstacleTo, type SessionOptions } from './backend.js';
 import { CpuBackend } from './cpu/cpu-backend.js';
 import { BackendFault } from './fault.js';
+import type { Handshake } from './plugin/messages.js';
 import { selfTestLayers, TABLE_ROWS, type Table, WIDTH, writeTable } from './self-test-layers.js';
 import { choosesWrongly, contributions, distance, requestsFor } from './trial-runs.js';
 
@@ -58,6 +59,11 @@ export interface SelfTestResult {
   readonly error: number;
 }
 
+/** A back end that compiles takes seconds for each type, and converts most of them alike. */
+function typesToTest({ weightTypes, facts }: Capabilities & Partial<Pick<Handshake, 'facts'>>): readonly WeightType[] {
+  return facts?.compiles_splits === 1 ? ['Q4_0', 'Q4_K'] : weightTypes;
+}
+
 /**
  * Tests an open back end that has no layers loaded, and leaves it so. Only those `weightTypes` and kinds of layer that
  * it claims are tried. Rejects with a BackendFault.
@@ -66,7 +72,7 @@ export async function selfTest(
   backend: Backend,
   capabilities: Capabilities,
   session: SessionOptions,
-  weightTypes: readonly WeightType[] = capabilities.weightTypes,
+  weightTypes: readonly WeightType[] = typesToTest(capabilities),
 ): Promise<SelfTestResult> {
   const limits = { ...session, maxRows: Math.min(session.maxRows, capabilities.maxRows) };
   const cpu = new CpuBackend();

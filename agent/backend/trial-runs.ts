@@ -2,6 +2,7 @@
 import { isHead, isRecurrent, outputWidth } from '../model/layer.js';
 import { type Layer, RESIDUAL } from '../model/ops.js';
 import type { Backend, Capabilities, RunRequest, SessionOptions } from './backend.js';
+import { BackendFault } from './fault.js';
 import { noise } from './self-test-layers.js';
 
 /** Of a step's rows, where the back end takes such. The last is then taken back. */
@@ -55,7 +56,12 @@ export async function contributions(backend: Backend, layer: Layer, requests: Ru
   const width = outputWidth(layer);
   const rows: Float32Array[] = [];
   for (const request of requests) {
-    const { output } = await backend.run(request);
+    const { output, counters } = await backend.run(request);
+    // Or the CPU would be compared with itself.
+    if (counters.redone > 0) {
+      const detail = `had the CPU redo a trial of ${layer.name}; update its driver and plugin, or place the layers elsewhere`;
+      throw new BackendFault(backend.name, 'wrong_values', detail);
+    }
     for (const [index, row] of request.outputs.entries()) {
       const values = output.subarray(index * width, (index + 1) * width);
       const added = (value: number, column: number): number => value - request.input[row * width + column];

@@ -1,14 +1,15 @@
 /** One model's instances of the device's back ends, and the layers that each holds. */
 
 import type { Backend, Capabilities, PowerMode, RunOutput, RunRequest, SessionOptions } from '../backend/backend.js';
+import { obstacleTo } from '../backend/backend.js';
 import { CpuBackend } from '../backend/cpu/cpu-backend.js';
 import { BackendFault } from '../backend/fault.js';
 import { CPU, splitName } from '../backend/names.js';
 import { PluginBackend, type PluginCapabilities } from '../backend/plugin/plugin-backend.js';
 import { selfTest } from '../backend/self-test.js';
 import { HexlingError } from '../errors.js';
-import { weightsOf } from '../model/layer.js';
-import type { Layer } from '../model/ops.js';
+import { weightBytes, weightsOf } from '../model/layer.js';
+import type { Layer, Weight } from '../model/ops.js';
 import { countedBytes } from '../placement/assign.js';
 import type { Footprint } from '../placement/profile.js';
 import { sum } from '../util/sum.js';
@@ -40,6 +41,18 @@ export function footprintOf(on: Instance | undefined): Footprint {
     lacksInt8Cache: on !== undefined && !on.capabilities.ops.includes('int8 attention'),
     roundsBuffers: on?.capabilities.facts?.rounds_buffers === 1,
   };
+}
+
+/** The agent counts weights by their size in the file, so a back end that widens them has less room, and more copies. */
+function forModel(capabilities: Instance['capabilities'], layers: readonly Layer[]): Instance['capabilities'] {
+  const { facts = {}, memoryBytes } = capabilities;
+  const weights = layers.filter((layer) => !obstacleTo(layer, capabilities)).flatMap(weightsOf);
+  const held = (weight: Weight): number =>
+    Math.max(weightBytes(weight), ((facts[`bits_${weight.type}`] ?? 0) * weight.rows * weight.columns) / 8);
+  const growth = sum(weights.map(held)) / sum(weights.map(weightBytes));
+  if (!(growth > 1)) return capabilities;
+  const copies = growth * (facts.weight_copies ?? 1);
+  return { ...capabilities, memoryBytes: Math.floor(memoryBytes / growth), facts: { ...facts, weight_copies: copies } };
 }
 
 export class Backends {
@@ -85,7 +98,7 @@ export class Backends {
     const backend: Backend = name === CPU ? new CpuBackend() : new PluginBackend(name, { cacheFolder, ...plugins });
     this.opened.add(backend);
     try {
-      const capabilities = await backend.open(session);
+      const capabilities = forModel(await backend.open(session), this.layers);
       this.device.units.set(splitName(name).kind, capabilities.unit);
       this.closed.throwIfAborted();
       return { backend, capabilities, session, layers: new Set(), busyMs: 0, counters: {} };
@@ -181,6 +194,7 @@ export class Backends {
     const watch = on.backend.name === CPU ? this.weights : undefined;
     const { counters, ...result } = await (watch?.checked(run, layers, request) ?? run);
     limiter.end(ms);
+    this.announceRedone(on, layers, counters);
     on.counters = counters;
     on.busyMs += ms;
     this.usage.countBytes(bytes);
@@ -198,6 +212,15 @@ export class Backends {
     this.closing.abort(new HexlingError('unavailable', 'the model is being unloaded; send the request again'));
     await Promise.all([...this.opened].map((backend) => backend.close()));
     await Promise.allSettled(this.starting.values());
+  }
+
+  /** The first time, and then whenever the count has doubled. */
+  private announceRedone(on: Instance, layers: readonly Layer[], counters: Instance['counters']): void {
+    const [{ redone = 0 }, before] = [counters, on.counters.redone ?? 0];
+    if (Math.clz32(redone) >= Math.clz32(before)) return;
+    const [backend, layer] = [on.backend.name, layers.find(({ id }) => id === counters.redone_layer)?.name];
+    const message = `A value of layer ${layer} left its range on ${backend}, so the CPU redid that step.`;
+    this.device.options.onEvent?.({ type: 'step_redone', message, backend, layer, redone });
   }
 
   private async discard(backend: Backend): Promise<void> {

@@ -6,6 +6,7 @@ import type { Layer } from '../model/ops.js';
 import { formatSplits, type Split, splitsOf } from '../placement/notation.js';
 import { backendsOf, type Placement } from '../placement/placement.js';
 import { type Backends, compilesSplits, type Instance } from './backends.js';
+import type { Calibrator } from './calibration/calibrator.js';
 import type { EventListener } from './status.js';
 
 export class Compiler {
@@ -16,6 +17,7 @@ export class Compiler {
   constructor(
     private readonly layers: readonly Layer[],
     private readonly backends: Backends,
+    private readonly calibrator: Calibrator,
     private readonly onEvent?: EventListener,
   ) {}
 
@@ -59,13 +61,31 @@ export class Compiler {
       const [key, layers] = [this.keyOf(split), formatSplits([split], this.layers)];
       this.onEvent?.({ type: 'backend_preparing', message: `Preparing ${layers}.`, backend: backend.name, layers });
       const own = this.layers.slice(split.first, split.last + 1);
-      if (backend instanceof PluginBackend) await backend.prepare(own, this.bytesPerSecond);
+      if (backend instanceof PluginBackend) {
+        if (on.capabilities.facts?.needs_peaks === 1) await this.calibrate(backend, own, placement);
+        await backend.prepare(own, this.bytesPerSecond);
+      }
       done.add(key);
     }
     if (this.backends.power) await backend.setPower(this.backends.power);
     on.compiling = false;
     const message = `${backend.name} is prepared, and takes its layers with the next request.`;
     this.onEvent?.({ type: 'backend_prepared', message, backend: backend.name });
+  }
+
+  /** Up to the last layer of all its splits, as each layer needs those before it. */
+  private async calibrate(
+    backend: PluginBackend,
+    own: readonly Layer[],
+    { prefill, decode }: Placement,
+  ): Promise<void> {
+    const { name } = backend;
+    const lastId = Math.max(prefill.lastIndexOf(name), decode.lastIndexOf(name));
+    const message = `Calibrating the model for ${name}.`;
+    const peaks = await this.calibrator.peaksUpTo(lastId, () =>
+      this.onEvent?.({ type: 'backend_calibrating', message, backend: name }),
+    );
+    await backend.setPeaks(own.map(({ id }) => peaks[id]));
   }
 
   private giveUp(on: Instance, error: unknown): void {

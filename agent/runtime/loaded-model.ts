@@ -7,6 +7,7 @@ import { AUDIO_ROWS } from '../model/whisper/layers.js';
 import { formatPlacement, splitsOf } from '../placement/notation.js';
 import { hasOwnPrefill, type Placement } from '../placement/placement.js';
 import { Backends } from './backends.js';
+import { Calibrator } from './calibration/calibrator.js';
 import { Compiler } from './compiler.js';
 import { Controller } from './controller.js';
 import { Device, type DeviceOptions } from './device.js';
@@ -58,7 +59,7 @@ export class LoadedModel {
   ) {
     this.onEvent = options.onEvent;
     this.backends = new Backends(device, model.layers, session);
-    const compiler = new Compiler(model.layers, this.backends, this.onEvent);
+    const compiler = new Compiler(model.layers, this.backends, new Calibrator(model, this.backends), this.onEvent);
     const onMove = (before: Placement): void => this.announceMove(before);
     this.runner = new Runner(graphOf(model.layers), this.backends, slots, { compiler, onMove });
     const base = { ...options, threads: session.threads };

@@ -1,9 +1,9 @@
-// qnn and the default model, on the NPU or, with HEXLING_HTP_EMULATOR=1, on the emulator. Exits with 1 on a miss.
+// qnn and real models, on the NPU or, with HEXLING_HTP_EMULATOR=1, on the emulator. Exits with 1 on a miss.
 //
-//     npx tsx test/bench/qnn.ts agree [Q]    prefills every block on qnn, decodes on the CPU, and compares with the CPU
-//     npx tsx test/bench/qnn.ts start [Q]    times a first and a second start of blocks 10 to 13
+//     npx tsx test/bench/qnn.ts agree [Q] [MODEL]  prefills every block on qnn, decodes on the CPU, and compares with the CPU
+//     npx tsx test/bench/qnn.ts start [Q]          times a first and a second start of blocks 10 to 13
 import { ok } from 'node:assert';
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { PluginBackend } from '../../agent/backend/plugin/plugin-backend.js';
@@ -12,43 +12,58 @@ import { openModel } from '../../agent/model/model.js';
 import { loadTokenizer } from '../../agent/model/tokenizer/tokenizer.js';
 import type { WeightType } from '../../agent/model/weight-types.js';
 import { batchOf } from '../../agent/runtime/batch.js';
-import { packagePath } from '../../agent/util/package-path.js';
-import { assertModelAgrees, MIN_TOKENS } from '../support/agreement.js';
+import type { BackendStatus, EngineEvent } from '../../agent/runtime/status.js';
+import { UNLIKE_CALIBRATION } from '../plugins/htp/qnn/texts.js';
+import { assertModelAgrees, MIN_TOKENS, modelAgreement } from '../support/agreement.js';
 import { realModel } from '../support/real-model.js';
-import { openStepper } from '../support/stepper.js';
+import { openStepper, type Stepper } from '../support/stepper.js';
 
-const [mode, type = 'Q8_0'] = process.argv.slice(2);
-const path = (await realModel(type as WeightType)) as string;
+const [mode, type = 'Q8_0', modelName] = process.argv.slice(2);
+const path = (await realModel(type as WeightType, modelName)) as string;
 const cacheFolder = mkdtempSync(join(tmpdir(), 'hexling-qnn-bench-'));
+const onEvent = ({ message }: EngineEvent) => console.log(new Date().toISOString(), message);
+
+/** A miss does not stop the other comparisons, which take long to set up. */
+function check(assertion: () => unknown): void {
+  try {
+    assertion();
+  } catch (error) {
+    console.error(String(error));
+    process.exitCode = 1;
+  }
+}
 
 async function agree() {
   const model = await openModel(path, { context: 2 * MIN_TOKENS });
-  const text = readFileSync(packagePath('test/fixtures/prose.txt'), 'utf8');
-  const tokens = loadTokenizer(model.gguf.metadata).encode(text);
+  const tokenizer = loadTokenizer(model.gguf.metadata);
+  const blocks = `qnn:0-${model.layers.length - 3}`;
+  const options = { placement: 'cpu', threads: 1, maxOutputs: MIN_TOKENS, cacheFolder, onEvent };
+  const [qnn, cpu] = [
+    await openStepper(model, { ...options, prefillPlacement: blocks }),
+    await openStepper(model, options),
+  ];
 
-  async function logitsWith(prefillPlacement: string) {
-    const options = { placement: 'cpu', prefillPlacement, threads: 1, maxOutputs: MIN_TOKENS, cacheFolder };
-    const stepper = await openStepper(model, options);
-    try {
-      const prefill = await stepper.step(batchOf(tokens, 0, MIN_TOKENS, MIN_TOKENS));
-      const decode = new Float32Array(prefill.length);
-      for (let at = MIN_TOKENS; at < 2 * MIN_TOKENS; at++) {
-        decode.set(await stepper.step(batchOf(tokens, at, at + 1, 1)), (at - MIN_TOKENS) * model.vocabSize);
-      }
-      return { prefill, decode, ran: stepper.prefillPlacement, backends: stepper.backends() };
-    } finally {
-      await stepper.close();
-    }
+  async function logitsOf(stepper: Stepper, tokens: number[]) {
+    const prefill = await stepper.step(batchOf(tokens, 0, MIN_TOKENS, MIN_TOKENS));
+    const decode = await stepper.step(batchOf(tokens, MIN_TOKENS, 2 * MIN_TOKENS, MIN_TOKENS));
+    return { prefill, decode };
   }
 
-  const [actual, expected] = [await logitsWith('qnn:0-29'), await logitsWith('cpu')];
-  console.log(
-    actual.ran,
-    actual.backends.find(({ name }) => name === 'qnn'),
-  );
-  ok(actual.ran?.includes('qnn:0-29'), 'the prompt did not run on qnn');
-  for (const phase of ['decode', 'prefill'] as const) {
-    console.log(phase, assertModelAgrees(actual[phase], expected[phase], model.vocabSize));
+  try {
+    for (const [name, text] of Object.entries(UNLIKE_CALIBRATION)) {
+      const tokens = tokenizer.encode(text);
+      ok(tokens.length >= 2 * MIN_TOKENS, `${name} is too short`);
+      const [actual, expected] = [await logitsOf(qnn, tokens), await logitsOf(cpu, tokens)];
+      for (const phase of ['prefill', 'decode'] as const) {
+        console.log(name, phase, modelAgreement(actual[phase], expected[phase], model.vocabSize));
+        check(() => assertModelAgrees(actual[phase], expected[phase], model.vocabSize));
+      }
+    }
+    const { device, counters } = qnn.backends().find(({ name }) => name === 'qnn') as BackendStatus;
+    console.log(device, counters);
+    ok(qnn.prefillPlacement?.includes(blocks) && counters.redone === 0, 'the prompts did not all run on qnn');
+  } finally {
+    await Promise.all([qnn.close(), cpu.close()]);
   }
 }
 

@@ -11,6 +11,7 @@ import {
   UNITS,
 } from '../backend.js';
 import { type Finding, SEVERITIES } from '../finding.js';
+import type { LayerPeaks, OpPeaks } from '../peaks.js';
 import * as field from './codec.js';
 import { type Codec, i64, integers, nothing, struct, text, u32, withDefault } from './codec.js';
 import { layerCodec, weightTypeId } from './layer-codec.js';
@@ -114,6 +115,8 @@ const result = struct<RunResult>({ output: field.floats, ids: someIntegers, hidd
 
 const states = field.rest(struct<OpState>({ elementType: field.choice(['f32', 'f16'] as const), bytes: field.bytes }));
 const span = { layerId: u32, slot: u32, length: u32 };
+const opPeaks = struct<OpPeaks>({ result: field.f32, inner: field.f32, levels: field.floats });
+const layerPeaks = struct<LayerPeaks>({ layerId: u32, input: field.f32, ops: field.list(opPeaks) });
 
 export const DIAGNOSE = message('diagnose', 1, nothing, field.list(finding));
 export const OPEN = message('open', 2, session, handshake);
@@ -125,6 +128,7 @@ export const SAVE = message('save', 7, struct(span), states);
 export const RESTORE = message('restore', 8, struct({ ...span, ops: states }), nothing);
 export const SET_POWER = message('set_power', 9, field.choice(POWER_MODES), nothing);
 export const PREPARE = message('prepare', 10, struct({ bytesPerSecond: i64, layers: field.list(layerCodec) }), nothing);
+export const SET_PEAKS = message('set_peaks', 11, field.list(layerPeaks), nothing);
 
 export const OK = { type: 128 };
 export const ERROR = { type: 129, payload: line };

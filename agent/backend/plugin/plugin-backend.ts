@@ -19,6 +19,7 @@ import {
 import { BackendFault } from '../fault.js';
 import type { Finding } from '../finding.js';
 import { splitName } from '../names.js';
+import type { LayerPeaks } from '../peaks.js';
 import { CALL_MS, COMPILE_MS, EMULATION_FACTOR, loadMs, pacedMs, runMs, stateMs } from './deadline.js';
 import { findPlugin } from './discovery.js';
 import * as messages from './messages.js';
@@ -115,6 +116,11 @@ export class PluginBackend implements Backend {
     const layers = given.map((layer) => asHeldBy(this.able, layer));
     const ms = layers.reduce((sum, layer) => sum + loadMs(layer), 0);
     await this.call(messages.PREPARE, { bytesPerSecond: Math.ceil(bytesPerSecond), layers }, ms);
+  }
+
+  /** For a plugin with the fact `needs_peaks`, before it prepares or loads those layers. */
+  async setPeaks(peaks: readonly LayerPeaks[]): Promise<void> {
+    await this.call(messages.SET_PEAKS, peaks, CALL_MS);
   }
 
   async drop(layerId: number): Promise<void> {

@@ -5,6 +5,7 @@ import { messageOf } from '../../errors.js';
 import type { Layer } from '../../model/ops.js';
 import type { Backend, Capabilities } from '../backend.js';
 import type { Finding } from '../finding.js';
+import type { LayerPeaks } from '../peaks.js';
 import { decode, MalformedFrame } from './codec.js';
 import { CHANNEL, encodeFrame, FrameSplitter, type Header, PROTOCOL_VERSION } from './frames.js';
 import * as messages from './messages.js';
@@ -13,6 +14,7 @@ export interface ServedBackend extends Backend {
   open(session: messages.PluginSession): Promise<Capabilities & { readonly facts?: messages.Figures }>;
   layerFacts?(layerId: number): messages.Figures;
   prepare?(layers: readonly Layer[], bytesPerSecond: number): Promise<void>;
+  setPeaks?(peaks: readonly LayerPeaks[]): Promise<void>;
   diagnose?(): Promise<Finding[]>;
 }
 
@@ -39,6 +41,7 @@ function handlersFor(backend: ServedBackend): Map<number, Handler> {
     on(messages.RESTORE, ({ layerId, slot, length, ops }) => backend.restore(layerId, slot, { length, ops })),
     on(messages.SET_POWER, (mode) => backend.setPower(mode)),
     on(messages.PREPARE, async ({ layers, bytesPerSecond }) => backend.prepare?.(layers, bytesPerSecond)),
+    on(messages.SET_PEAKS, async (peaks) => backend.setPeaks?.(peaks)),
   ]);
 }
 

@@ -76,7 +76,9 @@ async function isIntact(folder: string): Promise<boolean> {
   try {
     const files = Object.entries((await receiptIn(folder).read()) ?? {});
     for (const [name, { sha256 }] of files) if ((await hashFile(join(folder, name), 'sha256')) !== sha256) return false;
-    return files.length > 0;
+    // 0.1.0 left out the DSP's libraries for v68 and v69.
+    const has = (library: string): boolean => files.some(([name]) => name.endsWith(library));
+    return files.length > 0 && (has('V68Skel.so') || !has('V73Skel.so'));
   } catch {
     return false;
   }

@@ -52,9 +52,9 @@ export function wheelsFor(architecture: string): readonly Wheel[] {
   throw new HexlingError('unavailable', `QNN is for Linux on arm64 and x64, not ${machine}; use another back end`);
 }
 
-/** Libraries for Python, the GPU, Qualcomm's tools and DSPs before v73 stay in the wheel. Every notice is kept. */
+/** Libraries for Python, the GPU and Qualcomm's tools stay in the wheel. Every notice is kept. */
 export function isWanted(entry: string): boolean {
-  const unused = /pybind|Genie|QnnGpu|QnnIr|QnnSaver|NetRun|V6\d/;
+  const unused = /pybind|Genie|QnnGpu|QnnIr|QnnSaver|NetRun/;
   return (
     /^onnxruntime(_qnn(\.libs)?|\/capi)?\/(lib[^/]+\.so[.\d]*|[^/]*(LICENSE|Notices|Privacy)[^/]*)$/.test(entry) &&
     !unused.test(entry)

@@ -7,10 +7,9 @@ import { RUNTIME_VERSION } from '../../../agent/backend/qnn-runtime/pins.js';
 import { readMemoryRoom } from '../../../agent/device/memory.js';
 import { HexlingError } from '../../../agent/errors.js';
 import { requireSpace } from '../../../agent/model/disk.js';
-import { weightBytes } from '../../../agent/model/layer.js';
 import { formatBytes } from '../../../agent/model/progress.js';
 import { type Npu, onDsp } from './device.js';
-import { type OnnxGraph, WEIGHTS_FILE } from './graph/onnx.js';
+import { bytesOf, type OnnxGraph, WEIGHTS_FILE } from './graph/onnx.js';
 import { compilerBytes } from './graph/pieces.js';
 import { digestOf, writeWeights } from './graph/weights.js';
 import type { GraphCache } from './graph-cache.js';
@@ -79,13 +78,15 @@ export class Compiler {
   /** The source holds the ops, the shapes and every vector, so only the matrices need a digest of their own. */
   private jobFor(graph: OnnxGraph): Job {
     const source = graph.encode();
-    const weights = graph.weights.map(({ weight }) => digestOf(weight));
+    const weights = graph.weights.map(({ weight }) => [weight.type, digestOf(weight)]);
     const rest = JSON.stringify([RECIPE, RUNTIME_VERSION, process.arch, this.npu, weights]);
-    return { graph, source, key: createHash('sha256').update(source).update(rest).digest('hex') };
+    const hash = createHash('sha256').update(source).update(rest);
+    for (const { packer } of graph.weights) if (packer.settings) hash.update(bytesOf(packer.settings));
+    return { graph, source, key: hash.digest('hex') };
   }
 
   private async obtain({ key, graph, source }: Job, needed?: readonly string[]): Promise<string> {
-    const bytes = graph.weights.reduce((sum, { weight }) => sum + weightBytes(weight), 0);
+    const bytes = graph.storedBytes;
     const allowTime = (what: string) => this.busy(Math.ceil(COMPILE_SECONDS + bytes / COMPILED_BYTES_PER_SECOND), what);
     const build = async (folder: string): Promise<void> => {
       const startedAt = performance.now();

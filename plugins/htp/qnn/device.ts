@@ -1,4 +1,5 @@
 /** What `qnn` needs of the machine, checked in order, for `doctor` and for `open` alike. */
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Finding } from '../../../agent/backend/finding.js';
 import { findRuntime, type RuntimeFiles } from '../../../agent/backend/qnn-runtime/location.js';
@@ -10,9 +11,9 @@ import { dieWithParent, ffi } from './ort/ffi.js';
 import type { Settings } from './ort/options.js';
 import { Provider } from './ort/provider.js';
 
-const OLDEST_HEXAGON = 73;
+const OLDEST_HEXAGON = 68;
 /** QNN's number for an SoC of each generation that the emulator may be set to. */
-const EMULATED_SOCS: Readonly<Record<number, string>> = { 68: '35', 73: '77', 81: '87' };
+const EMULATED_SOCS: Readonly<Record<number, string>> = { 68: '35', 69: '36', 73: '77', 81: '87' };
 const FASTRPC = { query: 2, cdsp: 3, architecture: 6 };
 /** By this name, and not as libcdsprpc.so.1, because it is the one that the provider opens. */
 const FASTRPC_LIBRARY = 'libcdsprpc.so';
@@ -148,6 +149,9 @@ export async function survey(): Promise<Survey> {
     const npu = emulated ? emulatedNpu() : await realNpu();
     if (npu.hexagon < OLDEST_HEXAGON) {
       throw lack(`the NPU is Hexagon v${npu.hexagon}, and qnn needs v${OLDEST_HEXAGON} or later`, OTHERS);
+    }
+    if (!emulated && !existsSync(join(files.backend, `../libQnnHtpV${npu.hexagon}Skel.so`))) {
+      throw lack(`the installed runtime has no library for Hexagon v${npu.hexagon}`, 'run `hexling install qnn` again');
     }
     if (!provider.device()) throw lack('QNN does not list the NPU', OTHERS);
     if (!emulated) pass(describeNpu(npu));

@@ -5,41 +5,55 @@
 import type { LayerState, SessionOptions } from '../../../agent/backend/backend.js';
 import { HexlingError } from '../../../agent/errors.js';
 import { opStateBytes } from '../../../agent/model/layer.js';
-import type { Layer } from '../../../agent/model/ops.js';
+import { floatToHalf, halfToFloat } from '../../../agent/model/quant/half.js';
+import { type Coding, decoderFor, elementsOf, encoderFor, isWithin } from './graph/coding.js';
+import type { RangedLayer } from './graph/ranges.js';
 import type { Memory, NativeBuffer } from './ort/memory.js';
 
 /** The keys, or the values, of one attention op. */
-export interface CachePart {
+export interface CachePart extends Coding {
   readonly positionBytes: number;
   readonly slots: readonly NativeBuffer[];
 }
 
 export class KvCache {
-  /** Keys, then values, for each attention op. */
+  /** Keys, then values, for each attention op that has a cache. */
   readonly parts: readonly CachePart[];
 
   constructor(
-    layer: Layer,
+    private readonly layer: RangedLayer,
+    type: 'f16' | 'u16',
     { slots, context }: SessionOptions,
     private readonly memory: Memory,
   ) {
-    const sizes = layer.ops.filter(({ op }) => op === 'attention').map((op) => opStateBytes(op, 1) / 2);
-    this.parts = sizes
-      .flatMap((size) => [size, size])
-      .map((positionBytes) => ({
-        positionBytes,
-        slots: Array.from({ length: slots }, () => memory.allocate(context * positionBytes)),
-      }));
+    this.parts = layer.ops.flatMap((op, index) => {
+      if (op.op !== 'attention' || op.cache !== 'own') return [];
+      const positionBytes = opStateBytes(op, 1) / 2;
+      return [op.key, op.value].map((name) => {
+        const coding = { type, range: layer.ranges[index].before[name] };
+        const buffers = Array.from({ length: slots }, () => memory.allocate(context * positionBytes));
+        for (const { bytes } of buffers) elementsOf(coding, bytes).fill(encoderFor(coding)(0));
+        return { ...coding, positionBytes, slots: buffers };
+      });
+    });
   }
 
   copy(from: number, to: number, length: number): void {
-    for (const [index, { slots }] of this.parts.entries()) slots[to].bytes.set(this.start(index, from, length));
+    for (const { slots, positionBytes } of this.parts) {
+      slots[to].bytes.set(slots[from].bytes.subarray(0, length * positionBytes));
+    }
   }
 
   save(slot: number, length: number): LayerState {
-    const ops = Array.from({ length: this.parts.length / 2 }, (_, op) => ({
+    const halves = this.parts.map((part) => {
+      const held = new Uint16Array(part.slots[slot].bytes.buffer, 0, (length * part.positionBytes) / 2);
+      const decode = decoderFor(part);
+      const saved = part.type === 'f16' ? held : held.map((code) => floatToHalf(decode(code)));
+      return new Uint8Array(saved.buffer, 0, saved.byteLength);
+    });
+    const ops = Array.from({ length: halves.length / 2 }, (_, op) => ({
       elementType: 'f16' as const,
-      bytes: Buffer.concat([this.start(2 * op, slot, length), this.start(2 * op + 1, slot, length)]),
+      bytes: Buffer.concat(halves.slice(2 * op, 2 * op + 2)),
     }));
     return { length, ops };
   }
@@ -50,9 +64,11 @@ export class KvCache {
     if (2 * ops.length !== this.parts.length || !this.parts.every(fits)) {
       throw new HexlingError('internal', 'the state does not fit the layer; please report this');
     }
-    for (const [index, { slots, positionBytes }] of this.parts.entries()) {
-      const start = (index % 2) * length * positionBytes;
-      slots[slot].bytes.set(ops[index >> 1].bytes.subarray(start, start + length * positionBytes));
+    for (const [index, part] of this.parts.entries()) {
+      const size = length * part.positionBytes;
+      const { bytes } = part.slots[slot];
+      bytes.set(ops[index >> 1].bytes.subarray((index % 2) * size, (1 + (index % 2)) * size));
+      if (part.type === 'u16') this.encodeHalves(part, new Uint16Array(bytes.buffer, 0, size / 2));
     }
   }
 
@@ -60,8 +76,15 @@ export class KvCache {
     for (const { slots } of this.parts) for (const buffer of slots) this.memory.free(buffer);
   }
 
-  private start(part: number, slot: number, length: number): Uint8Array {
-    const { slots, positionBytes } = this.parts[part];
-    return slots[slot].bytes.subarray(0, length * positionBytes);
+  /** A key that does not fit would spoil every later step of its sequence, so that is a fault. */
+  private encodeHalves(coding: Coding, elements: Uint16Array): void {
+    const encode = encoderFor(coding);
+    for (let at = 0; at < elements.length; at++) {
+      const value = halfToFloat(elements[at]);
+      elements[at] = encode(value);
+      if (isWithin(coding, value)) continue;
+      const message = `a key or value of layer ${this.layer.name} is outside its calibrated range; place it elsewhere`;
+      throw new HexlingError('backend_failed', message);
+    }
   }
 }

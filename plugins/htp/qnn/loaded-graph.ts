@@ -1,31 +1,16 @@
 /** A split's graph on the NPU, with its buffers, made once, and a binding per slot, made once. */
-import { HexlingError } from '../../../agent/errors.js';
-import { floatToHalf } from '../../../agent/model/quant/half.js';
-import { fillRotation } from './graph/rotation.js';
+import type { Layer } from '../../../agent/model/ops.js';
+import { type Coding, decoderFor, elementsOf, encoderFor, isWithin } from './graph/coding.js';
+import { rotationTables } from './graph/rotation.js';
 import { PORTS, type SplitGraph } from './graph/split-graph.js';
 import type { CachePart } from './kv-cache.js';
 import type { Pointer } from './ort/ffi.js';
 import { type Binding, type Memory, type NativeBuffer, portBytes } from './ort/memory.js';
 import type { Provider } from './ort/provider.js';
-
-/** Finite, and still finite with any sane score added. */
-const MASKED = floatToHalf(-30_000);
-/** The NPU's 16-bit floats have no infinity: what overflows comes back as this, and would pass for a number. */
-const SATURATED = 131_008;
-
-/** Consecutive rows of one sequence. */
-export interface Span {
-  readonly slot: number;
-  readonly positions: Int32Array;
-  readonly input: Float32Array;
-  /** Counted from the span's first row. */
-  readonly outputs: Int32Array;
-}
-
-type ArrayType<T> = new (buffer: ArrayBufferLike) => T;
+import type { Span } from './spans.js';
 
 export class LoadedGraph {
-  private readonly buffers = new Map<string, NativeBuffer>();
+  private readonly ports = new Map<string, { buffer: NativeBuffer; coding: Coding }>();
   private readonly bindings: Binding[];
 
   constructor(
@@ -35,68 +20,96 @@ export class LoadedGraph {
     readonly graph: SplitGraph,
     private readonly cache: readonly CachePart[],
   ) {
+    const { ports } = graph.onnx;
     const pasts = new Map(cache.map((part, index) => [PORTS.past(index), part]));
-    for (const port of graph.ports) {
-      if (!pasts.has(port.name)) this.buffers.set(port.name, memory.allocate(portBytes(port)));
+    for (const port of ports.filter(({ name }) => !pasts.has(name))) {
+      this.ports.set(port.name, { buffer: memory.allocate(portBytes(port)), coding: port as Coding });
     }
     this.bindings = Array.from({ length: cache[0]?.slots.length ?? 1 }, (_, slot) =>
-      memory.bind(session, graph.ports, ({ name }) => pasts.get(name)?.slots[slot] ?? this.buffer(name)),
+      memory.bind(session, ports, ({ name }) => pasts.get(name)?.slots[slot] ?? this.port(name).buffer),
     );
   }
 
-  /** One execution. Writes the rows of `span.outputs` to `output`. */
-  run(span: Span, output: Float32Array): void {
-    const { slot, positions, outputs } = span;
+  /**
+   * One execution, which writes the rows of `span.outputs` to `output`. If a value leaves its range, it changes nothing,
+   * and returns the first layer in which one did.
+   */
+  run(span: Span, output: Float32Array): Layer | undefined {
+    const { slots, positions, input, outputs } = span;
     const { rows, headRows } = this.graph.shape;
+    const { coding } = this.port(PORTS.input);
+    if (!input.every((value) => isWithin(coding, value))) return this.graph.layers[0];
     this.fillInputs(span);
-    this.provider.run(this.session, this.bindings[this.cache.length > 0 ? slot : 0].handle);
+    this.provider.run(this.session, this.bindings[this.cache.length > 0 ? slots[0] : 0].handle);
+    const clipped =
+      this.clippedIn(PORTS.watched, positions.length) ?? this.clippedIn(PORTS.headWatched, outputs.length);
+    if (clipped) return clipped;
     // Only the real rows, so padding never enters the cache.
-    for (const [index, { slots, positionBytes }] of this.cache.entries()) {
-      const fresh = this.buffer(PORTS.fresh(index)).bytes.subarray(0, positions.length * positionBytes);
-      slots[slot].bytes.set(fresh, positions[0] * positionBytes);
+    for (const [index, part] of this.cache.entries()) {
+      const fresh = this.port(PORTS.fresh(index)).buffer.bytes.subarray(0, positions.length * part.positionBytes);
+      part.slots[slots[0]].bytes.set(fresh, positions[0] * part.positionBytes);
     }
-    const results = this.view(PORTS.output, Float32Array);
+    const [results, decode] = [this.elements(PORTS.output), decoderFor(this.port(PORTS.output).coding)];
     const width = results.length / (headRows ?? rows);
     for (const [index, row] of outputs.entries()) {
       const start = (headRows ? index : row) * width;
-      const values = results.subarray(start, start + width);
-      if (values.some((value) => Math.abs(value) >= SATURATED)) {
-        throw new HexlingError(
-          'backend_failed',
-          "the model's values overflow 16-bit floats; place these layers elsewhere",
-        );
-      }
-      output.set(values, index * width);
+      for (let at = 0; at < width; at++) output[index * width + at] = decode(results[start + at]);
     }
   }
 
   release(): void {
     for (const binding of this.bindings) binding.release();
     this.provider.api.release('Session', this.session);
-    for (const buffer of this.buffers.values()) this.memory.free(buffer);
+    for (const { buffer } of this.ports.values()) this.memory.free(buffer);
   }
 
-  private fillInputs({ positions, input, outputs }: Span): void {
-    const { rows, past, headRows } = this.graph.shape;
-    this.view(PORTS.input, Float32Array).fill(0, input.length).set(input);
-    if (headRows) this.view(PORTS.headRows, Int32Array).fill(0).set(outputs);
+  private clippedIn(port: string, rows: number): Layer | undefined {
+    const watches = this.graph.watches.get(port);
+    if (!watches) return undefined;
+    const [peaks, decode] = [this.elements(port), decoderFor(this.port(port).coding)];
+    return watches.find(({ limit }, index) => {
+      for (let row = 0; row < rows; row++) if (!(decode(peaks[row * watches.length + index]) < limit)) return true;
+      return false;
+    })?.layer;
+  }
+
+  private fillInputs(span: Span): void {
+    this.write(PORTS.input, span.input);
+    if (this.graph.shape.headRows)
+      new Int32Array(this.port(PORTS.headRows).buffer.bytes.buffer).fill(0).set(span.outputs);
     for (const [index, op] of this.graph.rotations.entries()) {
-      const [cosines, sines] = [PORTS.cosines, PORTS.sines].map((port) => this.view(port(index), Uint16Array));
-      fillRotation(op, positions, cosines, sines);
+      const { cosines, sines } = rotationTables(op, span.positions);
+      this.write(PORTS.cosines(index), cosines);
+      this.write(PORTS.sines(index), sines);
     }
-    if (past === 0) return;
-    // A row sees the cache so far and the rows up to itself. Padding comes last, so no real row sees it.
-    const mask = this.view(PORTS.mask, Uint16Array).fill(MASKED);
+    if (this.ports.has(PORTS.mask)) this.fillMask(span);
+  }
+
+  /** With a cache, a row sees that and the rows up to itself. Without, its sequence. No real row sees the padding. */
+  private fillMask({ slots, positions }: Span): void {
+    const { rows, past } = this.graph.shape;
+    const encode = encoderFor(this.port(PORTS.mask).coding);
+    const [mask, seen] = [this.elements(PORTS.mask).fill(encode(-1)), encode(0)];
     for (let row = 0, at = 0; row < rows; row++, at += past + rows) {
-      mask.fill(0, at, at + positions[0]).fill(0, at + past, at + past + row + 1);
+      if (past > 0) mask.fill(seen, at, at + positions[0]).fill(seen, at + past, at + past + row + 1);
+      else if (row >= slots.length) mask[at + row] = seen;
+      else mask.fill(seen, at + row - positions[row], at + slots.lastIndexOf(slots[row]) + 1);
     }
   }
 
-  private buffer(port: string): NativeBuffer {
-    return this.buffers.get(port) as NativeBuffer;
+  /** The rest is zeros. */
+  private write(port: string, values: Float32Array): void {
+    const [elements, encode] = [this.elements(port), encoderFor(this.port(port).coding)];
+    for (let at = 0; at < values.length; at++) elements[at] = encode(values[at]);
+    elements.fill(encode(0), values.length);
   }
 
-  private view<T>(port: string, Type: ArrayType<T>): T {
-    return new Type(this.buffer(port).bytes.buffer);
+  private port(name: string): { buffer: NativeBuffer; coding: Coding } {
+    return this.ports.get(name) as { buffer: NativeBuffer; coding: Coding };
+  }
+
+  private elements(port: string): Float32Array | Uint16Array {
+    const { coding, buffer } = this.port(port);
+    return elementsOf(coding, buffer.bytes);
   }
 }

@@ -6,25 +6,30 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { LayerState, PowerMode, RunRequest, RunResult } from '../../../agent/backend/backend.js';
 import { obstacleTo } from '../../../agent/backend/backend.js';
 import type { Finding } from '../../../agent/backend/finding.js';
+import type { LayerPeaks } from '../../../agent/backend/peaks.js';
 import { stepBytes } from '../../../agent/backend/plugin/deadline.js';
 import type { Handshake, PluginSession } from '../../../agent/backend/plugin/messages.js';
 import type { Busy, ServedBackend } from '../../../agent/backend/plugin/serve.js';
 import { HexlingError } from '../../../agent/errors.js';
-import { outputWidth } from '../../../agent/model/layer.js';
+import { outputWidth, runsWhole } from '../../../agent/model/layer.js';
 import type { Layer } from '../../../agent/model/ops.js';
+import { WEIGHT_TYPE_NAMES } from '../../../agent/model/weight-types.js';
 import { Compiler } from './compiler.js';
+import { CpuDetour } from './cpu-detour.js';
 import { describeNpu, type Survey, survey } from './device.js';
+import { Generation } from './generation.js';
 import { COMPILE_COPIES, COMPILER_BYTES, piecesOf } from './graph/pieces.js';
-import { CHUNK_ROWS, everyShape } from './graph/shapes.js';
+import { type RangedLayer, withFixedRanges, withFloatRanges } from './graph/ranges.js';
+import { CHUNK_ROWS, decodes, everyShape } from './graph/shapes.js';
 import { SplitGraph } from './graph/split-graph.js';
 import { GraphCache } from './graph-cache.js';
 import { KvCache } from './kv-cache.js';
 import { type Limits, readLimits } from './limits.js';
-import type { Span } from './loaded-graph.js';
 import type { Memory } from './ort/memory.js';
 import type { Provider } from './ort/provider.js';
 import { ResidentGraphs } from './resident-graphs.js';
 import { openMemory } from './shared-memory.js';
+import { chunksOf } from './spans.js';
 
 /**
  * What one process can map on the DSP for certain. It has 32-bit addresses, and Linux aligns a buffer to its size rounded
@@ -32,13 +37,26 @@ import { openMemory } from './shared-memory.js';
  */
 const ADDRESSABLE_BYTES = 2e9;
 const SUPPORT = {
-  ops: ['norm', 'matmul', 'rope', 'attention', 'glu', 'gainless norm'],
-  weightTypes: ['Q4_0', 'Q8_0'],
+  // biome-ignore format: an op's forms follow it
+  ops: [
+    'norm', 'layer norm', 'gainless norm', 'biased norm',
+    'matmul', 'rope', 'attention', 'unmasked attention', 'glu', 'activation', 'gelu',
+  ],
+  weightTypes: WEIGHT_TYPE_NAMES,
 } as const;
 
 /** A split's weights are in its graph for a chunk, and again in its graph for a row. */
 const WEIGHT_COPIES = 2;
 const MAX_SLOTS = 64;
+/** A step that is redone reads its weights from the file. When that is the rule, the layers are better off on the CPU. */
+const MOST_REDONE_IN_A_ROW = 8;
+
+interface Loaded {
+  readonly layer: RangedLayer;
+  readonly cache: KvCache;
+  /** Of the graphs that start with this layer. */
+  redoneInARow: number;
+}
 
 interface Opened {
   readonly session: PluginSession;
@@ -47,26 +65,16 @@ interface Opened {
   readonly compiler: Compiler;
   readonly memory: Memory;
   readonly graphs: ResidentGraphs;
-}
-
-function spansOf({ slots, positions, input, outputs }: RunRequest): Span[] {
-  const width = input.length / slots.length;
-  const starts = [...slots.keys()].filter((row) => slots[row] !== slots[row - 1]);
-  return starts.map((start, index) => {
-    const end = starts[index + 1] ?? slots.length;
-    return {
-      slot: slots[start],
-      positions: positions.subarray(start, end),
-      input: input.subarray(start * width, end * width),
-      outputs: outputs.filter((row) => row >= start && row < end).map((row) => row - start),
-    };
-  });
+  readonly generation: Generation;
+  readonly detour: CpuDetour;
 }
 
 export class QnnBackend implements ServedBackend {
   readonly name = 'qnn';
-  private readonly layers = new Map<number, { layer: Layer; cache: KvCache }>();
-  private readonly counters = { runs: 0, ops: 0, executions: 0 };
+  private readonly layers = new Map<number, Loaded>();
+  /** By layer id, as the agent has calibrated them. */
+  private readonly peaks = new Map<number, LayerPeaks>();
+  private readonly counters = { runs: 0, ops: 0, executions: 0, first_rows: 0, redone: 0, redone_layer: 0 };
   private surveyed?: Promise<Survey>;
   private state?: Opened;
   private temporaryCache?: string;
@@ -87,10 +95,12 @@ export class QnnBackend implements ServedBackend {
     const limits = readLimits();
     const cache = new GraphCache(await this.cacheFolder(session.cacheFolder), limits.cacheBytes);
     const compiler = new Compiler(provider, npu, cache, this.busy);
-    const memory = await openMemory(provider, compiler);
+    const generation = new Generation(npu.hexagon);
+    const memory = await openMemory(provider, compiler, generation.arithmetic());
     provider.setPower('balanced');
-    const graphs = new ResidentGraphs(session, provider, compiler, memory);
-    this.state = { session, limits, provider, compiler, memory, graphs };
+    const graphs = new ResidentGraphs(session, provider, compiler, memory, generation);
+    const detour = new CpuDetour(session, this.busy);
+    this.state = { session, limits, provider, compiler, memory, graphs, generation, detour };
     return {
       ...SUPPORT,
       name: this.name,
@@ -98,13 +108,15 @@ export class QnnBackend implements ServedBackend {
       unit: 'npu',
       emulated: npu.emulated,
       memoryBytes: ADDRESSABLE_BYTES / WEIGHT_COPIES,
-      maxRows: CHUNK_ROWS,
+      maxRows: Math.max(CHUNK_ROWS, session.maxRows),
       maxSlots: MAX_SLOTS,
       facts: {
         hexagon: npu.hexagon,
         shared_memory: Number(memory.shared),
         compiles_splits: 1,
+        needs_peaks: Number(!generation.hasFloats),
         weight_copies: WEIGHT_COPIES,
+        ...generation.widenings,
         compile_base_bytes: COMPILER_BYTES,
         compile_copies: COMPILE_COPIES,
         compile_limit_bytes: limits.compilerBytes,
@@ -116,7 +128,14 @@ export class QnnBackend implements ServedBackend {
     const obstacle = obstacleTo(layer, SUPPORT);
     if (obstacle) throw new HexlingError('unsupported_model', `layer ${layer.name}: ${obstacle}; place it elsewhere`);
     if (this.layers.has(layer.id)) await this.drop(layer.id);
-    this.layers.set(layer.id, { layer, cache: new KvCache(layer, this.opened.session, this.opened.memory) });
+    const { session, memory, generation } = this.opened;
+    const ranged = await this.withRanges(layer);
+    const cache = new KvCache(ranged, generation.hasFloats ? 'f16' : 'u16', session, memory);
+    this.layers.set(layer.id, { layer: ranged, cache, redoneInARow: 0 });
+  }
+
+  async setPeaks(all: readonly LayerPeaks[]): Promise<void> {
+    for (const peaks of all) this.peaks.set(peaks.layerId, peaks);
   }
 
   async drop(layerId: number): Promise<void> {
@@ -127,9 +146,12 @@ export class QnnBackend implements ServedBackend {
   }
 
   async prepare(layers: readonly Layer[], bytesPerSecond: number): Promise<void> {
-    const { compiler, session, limits } = this.opened;
-    const graphsOf = (piece: readonly Layer[]) => everyShape(piece, session).map((each) => new SplitGraph(piece, each));
-    await compiler.prepare(piecesOf(layers, limits.compilerBytes, bytesPerSecond).flatMap(graphsOf));
+    const { compiler, session, limits, generation } = this.opened;
+    const ranged: RangedLayer[] = [];
+    for (const layer of layers) ranged.push(await this.withRanges(layer));
+    const graphsOf = (piece: readonly RangedLayer[]) =>
+      everyShape(piece, session).map((shape) => new SplitGraph(piece, shape, generation.arithmetic()).onnx);
+    await compiler.prepare(piecesOf(ranged, limits.compilerBytes, bytesPerSecond).flatMap(graphsOf));
   }
 
   async run(request: RunRequest): Promise<RunResult> {
@@ -181,22 +203,48 @@ export class QnnBackend implements ServedBackend {
     if (this.temporaryCache) await rm(this.temporaryCache, { recursive: true, force: true });
   }
 
-  /** A graph sees one slot's cache, so each sequence in the request is an execution. */
-  private async runPiece(layers: readonly Layer[], request: RunRequest): Promise<Float32Array> {
+  private async withRanges(layer: Layer): Promise<RangedLayer> {
+    const { generation, detour } = this.opened;
+    if (generation.hasFloats) return withFloatRanges(layer);
+    return withFixedRanges(layer, this.peaks.get(layer.id) ?? (await detour.peaksOnNoise(layer)));
+  }
+
+  /** A decoder's graph sees one slot's cache, so each sequence in the request is an execution. */
+  private async runPiece(layers: readonly RangedLayer[], request: RunRequest): Promise<Float32Array> {
+    const { graphs, detour } = this.opened;
     const width = outputWidth(layers[layers.length - 1]);
     const output = new Float32Array(request.outputs.length * width);
-    const cache = layers.flatMap(({ id }) => this.loaded(id).cache.parts);
-    const spans = spansOf(request);
+    const stops = layers.map(({ id }) => this.loaded(id));
+    const cache = stops.flatMap((stop) => stop.cache.parts);
+    // A decoder's peaks are those of all rows but the first.
+    const firstApart = decodes(layers) && this.peaks.has(layers[0].id);
+    const spans = layers.some(runsWhole) ? [request] : chunksOf(request, decodes(layers), firstApart);
     // One context length for all, or sequences of different lengths would swap graphs at every step.
     const position = Math.max(...spans.map(({ positions }) => positions[0]));
     let done = 0;
     for (const span of spans) {
-      const graph = await this.opened.graphs.obtain(layers, cache, span.positions.length, position);
-      graph.run(span, output.subarray(done * width));
+      const rows = output.subarray(done * width);
       done += span.outputs.length;
-      this.counters.executions++;
+      if (firstApart && span.positions[0] === 0) this.counters.first_rows++;
+      else {
+        const clipped = (await graphs.obtain(layers, cache, span.positions.length, position)).run(span, rows);
+        this.countExecution(stops[0], clipped);
+        if (!clipped) continue;
+      }
+      rows.set(await detour.run(stops, span, request.bytesPerSecond ?? 0));
     }
     return output;
+  }
+
+  private countExecution(first: Loaded, clipped?: Layer): void {
+    this.counters.executions++;
+    first.redoneInARow = clipped ? first.redoneInARow + 1 : 0;
+    if (!clipped) return;
+    this.counters.redone++;
+    this.counters.redone_layer = clipped.id;
+    if (first.redoneInARow <= MOST_REDONE_IN_A_ROW) return;
+    const message = `the values of layer ${clipped.name} leave their range at every step; place it elsewhere`;
+    throw new HexlingError('backend_failed', message);
   }
 
   /** QNN hands a compiled graph over only as a file, so without a cache one lasts as long as this process. */
@@ -220,7 +268,7 @@ export class QnnBackend implements ServedBackend {
     return this.state;
   }
 
-  private loaded(id: number): { layer: Layer; cache: KvCache } {
+  private loaded(id: number): Loaded {
     const entry = this.layers.get(id);
     if (!entry) throw new HexlingError('internal', `no layer with id ${id} is loaded; please report this`);
     return entry;

@@ -1,7 +1,8 @@
 /** The graphs in memory. Each holds its weights, so a layer is in at most two: one for a chunk and one for a row. */
 import type { SessionOptions } from '../../../agent/backend/backend.js';
-import type { Layer } from '../../../agent/model/ops.js';
 import type { Compiler } from './compiler.js';
+import type { Generation } from './generation.js';
+import type { RangedLayer } from './graph/ranges.js';
 import { shapeFor } from './graph/shapes.js';
 import { SplitGraph } from './graph/split-graph.js';
 import type { CachePart } from './kv-cache.js';
@@ -28,6 +29,7 @@ export class ResidentGraphs {
     private readonly provider: Provider,
     private readonly compiler: Compiler,
     private readonly memory: Memory,
+    private readonly generation: Generation,
   ) {}
 
   get count(): number {
@@ -36,7 +38,7 @@ export class ResidentGraphs {
 
   /** The graph that takes `count` rows at `position` through `layers`. */
   async obtain(
-    layers: readonly Layer[],
+    layers: readonly RangedLayer[],
     cache: readonly CachePart[],
     count: number,
     position: number,
@@ -45,13 +47,13 @@ export class ResidentGraphs {
     const shape = shapeFor(layers, this.session, count, position);
     const { rows, past } = shape;
     for (const each of this.residents) {
-      if (each.rows !== rows || each.last < first || each.first > last) continue;
-      if (each.first === first && each.last === last && each.past === past) return each.loaded;
+      if ((each.rows === 1) !== (rows === 1) || each.last < first || each.first > last) continue;
+      if (each.first === first && each.last === last && each.rows === rows && each.past === past) return each.loaded;
       this.release(each);
     }
     const startedAt = performance.now();
-    const graph = new SplitGraph(layers, shape);
-    const session = await this.compiler.load(graph, memorySettings(this.memory.shared));
+    const graph = new SplitGraph(layers, shape, this.generation.arithmetic());
+    const session = await this.compiler.load(graph.onnx, memorySettings(this.memory.shared));
     const loaded = new LoadedGraph(this.provider, this.memory, session, graph, cache);
     this.residents.add({ first, last, rows, past, loaded });
     this.loadMs += Math.ceil(performance.now() - startedAt);

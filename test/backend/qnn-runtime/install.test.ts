@@ -21,10 +21,11 @@ async function wheel(project: string, names: string[]) {
   return { project, file: `${project}-1.whl`, size: bytes.length, sha256: sha256(bytes), bytes };
 }
 
-const KEPT = ['onnxruntime_qnn/libQnnHtp.so', 'onnxruntime_qnn.libs/libc++-1.so.1.0', LICENCE];
+const [V68, V73] = [68, 73].map((hexagon) => `onnxruntime_qnn/libQnnHtpV${hexagon}Skel.so`);
+const KEPT = [V68, V73, 'onnxruntime_qnn/libQnnHtp.so', 'onnxruntime_qnn.libs/libc++-1.so.1.0', LICENCE];
 const CORE = 'onnxruntime/capi/libonnxruntime.so.1.2';
 const WHEELS = [
-  await wheel('qnn', [...KEPT, 'onnxruntime_qnn/__init__.py', 'onnxruntime_qnn/libQnnHtpV68Skel.so']),
+  await wheel('qnn', [...KEPT, 'onnxruntime_qnn/__init__.py', 'onnxruntime_qnn/libQnnGpu.so']),
   await wheel('core', [CORE, 'onnxruntime/capi/onnxruntime_pybind11_state.so']),
 ];
 
@@ -66,6 +67,14 @@ test('a second install fetches nothing, and mends a damaged library', async () =
   writeFileSync(join(options.folder, CORE), `TEXT of ${CORE}`);
   expect(await installRuntime(options)).toBe(true);
   expect(readFileSync(join(options.folder, CORE), 'utf8')).toBe(`text of ${CORE}`);
+});
+
+test('completes an install that has no library for v68', async () => {
+  const older = [await wheel('qnn', [V73, LICENCE])];
+  const options = { ...target(), ...(await startIndex()) };
+  await installRuntime({ ...options, wheels: older, ...(await startIndex('json', older)) });
+  expect(await installRuntime(options)).toBe(true);
+  expect(existsSync(join(options.folder, V68))).toBe(true);
 });
 
 test('keeps nothing without consent', async () => {

@@ -1,11 +1,12 @@
 /** Builds an ONNX model and encodes it. The numbers of the fields are those of onnx.proto. */
 import { PbfWriter } from 'pbf';
 import type { Weight } from '../../../../agent/model/ops.js';
-import { floatToHalf } from '../../../../agent/model/quant/half.js';
 
 export const ELEMENT_TYPES = {
   f32: { id: 1, bytes: 4 },
   u8: { id: 2, bytes: 1 },
+  i8: { id: 3, bytes: 1 },
+  u16: { id: 4, bytes: 2 },
   i32: { id: 6, bytes: 4 },
   i64: { id: 7, bytes: 8 },
   f16: { id: 10, bytes: 2 },
@@ -23,6 +24,7 @@ const ALIGNMENT = 4096;
 
 type ElementType = keyof typeof ELEMENT_TYPES;
 type Attribute = number | readonly number[] | { readonly float: number };
+export type Attributes = Readonly<Record<string, Attribute>>;
 type Fields = (message: PbfWriter) => void;
 
 /** An input or output of the graph. */
@@ -31,13 +33,29 @@ export interface Port {
   readonly direction: 'in' | 'out';
   readonly type: ElementType;
   readonly shape: readonly number[];
+  /** The largest magnitude that it can hold. */
+  readonly range: number;
 }
 
-/** Where the graph expects a weight's two parts in the weights file. */
+/** Turns a weight into the arrays that a graph holds. */
+export interface Packer {
+  /** Gives a function from the next rows of the file to the next piece of each array, or of the first few. */
+  start(): (rows: Uint8Array) => ArrayBufferView[];
+  /** What the arrays depend on, besides the weight and the graph. */
+  readonly settings?: ArrayBufferView;
+}
+
+export type StoredArray = readonly [type: ElementType, shape: readonly number[]];
+
 export interface StoredWeight {
   readonly weight: Weight;
-  readonly codesAt: number;
-  readonly scalesAt: number;
+  readonly packer: Packer;
+  /** Where the graph expects each array in the weights file. */
+  readonly offsets: readonly number[];
+}
+
+export function bytesOf({ buffer, byteOffset, byteLength }: ArrayBufferView): Uint8Array {
+  return new Uint8Array(buffer, byteOffset, byteLength);
 }
 
 function nest(parent: PbfWriter, field: number, fields: Fields): void {
@@ -69,22 +87,22 @@ function writePort(message: PbfWriter, { name, type, shape }: Port): void {
 export class OnnxGraph {
   readonly ports: Port[] = [];
   readonly weights: StoredWeight[] = [];
+  /** The size of the weights file. */
+  storedBytes = 0;
   private readonly graph = new PbfWriter();
   private values = 0;
-  private storedBytes = 0;
 
-  input(name: string, type: ElementType, shape: readonly number[]): string {
-    if (!this.ports.some((port) => port.name === name)) this.addPort({ name, direction: 'in', type, shape });
-    return name;
+  input(port: Omit<Port, 'direction'>): void {
+    if (!this.ports.some(({ name }) => name === port.name)) this.addPort({ ...port, direction: 'in' });
   }
 
-  /** Gives `value`, which is in 16-bit floats, out as `type`. */
-  output(name: string, type: 'f16' | 'f32', shape: readonly number[], value: string): void {
-    this.addPort({ name, direction: 'out', type, shape });
-    this.addNode('Reshape', [type === 'f16' ? value : this.cast(value, type), this.sizes(shape)], name, {}, '');
+  /** The result of one more node. */
+  output(port: Omit<Port, 'direction'>, op: string, inputs: readonly string[]): void {
+    this.addPort({ ...port, direction: 'out' });
+    this.addNode(op, inputs, port.name, {}, '');
   }
 
-  node(op: string, inputs: readonly string[], attributes: Record<string, Attribute> = {}, domain = ''): string {
+  node(op: string, inputs: readonly string[], attributes: Attributes = {}, domain = ''): string {
     return this.addNode(op, inputs, this.newName(), attributes, domain);
   }
 
@@ -93,29 +111,37 @@ export class OnnxGraph {
   }
 
   reshape(value: string, shape: readonly number[]): string {
-    return this.node('Reshape', [value, this.sizes(shape)]);
+    return this.node('Reshape', [value, this.integers(shape)]);
   }
 
-  halves(values: ArrayLike<number>, shape: readonly number[] = [values.length]): string {
-    const bytes = new Uint8Array(Uint16Array.from(values, floatToHalf).buffer);
-    return this.constant('f16', shape, (tensor) => tensor.writeBytesField(9, bytes));
+  /** Sizes or axes. */
+  integers(values: readonly number[]): string {
+    return this.addConstant('i64', [values.length], (tensor) => tensor.writePackedVarint(7, [...values]));
   }
 
-  /** A constant that is left to be written into the weights file, at the offset returned. */
-  stored(type: ElementType, shape: readonly number[]): { name: string; offset: number } {
-    const offset = this.storedBytes;
-    const length = shape.reduce((product, size) => product * size, ELEMENT_TYPES[type].bytes);
-    this.storedBytes += Math.ceil(length / ALIGNMENT) * ALIGNMENT;
-    const name = this.constant(type, shape, (tensor) => {
-      for (const [key, value] of Object.entries({ location: WEIGHTS_FILE, offset, length })) {
-        nest(tensor, 13, (entry) => {
-          entry.writeStringField(1, key);
-          entry.writeStringField(2, String(value));
-        });
-      }
-      tensor.writeVarintField(14, EXTERNAL);
+  constant(type: ElementType, shape: readonly number[], data: ArrayBufferView): string {
+    return this.addConstant(type, shape, (tensor) => tensor.writeBytesField(9, bytesOf(data)));
+  }
+
+  /** Constants that are left for `packer` to write into the weights file. */
+  store(weight: Weight, packer: Packer, arrays: readonly StoredArray[]): string[] {
+    const offsets: number[] = [];
+    this.weights.push({ weight, packer, offsets });
+    return arrays.map(([type, shape]) => {
+      const offset = this.storedBytes;
+      const length = shape.reduce((product, size) => product * size, ELEMENT_TYPES[type].bytes);
+      offsets.push(offset);
+      this.storedBytes += Math.ceil(length / ALIGNMENT) * ALIGNMENT;
+      return this.addConstant(type, shape, (tensor) => {
+        for (const [key, value] of Object.entries({ location: WEIGHTS_FILE, offset, length })) {
+          nest(tensor, 13, (entry) => {
+            entry.writeStringField(1, key);
+            entry.writeStringField(2, String(value));
+          });
+        }
+        tensor.writeVarintField(14, EXTERNAL);
+      });
     });
-    return { name, offset };
   }
 
   /** Call it once, last. */
@@ -137,11 +163,7 @@ export class OnnxGraph {
     return `v${this.values++}`;
   }
 
-  private sizes(shape: readonly number[]): string {
-    return this.constant('i64', [shape.length], (tensor) => tensor.writePackedVarint(7, [...shape]));
-  }
-
-  private constant(type: ElementType, shape: readonly number[], data: Fields): string {
+  private addConstant(type: ElementType, shape: readonly number[], data: Fields): string {
     const name = this.newName();
     nest(this.graph, 5, (tensor) => {
       for (const size of shape) tensor.writeVarintField(1, size);
@@ -161,7 +183,7 @@ export class OnnxGraph {
     op: string,
     inputs: readonly string[],
     output: string,
-    attributes: Record<string, Attribute>,
+    attributes: Attributes,
     domain: string,
   ): string {
     nest(this.graph, 1, (node) => {

@@ -1,6 +1,7 @@
-/** A split is one graph, unless a byte rate or the compiler's memory asks for several. */
-import { weightsOf } from '../../../../agent/model/layer.js';
+/** A split of a decoder is one graph, unless a byte rate or the compiler's memory asks for several. */
+import { isStateful, weightsOf } from '../../../../agent/model/layer.js';
 import type { Layer, Weight } from '../../../../agent/model/ops.js';
+import { decodes } from './shapes.js';
 
 /** The compiler's peak on x86-64 grows with the number of weights, whatever their type. */
 export const COMPILER_BYTES = 100e6;
@@ -13,13 +14,17 @@ export function compilerBytes(weights: readonly Weight[]): number {
   return weights.reduce((sum, { rows, columns }) => sum + COMPILER_BYTES_PER_WEIGHT * rows * columns, COMPILER_BYTES);
 }
 
-/** A graph cannot sleep, so under a byte rate each layer is one, whatever the rate. */
-export function piecesOf(layers: readonly Layer[], compilerLimit: number, bytesPerSecond = 0): Layer[][] {
-  const pieces: Layer[][] = [];
+/**
+ * A graph cannot sleep, so under a byte rate each layer is one, whatever the rate. So is each layer of an encoder, which
+ * the agent runs in steps whose ends vary.
+ */
+export function piecesOf<T extends Layer>(layers: readonly T[], compilerLimit: number, bytesPerSecond = 0): T[][] {
+  const pieces: T[][] = [];
   let weights: Weight[] = [];
   for (const layer of layers) {
     weights.push(...weightsOf(layer));
-    if (pieces.length > 0 && bytesPerSecond === 0 && compilerBytes(weights) <= compilerLimit) {
+    const follows = pieces.at(-1)?.every(isStateful) && decodes([layer]);
+    if (follows && bytesPerSecond === 0 && compilerBytes(weights) <= compilerLimit) {
       pieces[pieces.length - 1].push(layer);
       continue;
     }

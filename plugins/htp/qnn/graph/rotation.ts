@@ -1,6 +1,5 @@
 /** RoPE as two tables and a matrix. The angles are worked out here, as 16 bits cannot hold position × frequency. */
 import type { RopeOp } from '../../../../agent/model/ops.js';
-import { floatToHalf } from '../../../../agent/model/quant/half.js';
 
 function dimensionsOf({ pairs, frequencies }: RopeOp, pair: number): [number, number] {
   return pairs === 'halves' ? [pair, pair + frequencies.length] : [2 * pair, 2 * pair + 1];
@@ -22,15 +21,17 @@ export function partnerMatrix(op: RopeOp): Float32Array {
   return matrix;
 }
 
-/** Fills a row of each table, in 16-bit floats, for each of `positions`. */
-export function fillRotation(op: RopeOp, positions: Int32Array, cosines: Uint16Array, sines: Uint16Array): void {
-  cosines.fill(floatToHalf(1));
+/** With a row for each of `positions`. */
+export function rotationTables(op: RopeOp, positions: Int32Array): Record<'cosines' | 'sines', Float32Array> {
+  const cosines = new Float32Array(positions.length * op.headSize).fill(1);
+  const sines = new Float32Array(cosines.length);
   for (const [pair, frequency] of op.frequencies.entries()) {
     const [a, b] = dimensionsOf(op, pair);
     for (let row = 0, at = 0; row < positions.length; row++, at += op.headSize) {
       const angle = Math.fround(positions[row] * frequency);
-      cosines[at + a] = cosines[at + b] = floatToHalf(op.magnitude * Math.cos(angle));
-      sines[at + a] = sines[at + b] = floatToHalf(op.magnitude * Math.sin(angle));
+      cosines[at + a] = cosines[at + b] = op.magnitude * Math.cos(angle);
+      sines[at + a] = sines[at + b] = op.magnitude * Math.sin(angle);
     }
   }
+  return { cosines, sines };
 }

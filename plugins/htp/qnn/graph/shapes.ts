@@ -1,12 +1,12 @@
 /** QNN's graphs have static shapes. These are the ones that a split is compiled for. */
 import type { SessionOptions } from '../../../../agent/backend/backend.js';
-import { isHead, isStateful } from '../../../../agent/model/layer.js';
+import { isHead, isStateful, runsWhole } from '../../../../agent/model/layer.js';
 import type { Layer } from '../../../../agent/model/ops.js';
 
 export const CHUNK_ROWS = 128;
 
 const SHORTEST_PAST = 256;
-const PAST_GROWTH = 4;
+const GROWTH = 4;
 
 export interface Shape {
   readonly rows: number;
@@ -16,20 +16,40 @@ export interface Shape {
   readonly headRows?: number;
 }
 
+/** Such layers take one sequence at a time. */
+export function decodes(layers: readonly Layer[]): boolean {
+  return layers.some((layer) => isStateful(layer) || isHead(layer));
+}
+
+function stepUp(size: number, wanted: number, most: number): number {
+  return size < wanted ? stepUp(GROWTH * size, wanted, most) : Math.min(size, most);
+}
+
 /** The smallest shape for `count` rows, the first of them at `position`. */
 export function shapeFor(layers: readonly Layer[], session: SessionOptions, count: number, position: number): Shape {
-  const rows = count === 1 ? 1 : CHUNK_ROWS;
-  let past = SHORTEST_PAST;
-  while (past < position) past *= PAST_GROWTH;
+  const isSingle = count === 1 && !layers.some(runsWhole);
+  const rows = isSingle ? 1 : stepUp(CHUNK_ROWS, count, Math.max(CHUNK_ROWS, session.maxRows));
   return {
     rows,
-    past: layers.some(isStateful) ? Math.min(past, session.context) : 0,
+    past: layers.some(isStateful) ? stepUp(SHORTEST_PAST, position, session.context) : 0,
     ...(isHead(layers[layers.length - 1]) && session.maxOutputs < rows && { headRows: session.maxOutputs }),
   };
 }
 
 export function everyShape(layers: readonly Layer[], session: SessionOptions): Shape[] {
   const shapes: Shape[] = [];
+  if (layers.some(runsWhole)) {
+    // Only an encoder of sound takes more rows than its model's context, and it always takes them all.
+    const isWindow = session.maxRows > Math.max(CHUNK_ROWS, session.context);
+    for (
+      let count = isWindow ? session.maxRows : 1;
+      count <= session.maxRows;
+      count = shapes[shapes.length - 1].rows + 1
+    ) {
+      shapes.push(shapeFor(layers, session, count, 0));
+    }
+    return shapes;
+  }
   for (let position = 0; position < session.context; ) {
     shapes.push(...[CHUNK_ROWS, 1].map((count) => shapeFor(layers, session, count, position)));
     position = (shapes[shapes.length - 1].past || session.context) + 1;

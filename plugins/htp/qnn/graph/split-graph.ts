@@ -1,134 +1,267 @@
-/** Turns a split's op records into one ONNX graph. Values are [1, rows, width] in 16-bit floats, as the NPU has them. */
+/** Turns a split's op records into one ONNX graph. Values are [1, rows, width]. */
 import { HexlingError } from '../../../../agent/errors.js';
 import { outputOf, outputWidth } from '../../../../agent/model/layer.js';
-import type { AttentionOp, Layer, MatmulOp, NormOp, Op, RopeOp } from '../../../../agent/model/ops.js';
+import type {
+  Activation,
+  CausalAttentionOp,
+  Layer,
+  MatmulOp,
+  NormOp,
+  Op,
+  RopeOp,
+  UnmaskedAttentionOp,
+} from '../../../../agent/model/ops.js';
 import { RESIDUAL } from '../../../../agent/model/ops.js';
-import { MICROSOFT_DOMAIN, OnnxGraph } from './onnx.js';
+import { type Arithmetic, type Dimensions, largestOf, type Tensor } from './arithmetic.js';
+import { SAFE_SHARE } from './coding.js';
+import type { OnnxGraph } from './onnx.js';
+import { type OpRanges, type RangedLayer, SCORE_DEPTH, turnRange } from './ranges.js';
 import { partnerMatrix, sameRotation } from './rotation.js';
 import type { Shape } from './shapes.js';
-import { BLOCK_VALUES, codeBits } from './weights.js';
 
 export const PORTS = {
   input: 'input',
   output: 'output',
+  /** 0 where a row sees a position, and −1 where it does not. */
   mask: 'mask',
   headRows: 'head_rows',
+  /** For each row, its largest magnitude in each watched value. The rows of `headRows` have their own. */
+  watched: 'watched',
+  headWatched: 'head_watched',
   cosines: (rotation: number) => `cosines_${rotation}`,
   sines: (rotation: number) => `sines_${rotation}`,
   past: (part: number) => `past_${part}`,
   fresh: (part: number) => `fresh_${part}`,
 } as const;
 
+/** The NPU clips a value that leaves its range and says nothing, so the graph reports how far out each one came. */
+export interface Watch {
+  readonly layer: Layer;
+  readonly limit: number;
+}
+
+/** Beyond this, a sigmoid is 0 or 1 to 16 bits, and the tanh form of GELU's factor is from half of it. */
+const SIGMOID_RANGE = 16;
+const GELU_TANH = { linear: 2 * Math.sqrt(2 / Math.PI), cubic: 2 * Math.sqrt(2 / Math.PI) * 0.044715 };
+
 /** Cache parts are numbered through the split: the first attention's keys are 0, its values 1, and so on. */
-export class SplitGraph extends OnnxGraph {
+export class SplitGraph {
+  readonly onnx: OnnxGraph;
   /** The distinct rotations, whose cosines and sines are inputs. */
   readonly rotations: RopeOp[] = [];
+  /** By port. */
+  readonly watches = new Map<string, readonly Watch[]>();
+  private watching: (Watch & { readonly peaks: Tensor })[] = [];
+  /** The two terms of a stream that has been accumulated, and the most that the second can be. */
+  private readonly sums = new Map<Tensor, { base: Tensor; small: Tensor; bound: number }>();
+  private layer: Layer;
   private rows: number;
   private parts = 0;
 
   constructor(
-    layers: readonly Layer[],
+    readonly layers: readonly RangedLayer[],
     readonly shape: Shape,
+    private readonly math: Arithmetic,
   ) {
-    super();
     const last = layers[layers.length - 1];
-    this.rows = shape.rows;
-    let flow = this.cast(this.input(PORTS.input, 'f32', [1, this.rows, layers[0].inputWidth]), 'f16');
+    [this.onnx, this.layer, this.rows] = [math.graph, layers[0], shape.rows];
+    let flow = math.input(PORTS.input, [1, this.rows, layers[0].inputWidth], layers[0].inputRange, true);
     for (const layer of layers) {
+      this.layer = layer;
       if (layer === last && shape.headRows) {
+        this.report(PORTS.watched);
         this.rows = shape.headRows;
-        flow = this.node('Gather', [flow, this.input(PORTS.headRows, 'i32', [this.rows])], { axis: 1 });
+        this.onnx.input({ name: PORTS.headRows, type: 'i32', shape: [this.rows], range: shape.rows });
+        flow = math.apply('Gather', [flow, PORTS.headRows], flow.range, { axis: 1 });
       }
-      const values: Record<string, string> = { [RESIDUAL]: flow };
-      for (const op of layer.ops) values[outputOf(op)] = this.translate(op, values, layer.widths[outputOf(op)]);
+      const values: Record<string, Tensor> = { [RESIDUAL]: flow };
+      for (const [index, op] of layer.ops.entries()) {
+        values[outputOf(op)] = this.translate(op, values, layer.widths[outputOf(op)], layer.ranges[index]);
+      }
       flow = values[layer.output];
     }
-    this.output(PORTS.output, 'f32', [this.rows, outputWidth(last)], flow);
+    this.report(shape.headRows ? PORTS.headWatched : PORTS.watched);
+    math.output(PORTS.output, [this.rows, outputWidth(last)], flow, true);
   }
 
-  private translate(op: Op, values: Record<string, string>, width: number): string {
+  private translate(op: Op, values: Record<string, Tensor>, width: number, ranges: OpRanges): Tensor {
+    const { math } = this;
     switch (op.op) {
       case 'norm':
-        return this.norm(op, values[op.input], width);
+        return this.watch(this.norm(op, values[op.input], width, ranges.result));
       case 'matmul': {
-        const product = this.product(op, values[op.input]);
-        return op.accumulate ? this.node('Add', [values[op.output], product]) : product;
+        const product = this.watch(this.product(op, values[op.input], ranges));
+        return op.accumulate ? this.watch(this.accumulate(values[op.output], product, ranges.result)) : product;
       }
       case 'rope':
-        return this.rotate(op, values[op.value], width);
+        return this.watch(this.rotate(op, values[op.value], width, ranges.result));
       case 'attention':
-        if (op.cache !== 'own') break;
-        return this.attend(op, values[op.query], values[op.key], values[op.value]);
-      case 'glu': {
-        const sigmoid = this.node('Sigmoid', [values[op.gate]]);
-        const opening = op.activation === 'silu' ? this.node('Mul', [values[op.gate], sigmoid]) : sigmoid;
-        return this.node('Mul', [opening, values[op.input]]);
-      }
+        if (op.cache !== 'own' && op.cache !== 'none') break;
+        return this.attend(op, values, ranges);
+      case 'activation':
+        return this.activate(op.activation, values[op.input]);
+      case 'glu':
+        return this.watch(
+          math.apply('Mul', [this.activate(op.activation, values[op.gate]), values[op.input]], ranges.result),
+        );
     }
     throw new HexlingError('unsupported_model', `qnn has no such ${op.op} op; place that layer elsewhere`);
   }
 
+  private reshape(value: Tensor, shape: Dimensions): Tensor {
+    return this.math.apply('Reshape', [value, this.onnx.integers(shape)], value.range);
+  }
+
+  private transpose(value: Tensor, ...perm: number[]): Tensor {
+    return this.math.apply('Transpose', [value], value.range, { perm });
+  }
+
+  private highest(value: Tensor, axis: number): Tensor {
+    return this.math.apply('ReduceMax', [value, this.onnx.integers([axis])], value.range);
+  }
+
+  private times(value: Tensor, factor: number): Tensor {
+    return this.math.apply('Mul', [value, this.math.constant([factor])], Math.abs(factor) * value.range);
+  }
+
+  /** `make` gets a range so wide that if its result is clipped, the sum is too. */
+  private biased(bias: Float32Array | undefined, range: number, make: (range: number) => Tensor): Tensor {
+    return bias
+      ? this.math.apply('Add', [make(range + largestOf(bias)), this.math.constant(bias)], range)
+      : make(range);
+  }
+
+  /** `value` has its rows on axis 1, and one other `axis` that is longer than 1. */
+  private watch(value: Tensor, axis = 2, share = SAFE_SHARE): Tensor {
+    const peaks = this.math.comparable(this.highest(this.math.apply('Abs', [value], value.range), axis));
+    this.watching.push({ layer: this.layer, limit: share * peaks.range, peaks });
+    return value;
+  }
+
+  private report(port: string): void {
+    const { math, watching } = this;
+    if (watching.length === 0) return;
+    const all = watching.map(({ peaks }) => peaks);
+    const joined = all.length === 1 ? all[0] : math.apply('Concat', all, all[0].range, { axis: 2 });
+    math.output(port, [this.rows, all.length], joined, true);
+    this.watches.set(port, watching);
+    this.watching = [];
+  }
+
   /** One node, which keeps its sum wide. Spelled out, the square of an outlier overflows 16 bits. */
-  private norm({ size, gain = new Float32Array(size).fill(1), epsilon }: NormOp, input: string, width: number): string {
-    const runs = this.reshape(input, [1, (this.rows * width) / size, size]);
-    const normed = this.node('RMSNormalization', [runs, this.halves(gain)], { axis: -1, epsilon: { float: epsilon } });
+  private norm(op: NormOp, input: Tensor, width: number, range: number): Tensor {
+    const { math } = this;
+    const ones = new Float32Array(op.size).fill(1);
+    const attributes = { axis: -1, epsilon: { float: op.epsilon } };
+    const runs = this.reshape(input, [1, (this.rows * width) / op.size, op.size]);
+    const normed = this.biased(op.bias, range, (wider) => {
+      const gain = math.constant(op.gain ?? ones);
+      if (op.kind === 'rms') return math.apply('RMSNormalization', [runs, gain], wider, attributes);
+      // With integers this node takes only a gain of 8 bits.
+      const plain = math.apply('LayerNormalization', [runs, math.signs(ones)], Math.sqrt(op.size), attributes);
+      return math.apply('Mul', [plain, gain], wider);
+    });
     return this.reshape(normed, [1, this.rows, width]);
   }
 
-  private product({ weight, bias }: MatmulOp, input: string): string {
-    const [bits, blocks] = [codeBits(weight), weight.columns / BLOCK_VALUES];
-    // QNN computes 0 for a weight of one block, and says nothing.
-    if (weight.rows * blocks === 1) {
-      throw new HexlingError('unsupported_model', `${weight.name} is one block, too small for qnn; place it elsewhere`);
+  private product(op: MatmulOp, input: Tensor, { inner, levels }: OpRanges): Tensor {
+    return this.biased(op.bias, inner, (range) => this.math.weigh(op, input, this.rows, range, levels));
+  }
+
+  /**
+   * One outlier can give the stream steps so wide that each small addend would lose most of its bits. So those are summed
+   * apart, in finer steps, and only the copy of the stream that the next op reads is rounded.
+   */
+  private accumulate(stream: Tensor, addend: Tensor, range: number): Tensor {
+    const { math } = this;
+    const { base = stream, small, bound = 0 } = this.sums.get(stream) ?? {};
+    const wider = bound + addend.range;
+    if (wider > range / 2) return math.apply('Add', [stream, addend], range);
+    const smalls = small ? math.apply('Add', [small, addend], wider) : addend;
+    const sum = math.apply('Add', [base, smalls], range);
+    this.sums.set(sum, { base, small: smalls, bound: wider });
+    return sum;
+  }
+
+  private activate(activation: Activation, input: Tensor): Tensor {
+    const { math } = this;
+    const sigmoid = (value: Tensor) => math.apply('Sigmoid', [math.rescale(value, SIGMOID_RANGE)], 1);
+    switch (activation) {
+      case 'none':
+        return input;
+      case 'sigmoid':
+        return sigmoid(input);
+      case 'silu':
+        return math.apply('Mul', [input, sigmoid(input)], input.range);
+      case 'gelu':
+        return math.apply('Gelu', [input], input.range);
+      case 'gelu_tanh': {
+        const near = math.rescale(input, SIGMOID_RANGE / 2);
+        const cubic = this.times(math.apply('Mul', [near, near], near.range ** 2), GELU_TANH.cubic);
+        const slope = math.apply('Add', [cubic, math.constant([GELU_TANH.linear])], cubic.range + GELU_TANH.linear);
+        return math.apply('Mul', [input, sigmoid(math.apply('Mul', [near, slope], SIGMOID_RANGE))], input.range);
+      }
     }
-    const codes = this.stored('u8', [weight.rows, blocks, (BLOCK_VALUES * bits) / 8]);
-    const scales = this.stored('f16', [weight.rows, blocks]);
-    this.weights.push({ weight, codesAt: codes.offset, scalesAt: scales.offset });
-    const attributes = { K: weight.columns, N: weight.rows, bits, block_size: BLOCK_VALUES };
-    const product = this.node('MatMulNBits', [input, codes.name, scales.name], attributes, MICROSOFT_DOMAIN);
-    return bias ? this.node('Add', [product, this.halves(bias)]) : product;
+    throw new HexlingError('unsupported_model', `qnn has no ${activation}; place that layer elsewhere`);
   }
 
   /** x ⊙ cosines + partners(x) ⊙ sines. A matrix finds the partners, exactly, for every kind of pairing. */
-  private rotate(op: RopeOp, input: string, width: number): string {
-    const { rows } = this;
+  private rotate(op: RopeOp, input: Tensor, width: number, range: number): Tensor {
+    const { rows, math } = this;
     const { headSize } = op;
     if (!this.rotations.some((each) => sameRotation(each, op))) this.rotations.push(op);
     const index = this.rotations.findIndex((each) => sameRotation(each, op));
-    const times = (value: string, table: string) =>
-      this.node('Mul', [
-        this.reshape(value, [rows, width / headSize, headSize]),
-        this.input(table, 'f16', [rows, 1, headSize]),
-      ]);
+    const times = (value: Tensor, table: string) => {
+      const factors = math.input(table, [rows, 1, headSize], turnRange(op));
+      return math.apply(
+        'Mul',
+        [this.reshape(value, [rows, width / headSize, headSize]), factors],
+        factors.range * input.range,
+      );
+    };
     const heads = this.reshape(input, [(rows * width) / headSize, headSize]);
-    const partners = this.node('MatMul', [heads, this.halves(partnerMatrix(op), [headSize, headSize])]);
-    const turned = this.node('Add', [times(input, PORTS.cosines(index)), times(partners, PORTS.sines(index))]);
+    const partners = math.apply('MatMul', [heads, math.signs(partnerMatrix(op), [headSize, headSize])], input.range);
+    const turned = math.apply('Add', [times(input, PORTS.cosines(index)), times(partners, PORTS.sines(index))], range);
     return this.reshape(turned, [1, rows, width]);
   }
 
   /** The cached positions, then these rows: [past + rows, kvHeads, headSize]. The rows also leave, to be cached. */
-  private withPast({ kvHeads, headSize }: AttentionOp, fresh: string): string {
-    const part = this.parts++;
+  private withPast({ cache, kvHeads, headSize }: CausalAttentionOp | UnmaskedAttentionOp, fresh: Tensor): Tensor {
+    const { math } = this;
     const shape = [this.rows, kvHeads, headSize];
-    const past = this.input(PORTS.past(part), 'f16', [this.shape.past, kvHeads, headSize]);
-    this.output(PORTS.fresh(part), 'f16', shape, fresh);
-    return this.node('Concat', [past, this.reshape(fresh, shape)], { axis: 0 });
+    if (cache === 'none') return this.reshape(fresh, shape);
+    const part = this.parts++;
+    const past = math.input(PORTS.past(part), [this.shape.past, kvHeads, headSize], fresh.range);
+    math.output(PORTS.fresh(part), shape, fresh);
+    return math.apply('Concat', [past, this.reshape(fresh, shape)], fresh.range, { axis: 0 });
   }
 
   /** The query heads that share a KV head are stacked as rows, so that keys and values are not repeated. */
-  private attend(op: AttentionOp, query: string, key: string, value: string): string {
-    const { rows } = this;
-    const { heads, kvHeads, headSize, scale } = op;
+  private attend(
+    op: CausalAttentionOp | UnmaskedAttentionOp,
+    values: Record<string, Tensor>,
+    ranges: OpRanges,
+  ): Tensor {
+    const { rows, math } = this;
+    const { heads, kvHeads, headSize } = op;
     const [stacked, seen] = [(heads / kvHeads) * rows, this.shape.past + rows];
-    const transpose = (input: string, ...perm: number[]) => this.node('Transpose', [input], { perm });
+    const [allKeys, allValues] = [op.key, op.value].map((name) =>
+      this.withPast(op, math.rescale(values[name], ranges.before[name])),
+    );
     // Scaled before the product, which could overflow otherwise.
-    const scaled = this.reshape(this.node('Mul', [query, this.halves([scale])]), [rows, heads, headSize]);
-    const queries = this.reshape(transpose(scaled, 1, 0, 2), [kvHeads, stacked, headSize]);
-    const scores = this.node('MatMul', [queries, transpose(this.withPast(op, key), 1, 2, 0)]);
-    const mask = this.input(PORTS.mask, 'f16', [1, rows, seen]);
-    const masked = this.node('Add', [this.reshape(scores, [heads, rows, seen]), mask]);
-    const weights = this.reshape(this.node('Softmax', [masked], { axis: 2 }), [kvHeads, stacked, seen]);
-    const mixed = this.node('MatMul', [weights, transpose(this.withPast(op, value), 1, 0, 2)]);
-    return this.reshape(transpose(this.reshape(mixed, [heads, rows, headSize]), 1, 0, 2), [1, rows, heads * headSize]);
+    const scaled = this.reshape(this.times(values[op.query], op.scale), [rows, heads, headSize]);
+    const queries = this.reshape(this.transpose(scaled, 1, 0, 2), [kvHeads, stacked, headSize]);
+    const scores = math.multiply(queries, this.transpose(allKeys, 1, 2, 0), ranges.inner);
+    const mask = this.times(math.input(PORTS.mask, [1, rows, seen], 1), 2 * scores.range);
+    const masked = math.apply('Add', [this.reshape(scores, [heads, rows, seen]), mask], scores.range);
+    // Scores that are clipped from below do no harm, as long as each query's highest is well above them.
+    this.watch(this.highest(masked, 2), 0, SAFE_SHARE - SCORE_DEPTH / scores.range);
+    const weights = this.reshape(math.apply('Softmax', [masked], 1, { axis: 2 }), [kvHeads, stacked, seen]);
+    const mixed = math.multiply(weights, this.transpose(allValues, 1, 0, 2), ranges.result);
+    return this.reshape(this.transpose(this.reshape(mixed, [heads, rows, headSize]), 1, 0, 2), [
+      1,
+      rows,
+      heads * headSize,
+    ]);
   }
 }

@@ -76,13 +76,13 @@ describe.skipIf(!canRun)('qnn for arm64, under qemu', () => {
     });
   });
 
-  test('asks FastRPC for the generation, and sends a v68 elsewhere', async () => {
+  test('asks FastRPC for the generation, and sends a v66 elsewhere', async () => {
     const devices = scratchFolder();
     writeFileSync(join(devices, 'fastrpc-cdsp'), '');
     const found = await findings({
       HEXLING_DEV_ROOT: devices,
-      QEMU_SET_ENV: `LD_LIBRARY_PATH=${fastRpcStandIn(compiler, 68)}`,
+      QEMU_SET_ENV: `LD_LIBRARY_PATH=${fastRpcStandIn(compiler, 66)}`,
     });
-    expect(found.at(-1)).toMatchObject({ subject: 'NPU', detail: expect.stringContaining('is Hexagon v68') });
+    expect(found.at(-1)).toMatchObject({ subject: 'NPU', detail: expect.stringContaining('is Hexagon v66') });
   });
 });

@@ -5,6 +5,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { licenceText } from '../../../../agent/backend/qnn-runtime/licence.js';
 import { receiptIn, runtimeFolder } from '../../../../agent/backend/qnn-runtime/location.js';
 import { LICENCE } from '../../../../agent/backend/qnn-runtime/pins.js';
+import { WEIGHT_TYPE_NAMES } from '../../../../agent/model/weight-types.js';
 import { runCli, scratchFolder } from '../../../support/cli.js';
 import { CACHE, tool } from '../../../support/requirements.js';
 import { canEmulate, EMULATOR, emulatedQnn, SESSION } from './emulator.js';
@@ -50,12 +51,12 @@ describe.skipIf(!canEmulate)('with the runtime installed, doctor', () => {
       emulated: true,
       device: expect.stringMatching(/^emulated Hexagon v73/),
       reason: expect.stringMatching(/^emulated; passed its self-test: 4 layers/),
-      weight_types: ['Q4_0', 'Q8_0'],
+      weight_types: WEIGHT_TYPE_NAMES,
     });
   });
 
   test.each([
-    [{ HEXLING_QNN_EMULATED_HEXAGON: '68' }, 'Hexagon v68, and qnn needs v73 or later; use htp'],
+    [{ HEXLING_QNN_EMULATED_HEXAGON: '66' }, 'is "66"; give one of 68, 69, 73, 81'],
     [{ HEXLING_QNN_CACHE_MB: 'lots' }, 'HEXLING_QNN_CACHE_MB is "lots"'],
   ])('refuses %o', async (env, reason) => {
     expect(await doctor({ ...EMULATOR, ...env })).toMatchObject({ status: 1, reason: expect.stringContaining(reason) });

@@ -7,7 +7,7 @@ import { PluginBackend, type PluginOptions } from '../../../../agent/backend/plu
 import { findRuntime, runtimeFolder } from '../../../../agent/backend/qnn-runtime/location.js';
 import { openModel } from '../../../../agent/model/model.js';
 import type { Layer } from '../../../../agent/model/ops.js';
-import { FURTHER_FORMS, OPTIONAL } from '../../../backend/op-cases.js';
+import { OPTIONAL } from '../../../backend/op-cases.js';
 import { generateModel, type ModelSpec } from '../../../support/generated-model.js';
 import { available, CACHE } from '../../../support/requirements.js';
 
@@ -22,10 +22,10 @@ export const canEmulate = available(
 /** The op suite's cases that `qnn` declines. */
 export const QNN_SKIPS = [
   ...OPTIONAL,
-  ...FURTHER_FORMS,
-  /^(embed|conv|delta)/,
-  /^matmul (?!Q4_0|Q8_0)/,
-  /^layer: (a qwen35 delta|qwen35's MTP|from the embedding)/,
+  /^(embed|conv|delta|add|side|activation: tanh|glu: none)/,
+  /^rope: (three|a patch|a temperature)/,
+  /^int8 |(window|shared|cross) attention/,
+  /^layer: (a qwen35 delta|qwen35's MTP|from the embedding|gainless norms)/,
 ];
 
 /** The emulator's time goes with the number of weights. */
@@ -39,6 +39,10 @@ export const SESSION: SessionOptions = {
   threads: 1,
   activations: 'f32',
 };
+
+export function emulating(hexagon: number): PluginOptions {
+  return { env: { ...EMULATOR, HEXLING_QNN_EMULATED_HEXAGON: String(hexagon) } };
+}
 
 export function emulatedQnn(options: PluginOptions = {}): PluginBackend {
   return new PluginBackend('qnn', { ...options, env: { ...EMULATOR, ...options.env } });

@@ -4,20 +4,33 @@ import { noise } from '../../../../agent/backend/self-test-layers.js';
 import { part } from '../../../reference/ops.js';
 import { stateValues } from '../../../reference/state.js';
 import { layerError, MAX_LAYER_ERROR } from '../../../support/agreement.js';
-import { canEmulate, emulatedQnn, rowsThrough, SESSION, smallestBlocks, started, startedCpu } from './emulator.js';
+import {
+  canEmulate,
+  emulatedQnn,
+  emulating,
+  rowsThrough,
+  SESSION,
+  smallestBlocks,
+  started,
+  startedCpu,
+} from './emulator.js';
 
 const CHUNK = 128;
 
 describe.skipIf(!canEmulate).each([
-  ['llama', 'Q4_0'],
-  ['qwen2', 'Q8_0'],
-  ['qwen3', 'Q4_0'],
-  ['phi3', 'Q8_0'],
-] as const)('%s in %s on the emulated qnn', (family, type) => {
+  ['llama', 'Q4_0', 73],
+  ['qwen2', 'Q8_0', 73],
+  ['qwen3', 'Q5_0', 73],
+  ['phi3', 'F16', 73],
+  ['llama', 'Q8_0', 68],
+  ['qwen2', 'Q4_0', 68],
+  ['qwen3', 'BF16', 68],
+  ['phi3', 'Q5_1', 69],
+] as const)('%s in %s on an emulated v%i', (family, type, hexagon) => {
   async function pair(blocks: number) {
     const layers = await smallestBlocks({ family, type, blocks });
     const width = layers[0].inputWidth;
-    const [qnn, cpu] = [await started(emulatedQnn(), layers), await startedCpu(layers)];
+    const [qnn, cpu] = [await started(emulatedQnn(emulating(hexagon)), layers), await startedCpu(layers)];
 
     /** Holds every row to the bound of the median, so that a fault at an edge cannot hide. */
     async function step(position: number, count: number, seed = position) {
@@ -27,6 +40,7 @@ describe.skipIf(!canEmulate).each([
         const [got, due, input] = [output, expected, request.input].map((values) => part(values, row, width));
         expect(layerError(got, due, width, input), `position ${position + row}`).toBeLessThan(MAX_LAYER_ERROR);
       }
+      expect(counters.redone).toBe(0);
       return counters;
     }
     return { layers, qnn, cpu, step };
@@ -43,7 +57,7 @@ describe.skipIf(!canEmulate).each([
       for (const { id } of layers) {
         const [got, due] = [await qnn.save(id, 0, length), await cpu.save(id, 0, length)];
         const [actual, expected] = [got, due].map(({ ops }) => stateValues(ops[0]));
-        expect(layerError(actual, expected, actual.length)).toBeLessThan(0.01);
+        expect(layerError(actual, expected, actual.length)).toBeLessThan(hexagon < 73 ? 0.02 : 0.01);
         // The prompts grow, so the cache past each is still as it was made.
         const whole = stateValues((await qnn.save(id, 0, SESSION.context)).ops[0]);
         expect(whole.filter((value) => value !== 0).length).toBeLessThanOrEqual(actual.length);

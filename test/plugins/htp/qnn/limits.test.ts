@@ -8,6 +8,7 @@ import { generateModel } from '../../../support/generated-model.js';
 import {
   canEmulate,
   emulatedQnn,
+  emulating,
   rowsThrough,
   SESSION,
   SMALLEST,
@@ -52,29 +53,50 @@ describe.skipIf(!canEmulate)('the emulated qnn', () => {
     }
   });
 
-  test('reports and refuses embeddings, delta-net layers and other weight types', async () => {
+  test('reports and refuses embeddings and delta-net layers', async () => {
     const qnn = await started(emulatedQnn(), []);
     const { layers } = await openModel(await generateModel({ family: 'qwen35', type: 'Q8_0' }));
-    const [other] = await smallestBlocks({ type: 'Q5_0' });
     for (const [layer, reason] of [
       [layers[0], 'no embed op'],
       [layers[1], 'no conv op'],
-      [other, 'is Q5_0'],
     ] as const) {
       await expect(qnn.load(layer)).rejects.toThrow(reason);
     }
   });
 
-  test('fails where the NPU would be silently wrong: past 16 bits, and on a weight of one block', async () => {
+  test('refuses a weight of one block, for which the NPU silently computes 0', async () => {
     const [weight] = weightsOf((await smallestBlocks())[0]);
     const lone = { ...weight, rows: 1, columns: 32, ranges: [{ ...weight.ranges[0], rows: 1 }] };
-    const square = defineLayer(1, '0', 32, [{ op: 'glu', gate: 'x', input: 'x', output: 'x', activation: 'silu' }]);
     const narrow = defineLayer(2, '1', 32, [{ op: 'matmul', input: 'x', output: 'y', weight: lone }]);
-    const qnn = await started(emulatedQnn(), [square, narrow]);
-    const run = (layer: typeof square, value: number) =>
-      qnn.run(rowsThrough([layer], 0, new Float32Array(32).fill(value)));
-    expect((await run(square, 128)).output[0] / 128 ** 2).toBeCloseTo(1, 2);
-    await expect(run(square, 1000)).rejects.toThrow('overflow 16-bit floats');
-    await expect(run(narrow, 1)).rejects.toThrow('is one block');
+    const qnn = await started(emulatedQnn(), [narrow]);
+    await expect(qnn.run(rowsThrough([narrow], 0, noise(32, 1)))).rejects.toThrow('is one block');
   });
+
+  test.each([
+    [73, 1000],
+    [68, 3.5],
+  ])(
+    'on v%i, has the CPU redo a step with a value that is clipped and then shrinks, until that is the rule',
+    async (hexagon, size) => {
+      const layer = defineLayer(1, '0', 32, [
+        { op: 'glu', gate: 'x', input: 'x', output: 'x', activation: 'silu' },
+        { op: 'norm', kind: 'rms', input: 'x', output: 'x', size: 32, epsilon: 1e-6 },
+      ]);
+      const [qnn, cpu] = [await started(emulatedQnn(emulating(hexagon)), [layer]), await startedCpu([layer])];
+      /** Only the last row is loud. */
+      async function redoneAfter(loudness: number) {
+        const request = rowsThrough(
+          [layer],
+          0,
+          noise(3 * 32, 1).map((value, at) => (at < 64 ? value : loudness * value)),
+        );
+        const { output, counters } = await qnn.run(request);
+        expect(layerError(output, (await cpu.run(request)).output, output.length)).toBeLessThan(0.005);
+        return counters.redone;
+      }
+      expect([await redoneAfter(1), await redoneAfter(size), await redoneAfter(1)]).toEqual([0, 1, 1]);
+      for (let step = 0; step < 8; step++) await redoneAfter(size);
+      await expect(redoneAfter(size)).rejects.toThrow('the values of layer 0 leave their range at every step');
+    },
+  );
 });

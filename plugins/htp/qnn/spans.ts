@@ -1,0 +1,27 @@
+/** Cuts a run into what one execution takes. */
+import type { RunRequest } from '../../../agent/backend/backend.js';
+import { CHUNK_ROWS } from './graph/shapes.js';
+
+/** Rows of a run. `outputs` count from the first of them. */
+export type Span = Pick<RunRequest, 'slots' | 'positions' | 'input' | 'outputs'>;
+
+/** Under `sequencesApart` a chunk has rows of one slot. Under `firstApart`, a row at position 0 is alone. */
+export function chunksOf(
+  { slots, positions, input, outputs }: Span,
+  sequencesApart: boolean,
+  firstApart: boolean,
+): Span[] {
+  const width = input.length / slots.length;
+  const chunks: Span[] = [];
+  for (let start = 0, end = 1; start < slots.length; start = end++) {
+    const most = firstApart && positions[start] === 0 ? 1 : CHUNK_ROWS;
+    while (end < slots.length && end - start < most && !(sequencesApart && slots[end] !== slots[start])) end++;
+    chunks.push({
+      slots: slots.subarray(start, end),
+      positions: positions.subarray(start, end),
+      input: input.subarray(start * width, end * width),
+      outputs: outputs.filter((row) => row >= start && row < end).map((row) => row - start),
+    });
+  }
+  return chunks;
+}
