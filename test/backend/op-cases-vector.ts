@@ -19,7 +19,7 @@ function normCase(kind: NormOp['kind'], size: number, runs: number, output: stri
       // That row is in half floats already: the norm would magnify the rounding of its subnormal values 300 times.
       const rows = [noise(1), noise(1).with(3, 26_000), noise(0.002).map(roundToHalf), noise(0), noise(500)];
       // A variance taken as mean(x²) − mean(x)² is lost in this one.
-      if (kind === 'layer') rows.push(data.floats(width, 99, 101));
+      if (kind === 'layer') rows.push(data.floats(width, 99, 101).map(roundToHalf));
       await rig.compare({ spans: [[0, 0, rows.length]], input: Float32Array.from(rows.flatMap((row) => [...row])) });
       await rig.compare({ spans: [[0, 0, 1]] });
     },

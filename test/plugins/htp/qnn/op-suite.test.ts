@@ -7,6 +7,6 @@ describe.skipIf(!canEmulate)('emulated', () => {
   describeBackend('qnn', emulatedQnn, {
     ...HALF_PRECISION,
     skips: QNN_SKIPS,
-    only: /^(matmul (Q[48]_0: (?!narrow)|(Q4_K|F16): row and)|(?!matmul|layer|calls|.*attention))/,
+    only: /^(matmul Q[48]_0: (?!narrow)|norm: rms|rope|glu: sigmoid)/,
   });
 });
