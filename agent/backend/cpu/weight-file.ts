@@ -1,5 +1,5 @@
 /** Reads rows of weights from a model's files. A thread's descriptors close when it ends. */
-import { fstatSync, openSync, readSync } from 'node:fs';
+import { fstatSync, openSync, readSync, statSync } from 'node:fs';
 import { HexlingError, messageOf } from '../../errors.js';
 import type { Weight } from '../../model/ops.js';
 import { storedBytes } from '../../model/weight-types.js';
@@ -32,6 +32,10 @@ function isUnchanged(file: OpenFile): boolean {
   return true;
 }
 
+function changed(path: string): HexlingError {
+  return new HexlingError('invalid_model', `${path} was changed while in use; restart to load it again`);
+}
+
 /** An open file stays readable after an update has renamed another over it, or removed it. */
 function fileAt(path: string): OpenFile {
   const known = files.get(path);
@@ -50,6 +54,15 @@ export function openFilesOf(weight: Weight): void {
   for (const { path } of weight.ranges) fileAt(path);
 }
 
+/** Before another thread opens the weight's files: it must find those that this one has open. */
+export function requireSameFiles(weight: Weight): void {
+  for (const { path } of weight.ranges) {
+    const file = fileAt(path);
+    const isSame = statSync(path, { throwIfNoEntry: false })?.ino === fstatSync(file.descriptor).ino;
+    if (!isSame || !isUnchanged(file)) throw changed(path);
+  }
+}
+
 function readFully(path: string, position: number, target: Uint8Array): void {
   const file = fileAt(path);
   let intact = isUnchanged(file);
@@ -58,7 +71,7 @@ function readFully(path: string, position: number, target: Uint8Array): void {
     intact = count > 0;
     filled += count;
   }
-  if (!intact) throw new HexlingError('invalid_model', `${path} was changed while in use; restart to load it again`);
+  if (!intact) throw changed(path);
 }
 
 /** Fills `target` with consecutive rows from `firstRow` on, and with zeros past the last. */

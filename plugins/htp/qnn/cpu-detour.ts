@@ -5,11 +5,12 @@
 import { createHash } from 'node:crypto';
 import type { LayerState, SessionOptions } from '../../../agent/backend/backend.js';
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
+import { requireSameFiles } from '../../../agent/backend/cpu/weight-file.js';
 import { type LayerPeaks, PeakMeter, sessionForPeaks } from '../../../agent/backend/peaks.js';
 import { loadMs } from '../../../agent/backend/plugin/deadline.js';
 import type { Busy } from '../../../agent/backend/plugin/serve.js';
 import { noise } from '../../../agent/backend/self-test-layers.js';
-import { isRowWise, isStateful, outputWidth } from '../../../agent/model/layer.js';
+import { isRowWise, isStateful, outputWidth, weightsOf } from '../../../agent/model/layer.js';
 import type { Layer } from '../../../agent/model/ops.js';
 import type { KvCache } from './kv-cache.js';
 import type { Span } from './spans.js';
@@ -98,6 +99,7 @@ export class CpuDetour {
     const [start, count] = [span.positions[0], span.positions.length];
     this.busy(Math.ceil(loadMs(layer) / 1000), 'computing on the CPU');
     const cpu = await this.opened(isStateful(layer) ? 1 : this.session.slots);
+    for (const weight of weightsOf(layer)) requireSameFiles(weight);
     await cpu.load(layer);
     if (this.loadedId !== undefined) await cpu.drop(this.loadedId);
     this.loadedId = id;

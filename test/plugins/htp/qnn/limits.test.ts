@@ -1,9 +1,12 @@
 // How the emulated qnn cuts a split, and what it refuses.
+import { copyFileSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { noise } from '../../../../agent/backend/self-test-layers.js';
 import { bytesPerStep, defineLayer, weightsOf } from '../../../../agent/model/layer.js';
 import { openModel } from '../../../../agent/model/model.js';
 import { assertLayerAgrees, layerError } from '../../../support/agreement.js';
+import { scratchFolder } from '../../../support/cli.js';
 import { generateModel } from '../../../support/generated-model.js';
 import {
   canEmulate,
@@ -70,6 +73,20 @@ describe.skipIf(!canEmulate)('the emulated qnn', () => {
     const narrow = defineLayer(2, '1', 32, [{ op: 'matmul', input: 'x', output: 'y', weight: lone }]);
     const qnn = await started(emulatedQnn(), [narrow]);
     await expect(qnn.run(rowsThrough([narrow], 0, noise(32, 1)))).rejects.toThrow('is one block');
+  });
+
+  test('redoes no step with the weights of another file that has taken the same name', async () => {
+    const [weight] = weightsOf((await smallestBlocks())[0]);
+    const [source, path] = [weight.ranges[0].path, join(scratchFolder(), 'model.gguf')];
+    copyFileSync(source, path);
+    const own = { ...weight, ranges: [{ ...weight.ranges[0], path }] };
+    const layer = defineLayer(1, '0', weight.columns, [{ op: 'matmul', input: 'x', output: 'y', weight: own }]);
+    const qnn = await started(emulatedQnn(), [layer]);
+    const loud = rowsThrough([layer], 0, new Float32Array(weight.columns).fill(1e6));
+    expect((await qnn.run(loud)).counters.redone).toBe(1);
+    writeFileSync(`${path}.new`, readFileSync(source).reverse());
+    renameSync(`${path}.new`, path);
+    await expect(qnn.run(loud)).rejects.toThrow('was changed while in use');
   });
 
   test.each([
