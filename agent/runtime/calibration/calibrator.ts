@@ -1,7 +1,7 @@
 /** The peaks of a model's values: from the cache, or measured on the CPU, in turn with the requests and under their limits. */
 import { createHash } from 'node:crypto';
-import { stat } from 'node:fs/promises';
-import { join } from 'node:path';
+import { readdir, rm, stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import { z } from 'zod';
 import { CPU } from '../../backend/names.js';
 import { type LayerPeaks, PeakMeter, sessionForPeaks } from '../../backend/peaks.js';
@@ -14,6 +14,8 @@ import { courseFor } from './samples.js';
 
 /** Raise it when the samples or the measuring change. */
 const FORMAT = 1;
+/** Each update of a model leaves a file behind. */
+const MOST_FILES = 32;
 
 const storedPeaks = z.array(
   z.object({
@@ -40,6 +42,12 @@ function fits(peaks: LayerPeaks | undefined, { ops }: Layer): boolean {
   return peaks?.ops.map(({ levels }) => levels.length).join() === columns.join();
 }
 
+async function removeOldest(folder: string): Promise<void> {
+  const paths = (await readdir(folder)).map((name) => join(folder, name));
+  const files = await Promise.all(paths.map(async (path) => ({ path, writtenAt: (await stat(path)).mtimeMs })));
+  for (const { path } of files.sort((a, b) => b.writtenAt - a.writtenAt).slice(MOST_FILES)) await rm(path);
+}
+
 export class Calibrator {
   private known: readonly LayerPeaks[] = [];
   private readonly mutex = new Mutex();
@@ -64,7 +72,10 @@ export class Calibrator {
         onMeasuring();
         this.known = await this.measure(lastId);
         // The cache only saves time, so a full or read-only disk is no error.
-        await file?.write(toStored(this.known)).catch(() => {});
+        await file
+          ?.write(toStored(this.known))
+          .then(() => removeOldest(dirname(file.path)))
+          .catch(() => {});
       }
       return this.known;
     });

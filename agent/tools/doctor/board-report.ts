@@ -56,7 +56,7 @@ async function runModel(run: ModelRun, modelPath: string, options: ReportOptions
   const onEvent: EngineOptions['onEvent'] = ({ type, message }) => {
     events.push(`${type}: ${message}`);
     // The CPU has taken over, and would agree with itself.
-    if (type === 'backend_fault') run.reason ??= message;
+    if (type === 'backend_fault' || type === 'step_redone') run.reason ??= message;
   };
   const common = { modelPath, placement: backend, context: AGREEMENT.context, cacheFolder, plugins, onEvent };
   const text = await readFile(packagePath('models/check.txt'), 'utf8');
