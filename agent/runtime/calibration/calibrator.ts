@@ -81,13 +81,13 @@ export class Calibrator {
     });
   }
 
-  /** Size and date are enough for a key: with the peaks of other weights, steps are redone, and none is wrong. */
+  /** Not by the file's hash, which would hold up every start. The inode's date changes even where images fix the other. */
   private async file(): Promise<VersionedFile<Stored> | undefined> {
     const { cacheFolder } = this.backends.device.options;
     const { gguf, name, fileBytes } = this.model;
     if (!cacheFolder) return undefined;
-    const changedAt = (await stat(gguf.path).catch(() => undefined))?.mtimeMs;
-    const key = createHash('sha256').update(JSON.stringify([name, fileBytes, changedAt]));
+    const { mtimeMs, ctimeMs } = (await stat(gguf.path).catch(() => undefined)) ?? {};
+    const key = createHash('sha256').update(JSON.stringify([name, fileBytes, mtimeMs, ctimeMs]));
     return new VersionedFile(join(cacheFolder, 'peaks', `${key.digest('hex').slice(0, 24)}.json`), FORMAT, storedPeaks);
   }
 

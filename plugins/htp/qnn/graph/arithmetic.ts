@@ -12,6 +12,8 @@ export interface Tensor {
 
 export interface Arithmetic {
   readonly graph: OnnxGraph;
+  /** How many cached heads, of all positions together, one op may read. */
+  readonly mostCachedHeads: number;
   /** `wide` is for rows that the agent has as 32-bit floats, which a float graph converts itself. */
   input(port: string, shape: Dimensions, range: number, wide?: boolean): Tensor;
   output(port: string, shape: Dimensions, value: Tensor, wide?: boolean): void;

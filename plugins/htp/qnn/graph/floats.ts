@@ -15,6 +15,7 @@ export function heldType(type: WeightType): 'Q4_0' | 'Q8_0' | 'F16' {
 
 export class Floats implements Arithmetic {
   readonly graph = new OnnxGraph();
+  readonly mostCachedHeads = Number.POSITIVE_INFINITY;
 
   input(name: string, shape: Dimensions, range: number, wide = false): Tensor {
     this.graph.input({ name, type: wide ? 'f32' : 'f16', shape, range });

@@ -25,7 +25,7 @@ const FORMS = {
 /** The NPU gives these results in no other form. */
 const FRACTIONS = ['Sigmoid', 'Softmax'];
 /** These only move codes about. */
-const MOVES = ['Reshape', 'Transpose'];
+const MOVES = ['Reshape', 'Transpose', 'Slice'];
 
 interface Coded extends Tensor {
   /** `signed` if absent. */
@@ -34,6 +34,8 @@ interface Coded extends Tensor {
 
 export class Integers implements Arithmetic {
   readonly graph = new OnnxGraph();
+  /** QNN does not tile a Concat along the positions, and twice as many would not fit in v68's VTCM. */
+  readonly mostCachedHeads = 2 ** 14;
   private readonly scales = new Map<string, string[]>();
 
   input(name: string, shape: Dimensions, size: number): Tensor {

@@ -40,6 +40,8 @@ export interface Watch {
   readonly limit: number;
 }
 
+/** Fewer heads are counted as this many. */
+const HEADS_IN_A_TILE = 8;
 /** Beyond this, a sigmoid is 0 or 1 to 16 bits, and the tanh form of GELU's factor is from half of it. */
 const SIGMOID_RANGE = 16;
 const GELU_TANH = { linear: 2 * Math.sqrt(2 / Math.PI), cubic: 2 * Math.sqrt(2 / Math.PI) * 0.044715 };
@@ -225,15 +227,31 @@ export class SplitGraph {
     return this.reshape(turned, [1, rows, width]);
   }
 
-  /** The cached positions, then these rows: [past + rows, kvHeads, headSize]. The rows also leave, to be cached. */
-  private withPast({ cache, kvHeads, headSize }: CausalAttentionOp | UnmaskedAttentionOp, fresh: Tensor): Tensor {
+  /** The cached positions, then these rows, in blocks of [positions, kvHeads, headSize]. The rows also leave, to be cached. */
+  private withPast({ cache, kvHeads, headSize }: CausalAttentionOp | UnmaskedAttentionOp, fresh: Tensor): Tensor[] {
     const { math } = this;
     const shape = [this.rows, kvHeads, headSize];
-    if (cache === 'none') return this.reshape(fresh, shape);
+    if (cache === 'none') return [this.reshape(fresh, shape)];
     const part = this.parts++;
     const past = math.input(PORTS.past(part), [this.shape.past, kvHeads, headSize], fresh.range);
     math.output(PORTS.fresh(part), shape, fresh);
-    return math.apply('Concat', [past, this.reshape(fresh, shape)], fresh.range, { axis: 0 });
+    const blocks = this.inBlocks(past, 0, kvHeads, this.shape.past);
+    const last = math.apply('Concat', [blocks[blocks.length - 1], this.reshape(fresh, shape)], fresh.range, {
+      axis: 0,
+    });
+    return blocks.with(-1, last);
+  }
+
+  /** Cuts an axis of `size` positions into as few blocks as the NPU takes. The last has all that follows the cached ones. */
+  private inBlocks(whole: Tensor, axis: number, kvHeads: number, size: number): Tensor[] {
+    const { math } = this;
+    const length = Math.floor(math.mostCachedHeads / Math.max(HEADS_IN_A_TILE, kvHeads));
+    const count = Math.ceil(this.shape.past / length);
+    if (count <= 1) return [whole];
+    return Array.from({ length: count }, (_, index) => {
+      const bounds = [index * length, index === count - 1 ? size : (index + 1) * length, axis];
+      return math.apply('Slice', [whole, ...bounds.map((each) => math.graph.integers([each]))], whole.range);
+    });
   }
 
   /** The query heads that share a KV head are stacked as rows, so that keys and values are not repeated. */
@@ -251,13 +269,20 @@ export class SplitGraph {
     // Scaled before the product, which could overflow otherwise.
     const scaled = this.reshape(this.times(values[op.query], op.scale), [rows, heads, headSize]);
     const queries = this.reshape(this.transpose(scaled, 1, 0, 2), [kvHeads, stacked, headSize]);
-    const scores = math.multiply(queries, this.transpose(allKeys, 1, 2, 0), ranges.inner);
+    const partScores = allKeys.map((keys) => math.multiply(queries, this.transpose(keys, 1, 2, 0), ranges.inner));
+    const scores = partScores.length > 1 ? math.apply('Concat', partScores, ranges.inner, { axis: 2 }) : partScores[0];
     const mask = this.times(math.input(PORTS.mask, [1, rows, seen], 1), 2 * scores.range);
     const masked = math.apply('Add', [this.reshape(scores, [heads, rows, seen]), mask], scores.range);
     // Scores that are clipped from below do no harm, as long as each query's highest is well above them.
     this.watch(this.highest(masked, 2), 0, SAFE_SHARE - SCORE_DEPTH / scores.range);
     const weights = this.reshape(math.apply('Softmax', [masked], 1, { axis: 2 }), [kvHeads, stacked, seen]);
-    const mixed = math.multiply(weights, this.transpose(allValues, 1, 0, 2), ranges.result);
+    const partWeights = this.inBlocks(weights, 2, kvHeads, seen);
+    // Nothing watches a partial sum, so it gets the range of the values, which it cannot leave.
+    const partRange = partWeights.length > 1 ? allValues[0].range : ranges.result;
+    const sum = allValues
+      .map((block, index) => math.multiply(partWeights[index], this.transpose(block, 1, 0, 2), partRange))
+      .reduce((total, part) => math.apply('Add', [total, part], partRange));
+    const mixed = partWeights.length > 1 ? math.rescale(sum, ranges.result) : sum;
     return this.reshape(this.transpose(this.reshape(mixed, [heads, rows, headSize]), 1, 0, 2), [
       1,
       rows,
