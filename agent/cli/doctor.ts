@@ -42,12 +42,15 @@ function describeRun({ backend, reason, kl_divergence, bench }: ModelRun): strin
   return `${backend}: ${agreement}${speeds}${bench.emulated ? ' (emulated)' : ''}`;
 }
 
+async function saveReport(path: string, text: string): Promise<void> {
+  const { writeFile } = await import('node:fs/promises');
+  await writeFile(path, text, { flush: true }).catch((error: unknown) => {
+    throw new HexlingError('io_failed', `cannot write the report (${messageOf(error)}); give --report another path`);
+  });
+}
+
 async function writeReport(path: string, doctor: DoctorReport, flags: Flags): Promise<BoardReport> {
   const { reportBoard } = await import('../tools/doctor/board-report.js');
-  const { writeFile } = await import('node:fs/promises');
-  const refuse = (error: unknown): never => {
-    throw new HexlingError('io_failed', `cannot write the report (${messageOf(error)}); give --report another path`);
-  };
   // The cause may name a proxy or a mirror, so it stays out of the file.
   const withoutCause = (error: unknown): never => {
     printError(messageOf(error));
@@ -57,7 +60,7 @@ async function writeReport(path: string, doctor: DoctorReport, flags: Flags): Pr
     modelPath: () => modelPathFrom(flags).catch(withoutCause),
     cacheFolder: pluginCacheFolder(stateFolder(flags.stateDir)),
     sysfsRoot: flags.sysfsRoot,
-    save: (text) => writeFile(path, text, { flush: true }).catch(refuse),
+    save: (text) => saveReport(path, text),
     onBackend: (name) => printNote(`Running the model on ${name}…`),
   });
   for (const run of report.runs) (run.reason ? printError : printNote)(describeRun(run));
@@ -83,7 +86,12 @@ export function register(program: Command): void {
         backends,
         sysfsRoot: flags.sysfsRoot,
         plugins: { cacheFolder: pluginCacheFolder(stateFolder(flags.stateDir)) },
-        onBackend: (name) => process.stderr.isTTY && printNote(`Testing ${name}…`),
+        async onBackend(name) {
+          if (process.stderr.isTTY) printNote(`Testing ${name}…`);
+          if (flags.report === undefined) return;
+          const { reportBeforeSelfTest } = await import('../tools/doctor/board-report.js');
+          await saveReport(flags.report, await reportBeforeSelfTest(name, flags.sysfsRoot));
+        },
       });
       if (!flags.json) printReport(report);
       const whole = flags.report === undefined ? report : await writeReport(flags.report, report, flags);

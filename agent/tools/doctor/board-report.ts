@@ -46,7 +46,9 @@ export interface ReportOptions extends Pick<EngineOptions, 'cacheFolder' | 'plug
 /** Messages quote paths and addresses, which may name the owner or hold a login. */
 function withoutPrivateText(_key: string, value: unknown): unknown {
   if (typeof value !== 'string') return value;
-  const plain = value.replace(/\b[a-z][a-z0-9+]*:\/\/\S+/gi, '(an address)').replace(/\/home\/[^/\s]+/g, '~');
+  const plain = value
+    .replace(/\b[a-z][a-z0-9+]*:\/\/\S+/gi, '(an address)')
+    .replace(/\/(home|(run\/)?media)\/[^/\s]+/g, '~');
   return homedir().length > 1 ? plain.replaceAll(`${homedir()}/`, '~/') : plain;
 }
 
@@ -73,10 +75,19 @@ async function runModel(run: ModelRun, modelPath: string, options: ReportOptions
   if (!run.reason) run.bench = await bench({ ...common, ...WORKLOAD, sysfsRoot });
 }
 
-export async function reportBoard(doctor: DoctorReport, options: ReportOptions): Promise<BoardReport> {
+async function headingOf(sysfsRoot?: string): Promise<Pick<BoardReport, 'format' | 'versions' | 'hardware'>> {
   const versions = { agent: packageVersion(), ...buildInfo(), node: process.versions.node };
-  const hardware = await describeHardware(options.sysfsRoot);
-  const report: BoardReport = { format: 1, versions, hardware, ...doctor, runs: [] };
+  return { format: 1, versions, hardware: await describeHardware(sysfsRoot) };
+}
+
+/** What is saved before a self-test, which is the first contact with a driver and may take the board down. */
+export async function reportBeforeSelfTest(backend: string, sysfsRoot?: string): Promise<string> {
+  const report = { ...(await headingOf(sysfsRoot)), self_test: { backend, outcome: 'started' } };
+  return `${JSON.stringify(report, withoutPrivateText, 2)}\n`;
+}
+
+export async function reportBoard(doctor: DoctorReport, options: ReportOptions): Promise<BoardReport> {
+  const report: BoardReport = { ...(await headingOf(options.sysfsRoot)), ...doctor, runs: [] };
   const save = (): Promise<void> => options.save(`${JSON.stringify(report, withoutPrivateText, 2)}\n`);
   let modelPath: Promise<string> | undefined;
   for (const { name } of doctor.backends.filter(({ available }) => available)) {

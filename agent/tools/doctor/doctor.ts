@@ -18,7 +18,7 @@ export interface DoctorOptions {
   readonly sysfsRoot?: string;
   readonly plugins?: PluginOptions;
   /** Called before each back end, which may take minutes if it has kernels to compile. */
-  readonly onBackend?: (name: string) => void;
+  readonly onBackend?: (name: string) => unknown;
 }
 
 /** Its keys are published as they are. */
@@ -48,7 +48,7 @@ export async function examine({ sysfsRoot = '/sys', plugins, ...options }: Docto
   ];
   const backends: BackendReport[] = [];
   for (const name of new Set(options.backends ?? kinds)) {
-    options.onBackend?.(name);
+    await options.onBackend?.(name);
     backends.push(await examineBackend(name, threads, plugins));
   }
   return { backends, findings, thermal_zones: readings.map(({ type, unit, celsius }) => ({ type, unit, celsius })) };
