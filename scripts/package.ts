@@ -9,11 +9,14 @@ import { buildArchive } from './packaging/archive.js';
 import { buildDeb } from './packaging/deb.js';
 import { buildNpmTarball } from './packaging/npm-tarball.js';
 import { main } from './packaging/tools.js';
+import { buildUpdate } from './packaging/update.js';
 
 const KINDS: Record<string, (work: string, out: string) => Promise<string>> = {
   'deb-arm64': (work, out) => buildDeb(work, out, 'arm64'),
   'deb-amd64': (work, out) => buildDeb(work, out, 'amd64'),
   archive: buildArchive,
+  'update-arm64': (work, out) => buildUpdate(work, out, 'arm64'),
+  'update-amd64': (work, out) => buildUpdate(work, out, 'amd64'),
   npm: buildNpmTarball,
 };
 

@@ -18,3 +18,6 @@
 
 # Without a key, pushed models and commands are refused. `hexling keygen` makes one.
 #trust_key_files: [fleet.pub]
+
+# With a root key, `hexling trust push` sets the keys from afar, and settings and the agent itself can be rolled out.
+#root_key_file: root.pub

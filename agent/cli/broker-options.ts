@@ -12,6 +12,7 @@ export interface BrokerFlags {
   readonly caFile?: string;
   readonly certFile?: string;
   readonly keyFile?: string;
+  readonly clientId?: string;
 }
 
 export interface TargetFlags {
@@ -29,7 +30,8 @@ export function addBrokerOptions(command: Command): Command {
     .option('--password-file <file>', "a file that holds the user's password")
     .option('--ca-file <file>', "the authority that signed the broker's certificate")
     .option('--cert-file <file>', 'a client certificate')
-    .option('--key-file <file>', "the client certificate's key");
+    .option('--key-file <file>', "the client certificate's key")
+    .option('--client-id <id>', 'for a broker whose rules fix it');
 }
 
 export function addTargetOptions(command: Command): Command {
@@ -41,7 +43,8 @@ export function addTargetOptions(command: Command): Command {
 /** The flags in the shape of the configuration file. */
 export function brokerLayer(flags: BrokerFlags): Record<string, unknown> {
   const { broker, topicRoot, username, passwordFile, caFile, certFile, keyFile } = flags;
-  const mqtt = { username, password_file: passwordFile, ca_file: caFile, cert_file: certFile, key_file: keyFile };
+  const files = { password_file: passwordFile, ca_file: caFile, cert_file: certFile, key_file: keyFile };
+  const mqtt = { username, client_id: flags.clientId, ...files };
   return { broker, topic_root: topicRoot, mqtt };
 }
 
@@ -59,6 +62,10 @@ export async function connectOptionsFrom(flags: BrokerFlags): Promise<ConnectOpt
     caFile: mqtt.ca_file,
     certFile: mqtt.cert_file,
     keyFile: mqtt.key_file,
+    // Never the file's: that is the device's own, and sharing it would push the device off the broker.
+    clientId: flags.clientId,
+    alpn: mqtt.alpn,
+    escapeDots: mqtt.escape_dots,
     keepaliveSeconds: mqtt.keepalive_seconds,
     reconnectMaxSeconds: mqtt.reconnect_max_seconds,
   };

@@ -8,11 +8,12 @@ import { addOperatorOptions, type OperatorFlags, operatorFrom } from './operator
 import { decimal, oneOf, wholeNumber } from './options.js';
 import { oneLine, printError, printJson, printLine, printNote } from './output.js';
 
-interface Flags extends OperatorFlags, CommandArguments {
+interface Flags extends OperatorFlags, Omit<CommandArguments, 'checks'> {
+  readonly checks?: string;
   readonly timeout?: number;
 }
 
-const SLOW: readonly CommandName[] = ['doctor', 'bench', 'drain'];
+const SLOW: readonly CommandName[] = ['doctor', 'bench', 'check', 'drain'];
 
 function print(name: CommandName, { device, result, error }: Outcome): void {
   const lines = name === 'logs' ? (result as { lines?: unknown } | undefined)?.lines : undefined;
@@ -27,7 +28,9 @@ async function run(name: CommandName, flags: Flags): Promise<void> {
   const { claimsToRun, Roster } = await import('../operator/fleet/roster.js');
   const { key, target, connected } = await operatorFrom(flags);
   const { lines, prefill, decode, repeat, timeout = SLOW.includes(name) ? 600 : 60 } = flags;
-  const args = { backend: flags.backend?.trim().toLowerCase(), lines, prefill, decode, repeat };
+  const checks =
+    flags.checks === undefined ? undefined : await (await import('./model-trial.js')).readChecks(flags.checks);
+  const args = { backend: flags.backend?.trim().toLowerCase(), checks, lines, prefill, decode, repeat };
   const outcomes = await connected(async (connection) => {
     const members = 'device' in target ? [] : (await Roster.watch(connection, target)).members;
     const away = members.filter((member) => !claimsToRun(member)).map(({ id }) => id);
@@ -52,6 +55,7 @@ export function register(program: Command): void {
     .description('run a signed maintenance command on devices')
     .addArgument(new Argument('<name>', COMMAND_NAMES.join(', ')).argParser(oneOf(COMMAND_NAMES)))
     .option('--backend <name>', 'doctor, clear-quarantine: only this back end')
+    .option('--checks <file>', 'check: cases and a least speed, as for a model push')
     .option('--lines <n>', 'logs: how many (default: 100)', wholeNumber(1, 1000))
     .option('--prefill <n>', 'bench: prompt tokens (default: 128)', wholeNumber(0, 4096))
     .option('--decode <n>', 'bench: generated tokens (default: 32)', wholeNumber(0, 1024))

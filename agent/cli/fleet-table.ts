@@ -42,7 +42,9 @@ function notesOf(row: DeviceRow): string[] {
   const pause = stateOf(row) === 'paused' && row.paused && row.thermal !== 'paused' ? [row.paused.split('. ')[0]] : [];
   const limits = Object.entries(row.limits).map(([key, value]) => `${key} at most ${value}`);
   const others = row.models.length > 1 ? [`also has ${row.models.slice(1).join(', ')}`] : [];
-  return [...row.behind, ...row.fallback, ...heat, ...pause, ...row.pins, ...limits, ...others];
+  const deaf =
+    row.unsubscribed.length > 0 ? [`the broker refuses ${row.unsubscribed.length} of its subscriptions`] : [];
+  return [...deaf, ...row.behind, ...row.fallback, ...heat, ...pause, ...row.pins, ...limits, ...others];
 }
 
 function cellsOf(row: DeviceRow): string[] {

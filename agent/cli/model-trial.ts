@@ -10,7 +10,7 @@ import { printNote } from './output.js';
 /** A manifest may have 64,000 bytes, signed and in base64. */
 const MOST_CHECKS_BYTES = 24_000;
 
-async function readChecks(file: string, task: Task): Promise<Trial['checks']> {
+export async function readChecks(file: string, task: Task = 'chat'): Promise<Trial['checks']> {
   if (task !== 'chat') throw new HexlingError('usage', '--checks is for chat models; leave it out');
   const checks = validate(checksSchema, await readJsonFile(file), file, 'usage');
   if (Buffer.byteLength(JSON.stringify(checks)) <= MOST_CHECKS_BYTES) return checks;

@@ -1,27 +1,37 @@
-/** `hexling model push`, `rollback` and `withdraw`: a target's desired model. */
-import { type Command, InvalidArgumentError } from 'commander';
-import { HexlingError, messageOf } from '../errors.js';
+/** `hexling model push`, `rollback`, `withdraw` and `serve`: a target's desired model. */
+import type { Command } from 'commander';
+import { HexlingError } from '../errors.js';
+import type { SentFile } from '../operator/push/chunk-sender.js';
 import type { DeviceProgress } from '../operator/push/follow.js';
 import type { Releaser } from '../operator/push/release.js';
 import type { SourcedFile } from '../protocol/manifest.js';
-import { isModelName, NAME_RULE } from '../protocol/model-name.js';
 import type { Trial } from '../protocol/trial.js';
-import { addOperatorOptions, type Operator, type OperatorFlags, operatorFrom } from './operator.js';
+import { addBrokerOptions, type BrokerFlags } from './broker-options.js';
+import {
+  addModelFileOptions,
+  asOption,
+  type ModelFileFlags,
+  modelFrom,
+  sendingFiles,
+  sourceFrom,
+} from './model-file.js';
+import {
+  addOperatorOptions,
+  destinationFrom,
+  type Operator,
+  type OperatorFlags,
+  operatorFrom,
+  untilSignal,
+} from './operator.js';
 import { decimal, modelPathFrom, stateDirOption, wholeNumber } from './options.js';
 import { oneLine, printError, printJson, printNote, printTable } from './output.js';
 import { allowOverridesOption, failOnOverrides } from './overrides.js';
 import { withProgressBar } from './progress-bar.js';
 
-interface Flags extends OperatorFlags {
-  readonly url?: string;
-  readonly name?: string;
-  readonly as?: string;
-  readonly stateDir?: string;
+interface Flags extends OperatorFlags, ModelFileFlags {
   readonly modelVersion?: number;
   readonly rollout?: number;
   readonly rollback?: boolean;
-  readonly checks?: string;
-  readonly force?: boolean;
   readonly trial?: Trial;
   readonly expiresDays: number;
   readonly timeout?: number;
@@ -56,7 +66,8 @@ async function release(releaser: Releaser, file: SourcedFile | undefined, flags:
   const behind = devices.filter(({ state }) => !GOOD_ENDS.includes(state)).length;
   if (!flags.wait || (behind === 0 && devices.length > 0)) return;
   const who = behind > 0 ? `${behind} of ${devices.length} devices have not followed` : 'No device was heard';
-  const later = file?.source === 'mqtt' ? 'push again to resume the transfer' : 'devices that come online follow it';
+  const later =
+    file?.source === 'mqtt' ? '`hexling model serve` sends them the file' : 'devices that come online follow it';
   printError(`${who}. The manifest stays on the broker; ${later}.`);
   process.exitCode = 1;
 }
@@ -71,46 +82,47 @@ async function withReleaser(
 }
 
 async function push(model: string, flags: Flags): Promise<void> {
-  const { url } = flags;
-  if (url === undefined && !flags.wait) {
+  if (flags.url === undefined && !flags.wait) {
     throw new HexlingError('usage', '--no-wait needs --url: without one, this command sends the bytes itself');
   }
-  const { parseWebUrl } = await import('../model/hub/http.js');
-  const { readTask, TASK_VERBS } = await import('../model/task.js');
-  const { OVER_MQTT } = await import('../protocol/manifest.js');
-  const { describeModel } = await import('../operator/push/release.js');
-  const { sendChunks } = await import('../operator/push/chunk-sender.js');
-  let source = OVER_MQTT;
-  try {
-    if (url !== undefined) source = parseWebUrl(url, '--url').href;
-  } catch (error) {
-    throw new HexlingError('usage', messageOf(error));
-  }
+  await sourceFrom(flags);
   const operator = await operatorFrom(flags);
-  const path = await modelPathFrom({ model, stateDir: flags.stateDir });
-  const task = await readTask(path);
-  if (task !== 'chat' && flags.as === undefined) {
-    const cause = `${model} can ${TASK_VERBS[task]}, and a push without a name replaces the chat model`;
-    throw new HexlingError('usage', `${cause}; name it with --as NAME`);
-  }
-  const file = await withProgressBar((onProgress) => describeModel(path, source, { onProgress }));
-  const trial = await (await import('./model-trial.js')).trialFor(path, task, flags);
-  await withReleaser(operator, flags, async (releaser) => {
-    const onError = (error: unknown): void => printNote(`Cannot read ${path}: ${messageOf(error)}`);
-    const stopSending =
-      url === undefined ? await sendChunks(releaser.connection, { ...file, path }, onError) : undefined;
-    await release(releaser, { ...file, name: flags.name ?? file.name }, { ...flags, trial }).finally(stopSending);
-  });
+  const { path, file, trial } = await modelFrom(model, flags);
+  await withReleaser(operator, flags, (releaser) =>
+    sendingFiles(releaser.connection, flags.url === undefined ? [{ ...file, path }] : [], () =>
+      release(releaser, file, { ...flags, trial }),
+    ),
+  );
 }
 
-function modelName(text: string): string {
-  if (isModelName(text)) return text;
-  throw new InvalidArgumentError(`Give ${NAME_RULE}.`);
+async function serve(names: string[], flags: BrokerFlags & ModelFileFlags): Promise<void> {
+  const { hashFile } = await import('../model/hub/digest.js');
+  const { sizeOf } = await import('../model/disk.js');
+  const { connected } = await destinationFrom(flags);
+  const files: SentFile[] = [];
+  for (const name of names) {
+    const path =
+      (await sizeOf(name)) === undefined ? await modelPathFrom({ model: name, stateDir: flags.stateDir }) : name;
+    const sha256 = await withProgressBar((onProgress) => hashFile(path, 'sha256', { onProgress }));
+    files.push({ path, sha256, size: (await sizeOf(path)) ?? 0 });
+  }
+  const lastSent = new Map<string, string>();
+  const onRequest = (device: string, { path }: SentFile): void => {
+    if (lastSent.get(device) !== path) printNote(oneLine(`Sending ${path} to ${device}`));
+    lastSent.set(device, path);
+  };
+  await connected((connection) => {
+    connection.link.on('problem', printError).on('offline', (reason) => printNote(oneLine(reason)));
+    const wait = async (): Promise<void> => {
+      for (const { path, sha256 } of files) printNote(oneLine(`Serving ${path} (${sha256.slice(0, 8)})`));
+      await untilSignal();
+    };
+    return sendingFiles(connection, files, wait, onRequest);
+  });
 }
 
 function addReleaseOptions(command: Command): Command {
   return addOperatorOptions(command)
-    .option('--as <name>', "which of a device's models, new or not (default: its first chat model)", modelName)
     .option('--model-version <n>', 'default: the time in seconds, or the last version plus 1', wholeNumber(1, 2 ** 47))
     .option('--expires-days <n>', 'how long devices may take the manifest', decimal(0, 36_500), 30)
     .option('--timeout <seconds>', 'stop following the devices after this long', decimal(0))
@@ -121,22 +133,25 @@ function addReleaseOptions(command: Command): Command {
 
 export function register(program: Command): void {
   const model = program.command('model').description("set the model that a fleet's devices run");
+  const pushing = model
+    .command('push <model>')
+    .description('sign a manifest for a model, and follow the devices as they take it');
+  addReleaseOptions(addModelFileOptions(pushing))
+    .option('--checks <file>', 'JSON: prompts with a pattern or a schema, and a least speed, that each device tries')
+    .option('--rollout <percent>', 'the share of devices that take it', decimal(0, 100), 100)
+    .action(push);
+  const serving = model
+    .command('serve <files...>')
+    .description('keep sending models or releases over MQTT, for boards that come late');
+  addBrokerOptions(serving).addOption(stateDirOption()).action(serve);
   addReleaseOptions(
-    model
-      .command('push <model>')
-      .description('sign a manifest for a model, and follow the devices as they take it')
-      .option('--url <url>', 'where devices download it; without this it is sent over MQTT')
-      .option('--name <name>', "default: the file's name")
-      .option('--rollout <percent>', 'the share of devices that take it', decimal(0, 100), 100)
-      .option('--checks <file>', 'JSON: prompts with a pattern or a schema, and a least speed, that each device tries')
-      .option('--force', 'push a model that makes no sense, or that cannot be measured here')
-      .addOption(stateDirOption()),
-  ).action(push);
-  addReleaseOptions(model.command('rollback').description('go back to the previous model, as a higher version')).action(
-    async (flags: Flags) =>
-      withReleaser(await operatorFrom(flags), flags, (to) => release(to, to.previous(), { ...flags, rollback: true })),
+    model.command('rollback').description('go back to the previous model, as a higher version').addOption(asOption()),
+  ).action(async (flags: Flags) =>
+    withReleaser(await operatorFrom(flags), flags, (to) => release(to, to.previous(), { ...flags, rollback: true })),
   );
-  addReleaseOptions(model.command('withdraw').description("let a weaker target's manifest apply again")).action(
-    async (flags: Flags) => withReleaser(await operatorFrom(flags), flags, (to) => release(to, undefined, flags)),
+  addReleaseOptions(
+    model.command('withdraw').description("let a weaker target's manifest apply again").addOption(asOption()),
+  ).action(async (flags: Flags) =>
+    withReleaser(await operatorFrom(flags), flags, (to) => release(to, undefined, flags)),
   );
 }

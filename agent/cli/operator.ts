@@ -51,3 +51,10 @@ export async function operatorFrom(flags: OperatorFlags): Promise<Operator> {
   const { readSigningKey } = await import('../protocol/signing/keys.js');
   return { ...(await destinationFrom(flags)), key: await readSigningKey(flags.key) };
 }
+
+/** For a command that runs until it is stopped. */
+export function untilSignal(): Promise<void> {
+  return new Promise((resolve) => {
+    for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => resolve());
+  });
+}

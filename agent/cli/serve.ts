@@ -1,5 +1,6 @@
 import type { Command, Option } from 'commander';
 import type { Config } from '../service/config/schema.js';
+import { LAUNCHED_VARIABLE, RELAUNCH_STATUS, RESTART_STATUS } from '../service/releases/contract.js';
 import type { Started } from '../service/start.js';
 import { Mutex } from '../util/mutex.js';
 import { addBrokerOptions, type BrokerFlags, brokerLayer } from './broker-options.js';
@@ -13,6 +14,7 @@ interface ServeFlags extends BrokerFlags, Omit<EngineFlags, 'model'>, Speculatio
   readonly deviceId?: string;
   readonly group?: string[];
   readonly trustKey?: string[];
+  readonly rootKey?: string;
   readonly sysfsRoot?: string;
   readonly logLevel?: string;
   readonly check?: boolean;
@@ -28,6 +30,7 @@ async function configFrom(flags: ServeFlags): Promise<Config> {
       groups: flags.group,
       state_dir: flags.stateDir,
       trust_key_files: flags.trustKey,
+      root_key_file: flags.rootKey,
       sysfs_root: flags.sysfsRoot,
       ...(flags.model?.length === 1 ? { model: flags.model[0] } : { models: flags.model }),
       placement: flags.placement,
@@ -52,30 +55,52 @@ async function printConfig(config: Config): Promise<void> {
   printJson({ ...config, broker: config.broker && displayUrl(config.broker), mqtt });
 }
 
-async function start(flags: ServeFlags): Promise<Started> {
-  const config = await configFrom(flags);
+let serving: Promise<Started> | undefined;
+
+/** Resolves with the exit status. */
+async function serveHere(config: Config, flags: ServeFlags): Promise<number> {
   // Whoever types a placement sees the error.
   const forgivesPlacement = !flags.placement && !flags.prefillPlacement;
-  return (await import('../service/start.js')).startAgent(config, { forgivesPlacement });
+  serving = import('../service/start.js').then(({ startAgent }) => startAgent(config, { forgivesPlacement }));
+  const { agent, loadModels } = await serving;
+  let isTold = false;
+  const stop = (): void => {
+    // A second signal does not wait for the drain. The journal makes that safe.
+    if (isTold) process.exit(1);
+    isTold = true;
+    void agent.stop();
+  };
+  process.on('SIGTERM', stop).on('SIGINT', stop);
+  await loadModels();
+  const status = await agent.stopped;
+  process.off('SIGTERM', stop).off('SIGINT', stop);
+  serving = undefined;
+  return isTold && status === RELAUNCH_STATUS ? 0 : status;
 }
 
 async function serve(flags: ServeFlags): Promise<void> {
   if (flags.check) return printConfig(await configFrom(flags));
-  const starting = start(flags);
   // Before anything slow, as an unhandled SIGHUP ends the process.
   const reloads = new Mutex();
   process.on('SIGHUP', () => {
     void reloads.take(async () => {
       const { reloadConfig } = await import('../service/config/reload.js');
-      await reloadConfig((await starting).agent, () => configFrom(flags));
+      const started = await serving;
+      if (started) await reloadConfig(started.agent, () => configFrom(flags));
     });
   });
-  const { agent, loadModels } = await starting;
-  // A second signal does not wait for the drain. The journal makes that safe.
-  const stop = (): void => (agent.signal.aborted ? process.exit(1) : void agent.stop());
-  process.on('SIGTERM', stop).on('SIGINT', stop);
-  await loadModels();
-  process.exit(await agent.stopped);
+  const isLaunched = Boolean(process.env[LAUNCHED_VARIABLE]);
+  // An orphan would keep the next start out of the state folder.
+  if (isLaunched) process.stdin.on('close', () => process.exit(1)).resume();
+  // systemd has been told of the stop by then, and starts the service afresh.
+  const isService = Boolean(process.env.NOTIFY_SOCKET);
+  for (;;) {
+    const config = await configFrom(flags);
+    const { launchDelivered } = await import('../service/releases/launcher.js');
+    const status = (await launchDelivered(config)) ?? (await serveHere(config, flags));
+    if (status !== RELAUNCH_STATUS || isLaunched) process.exit(status);
+    if (isService) process.exit(RESTART_STATUS);
+  }
 }
 
 export function register(program: Command): void {
@@ -85,6 +110,7 @@ export function register(program: Command): void {
     .option('--device-id <id>', "default: the SoC's serial number, else the machine id")
     .option('--group <name>', 'join a group besides all (repeatable)', repeated)
     .option('--trust-key <file>', 'a public key that must sign models, policies and commands (repeatable)', repeated)
+    .option('--root-key <file>', 'the public key that signs the list of trusted keys')
     .option('--sysfs-root <folder>', 'where temperatures are read (default: /sys)')
     .option('--parallel <n>', 'prompts answered at once (default: 4, if memory allows)', wholeNumber(1, 64))
     .option('--log-level <level>', 'debug, info, warn, error or silent')

@@ -15,7 +15,8 @@ export interface Order {
   readonly name: CommandName;
   readonly args?: CommandArguments;
   readonly key: Key;
-  readonly target: Target;
+  /** Without one, it is sent to each of `devices` by itself. */
+  readonly target?: Target;
   /** Whose answers to wait for. Others that answer are waited for too. */
   readonly devices: readonly string[];
   /** Also when the command expires: it must not run after we have said that it did not. */
@@ -55,7 +56,7 @@ export async function sendCommand({ link, root, replyTopic }: ClientLink, order:
   const heard = new Map<string, CommandAnswer[]>(order.devices.map((device) => [device, []]));
   const challenges = new Map<string, number>();
   const isMeant = (device: string): boolean =>
-    'device' in order.target ? device === order.target.device : order.devices.includes(device);
+    order.target && 'device' in order.target ? device === order.target.device : order.devices.includes(device);
 
   async function publish(to: Target, challenge?: string): Promise<boolean> {
     const body = {
@@ -89,7 +90,8 @@ export async function sendCommand({ link, root, replyTopic }: ClientLink, order:
   });
   try {
     await subscription.made;
-    if (!(await publish(order.target))) {
+    const targets = order.target ? [order.target] : order.devices.map((device) => ({ device }));
+    if ((await Promise.all(targets.map((target) => publish(target)))).includes(false)) {
       throw new HexlingError('broker_failed', 'The broker did not take the command. Check its access rules.');
     }
     const leastMs = order.devices.length > 0 ? 0 : STRAGGLERS_MS;

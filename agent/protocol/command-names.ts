@@ -2,6 +2,7 @@
 export const COMMAND_NAMES = [
   'doctor',
   'bench',
+  'check',
   'logs',
   'drain',
   'resume',

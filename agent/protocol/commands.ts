@@ -4,6 +4,7 @@ import { COMMAND_NAMES } from './command-names.js';
 import { timeField } from './manifest.js';
 import { acceptedSchema, errorSchema, partSchema } from './messages.js';
 import { nameField } from './topics.js';
+import { checksSchema } from './trial.js';
 
 const count = (min: number, max: number) => z.int(`must be a whole number from ${min} to ${max}`).min(min).max(max);
 
@@ -13,6 +14,7 @@ const argumentsSchema = z.object({
   prefill: count(0, 4096).optional(),
   decode: count(0, 1024).optional(),
   repeat: count(1, 10).optional(),
+  checks: checksSchema.optional(),
 });
 
 /** What is read even of a command that is refused, to address the refusal. */

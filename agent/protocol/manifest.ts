@@ -4,7 +4,7 @@ import { z } from 'zod';
 import { readUnverified } from './signing/signed.js';
 import { trialSchema } from './trial.js';
 
-/** Chunks from a running `model push`. */
+/** Chunks from a running `model push`, `model serve` or `rollout`. */
 export const OVER_MQTT = 'mqtt';
 /** Nowhere: only a device that still has the file can follow. */
 export const KEPT = 'kept';
@@ -18,14 +18,15 @@ export const fileSchema = z.object({
   sha256: sha256Field,
 });
 
-const sourcedSchema = fileSchema.extend({
+export const sourcedSchema = fileSchema.extend({
   source: z
     .string(`must be an http:// or https:// address, ${OVER_MQTT} or ${KEPT}`)
     .max(4096)
     .refine((text) => [OVER_MQTT, KEPT].includes(text) || (/^https?:/i.test(text) && URL.canParse(text))),
 });
 
-const heading = { version: z.int('must be a whole number above 0').positive(), expires: timeField };
+export const versionField = z.int('must be a whole number above 0').positive();
+export const heading = { version: versionField, expires: timeField };
 
 export const manifestSchema = z.discriminatedUnion('withdrawn', [
   sourcedSchema.extend({
@@ -38,13 +39,22 @@ export const manifestSchema = z.discriminatedUnion('withdrawn', [
     /** It was published by `model rollback`. Devices do not read this either. */
     rollback: z.boolean().optional(),
   }),
-  z.object({ ...heading, withdrawn: z.literal(true) }),
+  z.object({
+    ...heading,
+    withdrawn: z.literal(true),
+    /** A device that runs this model and has no other manifest goes back to the one before. */
+    undo: sha256Field.optional(),
+  }),
 ]);
 
 export type Manifest = z.output<typeof manifestSchema>;
 export type SourcedFile = z.output<typeof sourcedSchema>;
 
-const claimsSchema = z.object({ version: z.int(), sha256: sha256Field.optional().catch(undefined) });
+const claimsSchema = z.object({
+  version: z.int(),
+  sha256: sha256Field.optional().catch(undefined),
+  expires: timeField.optional().catch(undefined),
+});
 
 /** What tells one manifest from another, read with no check of the signature. */
 export function claimsOf(payload: Buffer): Partial<z.output<typeof claimsSchema>> {

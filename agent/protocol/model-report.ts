@@ -26,7 +26,7 @@ const updateSchema = z.object({
   error: problemSchema.optional(),
 });
 
-const refusalSchema = problemSchema.extend({
+export const refusalSchema = problemSchema.extend({
   target: z.string(),
   version: z.int().optional(),
   sha256: z.string().optional(),

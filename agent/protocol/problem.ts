@@ -6,7 +6,9 @@ const MOST_CHARACTERS = 600;
 
 export const problemSchema = z.object({ code: z.string(), message: z.string() });
 
-export function problemOf(error: unknown): z.output<typeof problemSchema> {
+export type Problem = z.output<typeof problemSchema>;
+
+export function problemOf(error: unknown): Problem {
   const code = error instanceof HexlingError ? error.code : 'internal';
   return { code, message: messageOf(error).slice(0, MOST_CHARACTERS) };
 }

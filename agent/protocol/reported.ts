@@ -2,6 +2,7 @@
 
 import { z } from 'zod';
 import { TASKS } from '../model/task.js';
+import { changeReportSchema } from './change-report.js';
 import { reportedModelSchema } from './model-report.js';
 import { reportedPolicySchema } from './policy/report.js';
 
@@ -47,6 +48,19 @@ export const reportedSchema = z
       .looseObject({ agent: z.string(), node: z.string(), kernel: z.string(), plugins: byName, drivers: byName })
       .partial(),
     trusted_keys: z.array(z.string()),
+    /** With the id of the `root` key, and the `roles` of each trusted key. */
+    trust: changeReportSchema.extend({
+      root: z.string().optional(),
+      roles: z.record(z.string(), z.array(z.string())).optional(),
+    }),
+    /** With the `keys` that signed settings set. */
+    config: changeReportSchema.extend({ keys: z.array(z.string()).optional() }),
+    /** With the `sha256` of the delivered release that runs. */
+    agent: changeReportSchema.extend({ sha256: z.string().optional() }),
+    /** The subscriptions that the broker refuses. */
+    unsubscribed: z.array(z.string()),
+    /** Why it was last away. */
+    absence: z.looseObject({ cause: z.string(), message: z.string(), seconds: z.int().optional() }),
     drained: z.boolean(),
     /** Why it refuses prompts at present. */
     paused: z.string(),

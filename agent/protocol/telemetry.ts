@@ -22,6 +22,8 @@ export const telemetrySchema = z.looseObject({
   queue: z.looseObject({ running: z.int(), waiting: z.int() }),
   answered: z.int(),
   errors: counts,
+  /** Since the last start, or change of a model or policy. `errors` leaves out the senders' own mistakes. */
+  since_change: z.looseObject({ answered: z.int(), errors: z.int(), decode_tps: recent }).optional(),
   tokens: z.looseObject({ prompt: z.int(), completion: z.int() }),
   decode_tps: recent,
   prefill_tps: recent,

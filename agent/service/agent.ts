@@ -1,12 +1,13 @@
 /** A running device: what its parts share, and its stop. `start.ts` assembles one. */
 
-import { EventEmitter } from 'node:events';
+import { EventEmitter, once } from 'node:events';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import type { EngineEvent } from '../engine/types.js';
 import { HexlingError, messageOf } from '../errors.js';
 import type { Link } from '../protocol/mqtt/link.js';
 import type { Incoming, Subscription } from '../protocol/mqtt/subscriptions.js';
+import { payloadFor } from '../protocol/stage.js';
 import { EVERY_DEVICE, targetTopic } from '../protocol/topics.js';
 import { Device, type DeviceOptions } from '../runtime/device.js';
 import { MediaFolder } from '../store/media-folder.js';
@@ -20,7 +21,9 @@ import { type Identity, Presence } from './presence.js';
 import type { PromptJournal } from './prompts/journal.js';
 import { Responder } from './prompts/responder.js';
 import { PromptService } from './prompts/service.js';
-import { Trust } from './trust.js';
+import { RELAUNCH_STATUS } from './releases/contract.js';
+import type { SettingsStore } from './settings/store.js';
+import { Trust } from './trust/trust.js';
 
 export interface TargetMessage extends Incoming {
   /** The topic without its last part: `hexling/devices/<device>` or `hexling/groups/<group>`. */
@@ -35,6 +38,7 @@ export interface AgentParts
   readonly identity: Identity;
   readonly link: Link;
   readonly journal: PromptJournal;
+  readonly settings: SettingsStore;
   readonly stateFolder: string;
   readonly folder: string;
   /** Gives back what was set up before the agent. */
@@ -44,7 +48,13 @@ export interface AgentParts
 interface AgentEvents {
   /** The models are loaded. The broker may still be away. */
   ready: [];
+  /** The start has loaded each model, or has given up on it. */
+  loaded: [];
   stopping: [];
+  /** The trusted keys or their roles. */
+  keys_changed: [];
+  /** An operator wants to hear from the device. */
+  roll_call: [];
   event: [EngineEvent];
 }
 
@@ -84,17 +94,20 @@ export class Agent {
   readonly presence: Presence;
   readonly clock = new SignedClock();
   readonly trust: Trust;
+  readonly settings: SettingsStore;
   readonly device: Device;
   readonly models: Models;
   readonly policies: PolicyReconciler;
   readonly prompts: PromptService;
-  readonly events = new EventEmitter<AgentEvents>();
+  readonly events = new EventEmitter<AgentEvents>().setMaxListeners(0);
   /** Each adds a section to telemetry, and may be async; its numbers also become Prometheus gauges. */
   readonly telemetry = new Map<string, () => unknown>();
   /** Resolves when the agent has stopped, with the exit status that was asked for. */
   readonly stopped: Promise<number>;
+  stopReason = 'it was told to';
+  private readonly loaded = once(this.events, 'loaded');
   private readonly stopping = new AbortController();
-  private readonly stopSteps: (() => unknown)[] = [];
+  private readonly stopSteps: ((exitStatus: number) => unknown)[] = [];
   private markStopped: (status: Promise<number>) => void = () => {};
 
   constructor(private readonly parts: AgentParts) {
@@ -110,7 +123,8 @@ export class Agent {
     this.stateFolder = parts.stateFolder;
     this.folder = parts.folder;
     this.presence = new Presence(link, identity);
-    this.trust = new Trust(this.presence);
+    this.trust = new Trust(this);
+    this.settings = parts.settings;
     const emit = (event: EngineEvent): void => this.emit(event);
     const cacheFolder = pluginCacheFolder(this.stateFolder);
     this.device = new Device({ prepareInBackground: true, cacheFolder, plugins: parts.plugins, onEvent: emit });
@@ -136,23 +150,29 @@ export class Agent {
 
   /**
    * Subscribes to `TARGET/<name>` for the device and each of its groups. With `shared`, one member of a group gets
-   * each message. What the handler throws becomes a `message_refused` event.
+   * each message. With `staged`, the handler gets this device's part of a rollout's stage. What the handler throws becomes a `message_refused` event.
    */
   subscribe(
     name: string,
     handler: (message: TargetMessage) => void | Promise<void>,
-    { shared = false, leftovers = false, targets = this.targets } = {},
+    { shared = false, leftovers = false, staged = false, targets = this.targets } = {},
   ): Subscription[] {
     return targets.map((target) => {
       const handle = async (message: Incoming): Promise<void> => {
         try {
-          await handler({ ...message, target });
+          const payload = staged ? payloadFor(this.deviceId, message.payload) : message.payload;
+          if (payload) await handler({ ...message, payload, target });
         } catch (error) {
           this.emit({ type: 'message_refused', topic: message.topic, message: messageOf(error) });
         }
       };
       return this.link.subscribe(`${target}/${name}`, handle, { shared: shared && target !== this.topic, leftovers });
     });
+  }
+
+  /** Also resolves when the agent begins to stop. */
+  async whenLoaded(): Promise<void> {
+    await this.loaded;
   }
 
   /** Sets a section of `reported`. An object is merged into what is there. */
@@ -169,7 +189,7 @@ export class Agent {
   }
 
   /** `step` runs after the drain, while the models and the link are still there. The last one added runs first. */
-  onStop(step: () => unknown): void {
+  onStop(step: (exitStatus: number) => unknown): void {
     this.stopSteps.unshift(step);
   }
 
@@ -188,22 +208,33 @@ export class Agent {
   }
 
   /** Drains and stops. Prompts that outlast the drain stay in the journal for the next start. */
-  stop({ exitStatus = 0, drainMs = this.config.prompts.drain_seconds * 1000 } = {}): Promise<number> {
+  stop({
+    exitStatus = 0,
+    drainMs = this.config.prompts.drain_seconds * 1000,
+    reason = this.stopReason,
+  } = {}): Promise<number> {
     if (!this.signal.aborted) {
+      this.stopReason = reason;
       this.stopping.abort();
-      this.markStopped(this.shutDown(drainMs).then(() => exitStatus));
+      this.markStopped(this.shutDown(drainMs, exitStatus).then(() => exitStatus));
     }
     return this.stopped;
   }
 
-  private async shutDown(drainMs: number): Promise<void> {
+  /** Stops, to be started again under the settings and the release that are now on disk. */
+  relaunch(reason: string): void {
+    void this.stop({ exitStatus: RELAUNCH_STATUS, reason });
+  }
+
+  private async shutDown(drainMs: number, exitStatus: number): Promise<void> {
     const warn = (error: unknown): void => this.log.warn(`While stopping: ${messageOf(error)}`);
     this.log.info({ unfinished: this.prompts.unfinished }, 'Stopping');
     this.events.emit('stopping');
+    this.events.emit('loaded');
     this.pause(new HexlingError('unavailable', 'The device is stopping. Send the prompt again.'));
     if (this.models.inForce.length > 0) await atMost(drainMs, this.prompts.whenIdle());
     this.prompts.stop();
-    for (const step of this.stopSteps) await Promise.resolve().then(step).catch(warn);
+    for (const step of this.stopSteps) await Promise.resolve(exitStatus).then(step).catch(warn);
     await this.models.close().catch(warn);
     await this.prompts.whenIdle();
     this.presence.setState('stopped');

@@ -23,7 +23,7 @@ async function ownBoots(agent: Agent): Promise<string[]> {
 
 export async function watchForDuplicateId(agent: Agent): Promise<void> {
   const boots = await ownBoots(agent);
-  let heardOurselves = false;
+  const { presence } = agent;
   let lastNamed: string | undefined;
 
   agent.link.subscribe(`${agent.topic}/status`, ({ payload }) => {
@@ -32,12 +32,12 @@ export async function watchForDuplicateId(agent: Agent): Promise<void> {
     if (boots.includes(status.boot_id)) {
       const thisBoot = status.boot_id === agent.bootId;
       // The will of a dead connection can come after its successor's status.
-      if (heardOurselves && status.state === 'lost') agent.presence.announce();
-      heardOurselves ||= thisBoot;
+      if (presence.hearsItself && status.state === 'lost') presence.announce();
+      presence.hearsItself ||= thisBoot;
       return;
     }
     // What was there before we first spoke may be the board that this one replaces.
-    if (!heardOurselves || status.boot_id === lastNamed) return;
+    if (!presence.hearsItself || status.boot_id === lastNamed) return;
     lastNamed = status.boot_id;
     const other = { host: status.host?.slice(0, 255) ?? 'unknown', boot_id: status.boot_id.slice(0, 64) };
     const cause = `Two boards use the id ${agent.deviceId}: this one on ${hostname()}, and one on ${other.host}`;

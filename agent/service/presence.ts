@@ -30,6 +30,10 @@ export function willOf(identity: Identity): Session['will'] {
 
 export class Presence {
   state: StatusMessage['state'] = 'starting';
+  /** The broker refuses a subscription that the device cannot do without. */
+  isDeaf = false;
+  /** The broker has sent its own status back, so its access rules let it both write and read. */
+  hearsItself = false;
   private readonly reported: Record<string, unknown> = { policy: null, model: null, placement: null, backends: [] };
   private lastReported = '';
   private reportDue = false;
@@ -52,7 +56,14 @@ export class Presence {
   setState(state: StatusMessage['state']): void {
     this.state = state;
     this.publishReported();
-    if (this.link.online) void this.link.publish({ ...statusOf(this.identity, state), retain: true });
+    const status = statusOf(this.identity, state === 'ready' && this.isDeaf ? 'starting' : state);
+    if (this.link.online) void this.link.publish({ ...status, retain: true });
+  }
+
+  setDeaf(isDeaf: boolean): void {
+    if (isDeaf === this.isDeaf) return;
+    this.isDeaf = isDeaf;
+    this.setState(this.state);
   }
 
   /** An object is merged into the section, key by key, so that features can share one. Anything else replaces it. */

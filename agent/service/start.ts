@@ -8,10 +8,12 @@ import { Link } from '../protocol/mqtt/link.js';
 import { credentialsOf, DEFAULT_BROKER, displayUrl } from '../protocol/mqtt/settings.js';
 import { brokerShares } from '../protocol/mqtt/sharing.js';
 import { MOST_MESSAGE_BYTES } from '../protocol/payload.js';
+import { problemOf } from '../protocol/problem.js';
 import { targetTopic } from '../protocol/topics.js';
 import { lockFolder } from '../store/folder-lock.js';
 import { setAsideIn } from '../store/set-aside.js';
 import { stateFolder as locateStateFolder, statePath } from '../store/state-folder.js';
+import { explainAbsences } from './absence.js';
 import { Agent, type AgentParts } from './agent.js';
 import { runCommands } from './commands/receiver.js';
 import { rememberLogLine } from './commands/recent-logs.js';
@@ -25,6 +27,10 @@ import { type Identity, identityOf, willOf } from './presence.js';
 import { openPromptJournal } from './prompts/journal.js';
 import { limitsOf } from './prompts/request.js';
 import { answerPrompts } from './prompts/topics.js';
+import { AgentUpdater } from './releases/updater.js';
+import { receiveSettings } from './settings/receiver.js';
+import { SettingsStore } from './settings/store.js';
+import { fewFilters, watchSubscriptions } from './subscriptions.js';
 import { notifySystemd } from './systemd.js';
 import { mostPayloadBytes } from './tasks/question.js';
 import { publishTelemetry } from './telemetry/publisher.js';
@@ -57,7 +63,8 @@ function createLogger(level: string): Logger {
   return pino({ level, base: undefined, timestamp: stdTimeFunctions.isoTime, formatters }, { write });
 }
 
-const clientIdOf = (config: Config, device: string): string => `${config.topic_root.replaceAll('/', '-')}-${device}`;
+const clientIdOf = (config: Config, device: string): string =>
+  config.mqtt.client_id ?? `${config.topic_root.replaceAll('/', '-')}-${device}`;
 const mostPayloadBytesOf = (config: Config): number => Math.max(MOST_MESSAGE_BYTES, mostPayloadBytes(limitsOf(config)));
 
 /** A failure of the system that no part has explained. */
@@ -77,6 +84,8 @@ function createLink(config: Config, url: string, identity: Identity, log: Logger
       mostPayloadBytes: () => mostPayloadBytesOf(config),
       expirySeconds: config.mqtt.session_expiry_seconds,
       will: willOf(identity),
+      fewFilters: fewFilters(config, identity.topic),
+      startsWithFew: config.mqtt.few_subscriptions,
       canShare: async (self, connection) =>
         sharing === 'auto' ? brokerShares(self, connection, `${identity.topic}/probe`) : sharing === 'true',
     },
@@ -95,7 +104,9 @@ async function startParts(agent: Agent, resolve: Resolve): Promise<Updaters> {
   agent.report('groups', agent.groups);
   await watchForDuplicateId(agent);
   reportModels(agent);
-  await agent.trust.load(config.trust_key_files);
+  watchSubscriptions(agent);
+  await explainAbsences(agent);
+  await agent.trust.start();
   await publishTelemetry(agent);
   await answerPrompts(agent);
   await reportVersions(agent);
@@ -105,6 +116,8 @@ async function startParts(agent: Agent, resolve: Resolve): Promise<Updaters> {
   await runCommands(agent);
   notifySystemd(agent);
   await agent.policies.start();
+  receiveSettings(agent);
+  await AgentUpdater.start(agent);
   await reportUnreadable(agent);
   governHeat(agent);
   if (config.http.port !== undefined) {
@@ -126,9 +139,14 @@ async function loadModels(agent: Agent, updaters: Updaters): Promise<void> {
   } catch (error) {
     if (agent.signal.aborted) return;
     agent.presence.emit({ type: 'model_failed', message: messageOf(error) });
-    await agent.stop({ exitStatus: 1 });
+    if (agent.settings.isOnTrial) {
+      await agent.settings.revert(problemOf(error));
+      return agent.relaunch(`its new settings failed. ${messageOf(error)}`);
+    }
+    await agent.stop({ exitStatus: 1, reason: 'its model did not load' });
     throw error;
   }
+  agent.events.emit('loaded');
   await reportUnreadable(agent);
   await agent.models.whenReady();
   if (agent.signal.aborted) return;
@@ -140,19 +158,21 @@ async function loadModels(agent: Agent, updaters: Updaters): Promise<void> {
 }
 
 /** Resolves with an agent that is connecting and has no model yet. */
-export async function startAgent(config: Config, options: StartOptions = {}): Promise<Started> {
-  const { log = createLogger(config.log.level) } = options;
-  const device = config.device_id ?? (await defaultDeviceId());
-  const identity = identityOf(device, targetTopic(config.topic_root, { device }));
-  const stateFolder = locateStateFolder(config.state_dir);
+export async function startAgent(own: Config, options: StartOptions = {}): Promise<Started> {
+  const device = own.device_id ?? (await defaultDeviceId());
+  const identity = identityOf(device, targetTopic(own.topic_root, { device }));
+  const stateFolder = locateStateFolder(own.state_dir);
   const folder = statePath(stateFolder, 'devices', device);
 
   const undo: (() => unknown)[] = [await lockFolder(folder)];
   const release = async (): Promise<void> => {
     for (const step of undo.splice(0).reverse()) await step();
   };
+  const settings = await SettingsStore.open(folder, device, own);
   let agent: Agent | undefined;
   try {
+    const config = settings.configUnder();
+    const { log = createLogger(config.log.level) } = options;
     const journal = await openPromptJournal(folder, config.journal);
     undo.push(() => journal.close());
 
@@ -172,7 +192,7 @@ export async function startAgent(config: Config, options: StartOptions = {}): Pr
     // A missing secret is a mistake to report now. A missing broker is not: boards boot before their network.
     await credentialsOf(link.settings);
 
-    const parts = { config, log, identity, link, journal, stateFolder, folder, release };
+    const parts = { config, log, identity, link, journal, settings, stateFolder, folder, release };
     const started = new Agent({ openEngine, forgivesPlacement: false, ...options, ...parts });
     agent = started;
     const updaters = await startParts(agent, options.resolveModel ?? resolveModel);
@@ -181,7 +201,10 @@ export async function startAgent(config: Config, options: StartOptions = {}): Pr
     else link.start();
     return { agent, loadModels: () => loadModels(started, updaters) };
   } catch (error) {
-    await (agent ? agent.stop() : release());
+    const wasOnTrial = settings.isOnTrial;
+    if (wasOnTrial) await settings.revert(problemOf(error));
+    await (agent ? agent.stop({ exitStatus: 1, reason: 'it could not start' }) : release());
+    if (wasOnTrial && !agent) return startAgent(own, options);
     throw explained(error);
   }
 }

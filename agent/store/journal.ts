@@ -126,6 +126,14 @@ export class Journal<Request, Result> {
     return this.change({ id, delivered: true }, false);
   }
 
+  /** For a request that is no longer ours to answer. Not flushed: losing this only has it answered twice. */
+  drop(id: string): Promise<void> {
+    return this.writes.take(() => {
+      this.forget(id);
+      return this.write([{ id, dropped: true }], { flush: false });
+    });
+  }
+
   /** Writes what the disk did not take earlier. Rejects unless it has room for that, and for `spareBytes` more. */
   catchUp(spareBytes: number): Promise<void> {
     return this.writes.take(async () => {
@@ -153,10 +161,10 @@ export class Journal<Request, Result> {
     });
   }
 
-  private replay(record: Change<Request, Result>): void {
-    const { id, request, result, delivered } = record;
+  private replay(record: Change<Request, Result> & { dropped?: boolean }): void {
+    const { id, request, result, delivered, dropped } = record;
     // An id that had made way may have been accepted again.
-    if (request) this.forget(id);
+    if (request || dropped) this.forget(id);
     // A change may have outlived the record that it builds on.
     if (request || result || (delivered ? this.get(id)?.result : this.get(id))) this.apply(record);
   }

@@ -31,6 +31,8 @@ const wishSchema = z.object({
     .optional(),
   /** As in its manifest. */
   trial: z.unknown().optional(),
+  /** As in its withdrawal. */
+  undo: z.string().optional(),
   /** Counted before the risky part, so that a crash counts too. */
   tries: z.int(),
   error: z.object({ code: z.string(), message: z.string() }).optional(),

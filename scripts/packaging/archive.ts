@@ -20,7 +20,11 @@ export async function buildArchive(work: string, out: string): Promise<string> {
   // Two builds of one version are installed side by side if they differ.
   const digest = createHash('sha256').update(sums).digest('hex').slice(0, 12);
   writeFileSync(join(folder, 'release'), `${manifest.version}-${digest}\n`);
+  return packTree(work, name, out);
+}
 
+/** Packs the folder `name` of `work`, and returns the archive's path. */
+export function packTree(work: string, name: string, out: string): string {
   const path = join(out, `${name}.tar.gz`);
   const asRoot = ['--owner=0', '--group=0', '--numeric-owner'];
   run('tar', ['--sort=name', ...asRoot, '-czf', path, '-C', work, name], { env: normalize(work) });

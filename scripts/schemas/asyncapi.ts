@@ -11,7 +11,7 @@ const PARAMETERS: Record<string, object> = {
   name: { description: 'A device id or a group. Every device is in the group "all".' },
   device: { description: 'A device id' },
   id: { description: 'The id of the request or command' },
-  model: { description: "A model's name, with / + # and % percent-encoded" },
+  model: { description: "A model's name, with / + # % and . percent-encoded" },
 };
 
 function json(name: SchemaName): object {
@@ -77,22 +77,59 @@ const CHANNELS: Record<string, Channel> = {
     action: 'receive',
     retain: true,
     description: 'An empty payload withdraws the policy, unless signed policies are demanded.',
-    messages: { policy: json('policy'), signedPolicy: signed('policy', 'policy') },
+    messages: { policy: json('policy'), signedPolicy: signed('policy', 'policy'), stage: json('stage') },
   },
   model: {
     address: `${TARGET}/model`,
     action: 'receive',
     retain: true,
-    messages: { manifest: signed('manifest', 'model') },
+    messages: { manifest: signed('manifest', 'model'), stage: json('stage') },
   },
   namedModel: {
     address: `${TARGET}/model/{model}`,
     action: 'receive',
     retain: true,
     description: 'Adds or replaces the model of this name. The "target" in the header is this whole topic.',
-    messages: { manifest: signed('manifest', 'model') },
+    messages: { manifest: signed('manifest', 'model'), stage: json('stage') },
   },
-  command: { address: `${TARGET}/command`, action: 'receive', messages: { command: signed('command', 'command') } },
+  trust: {
+    address: `${TARGET}/trust`,
+    action: 'receive',
+    retain: true,
+    messages: { list: signed('trust-list', 'trust') },
+  },
+  config: {
+    address: `${TARGET}/config`,
+    action: 'receive',
+    retain: true,
+    messages: { settings: signed('settings', 'config'), stage: json('stage') },
+  },
+  agent: {
+    address: `${TARGET}/agent`,
+    action: 'receive',
+    retain: true,
+    messages: { release: signed('release', 'agent'), stage: json('stage') },
+  },
+  rollout: {
+    address: `${TARGET}/rollout`,
+    action: 'receive',
+    retain: true,
+    description: 'Only `hexling rollout` reads it.',
+    messages: { record: signed('rollout', 'rollout') },
+  },
+  command: {
+    address: `${TARGET}/command`,
+    action: 'receive',
+    messages: {
+      command: signed('command', 'command'),
+      rollCall: plain('Has each device publish its status, report and figures', 'text/plain', {
+        type: 'string',
+        maxLength: 0,
+      }),
+    },
+  },
+  offer: { address: `${DEFAULT_ROOT}/groups/{name}/offer`, action: 'send', messages: { offer: json('offer') } },
+  handover: { address: `${DEVICE}/handover`, action: 'receive', messages: { handover: json('handover') } },
   response: {
     address: `${TARGET}/response/{id}`,
     action: 'send',
@@ -115,7 +152,7 @@ const CHANNELS: Record<string, Channel> = {
   },
   events: { address: `${DEVICE}/events`, action: 'send', messages: { event: json('event') } },
   fetch: { address: `${DEVICE}/fetch`, action: 'send', messages: { fetch: json('fetch') } },
-  chunk: { address: `${DEVICE}/chunk`, action: 'receive', messages: { chunk: chunk('model') } },
+  chunk: { address: `${DEVICE}/chunk`, action: 'receive', messages: { chunk: chunk('file') } },
 };
 
 function mapChannels(describe: (channel: Channel, name: string) => object): object {

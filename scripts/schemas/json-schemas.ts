@@ -2,13 +2,19 @@
 import { z } from 'zod';
 import { fetchSchema } from '../../agent/protocol/chunks.js';
 import { commandAnswerSchema, commandSchema } from '../../agent/protocol/commands.js';
+import { handoverSchema, offerSchema } from '../../agent/protocol/handover.js';
 import { manifestSchema } from '../../agent/protocol/manifest.js';
 import { eventSchema, responseSchema, statusSchema } from '../../agent/protocol/messages.js';
 import { policySchema } from '../../agent/protocol/policy/schema.js';
 import { cancelSchema, promptSchema } from '../../agent/protocol/prompt.js';
+import { releaseMessageSchema } from '../../agent/protocol/release.js';
 import { reportedSchema } from '../../agent/protocol/reported.js';
+import { rolloutSchema } from '../../agent/protocol/rollout.js';
+import { settingsMessageSchema } from '../../agent/protocol/settings.js';
+import { stageSchema } from '../../agent/protocol/stage.js';
 import { embedSchema, transcribeSchema } from '../../agent/protocol/tasks.js';
 import { telemetrySchema } from '../../agent/protocol/telemetry.js';
+import { trustListSchema } from '../../agent/protocol/trust-list.js';
 import { announcementSchema } from '../../agent/protocol/upload.js';
 import { configSchema } from '../../agent/service/config/schema.js';
 
@@ -25,9 +31,16 @@ export const SCHEMAS = {
   event: [eventSchema, 'A transition on a device'],
   policy: [policySchema, 'A desired policy'],
   manifest: [manifestSchema, 'A desired model: the body of a signed message'],
+  'trust-list': [trustListSchema, 'The keys that devices trust: the body of a message that the root key signed'],
+  settings: [settingsMessageSchema, 'Desired settings: the body of a signed message'],
+  release: [releaseMessageSchema, 'A desired release of the agent: the body of a signed message'],
+  stage: [stageSchema, 'A signed message for some devices, and the one before it for the others'],
+  rollout: [rolloutSchema, "A rollout's record: the body of a signed message"],
+  offer: [offerSchema, "A busy member's offer of a request to an idle one"],
+  handover: [handoverSchema, 'The answer to an offer'],
   command: [commandSchema, 'A maintenance command: the body of a signed message'],
   'command-answer': [commandAnswerSchema, "A device's answer to a command"],
-  fetch: [fetchSchema, "A device's request for a range of a model"],
+  fetch: [fetchSchema, "A device's request for a range of a model or a release"],
   configuration: [configSchema, "The agent's configuration file"],
 } satisfies Record<string, [z.ZodType, string]>;
 

@@ -119,7 +119,7 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
       /^hexling: .*GGUF.*\n$/,
     );
     expect((await runCli(['model', 'rollback', ...operator])).stderr).toContain('No earlier model');
-    expect(observer.heard).toEqual([]);
+    expect(observer.heard.filter(({ body }) => body !== '')).toEqual([]);
   });
 
   it('works, as do commands, within the example access rules', async () => {
@@ -151,6 +151,11 @@ describe.skipIf(!MOSQUITTO)('model push', () => {
     }
     await received;
     expect(readFileSync(part.path, 'utf8')).toBe('abcdef');
-    await expect(receiveChunks(part, { ...options, size: 9, silenceMs: 1 })).rejects.toThrow('Nobody sends the model');
+    let silences = 0;
+    const late = receiveChunks(part, { ...options, size: 9, silenceMs: 1, onSilence: () => silences++ });
+    await until(() => silences > 10);
+    await observer.publish(`${device}/chunk`, encodeChunk(sha256, 6, Buffer.from('ghi')));
+    await late;
+    expect(readFileSync(part.path, 'utf8')).toBe('abcdefghi');
   });
 });

@@ -12,6 +12,7 @@ import { SCHEMAS } from '../../scripts/schemas/json-schemas.js';
 import { testBroker, testObserver } from '../support/agent.js';
 import { runCli, runCliJson, scratchFolder, startCli } from '../support/cli.js';
 import { tinyEmbedder } from '../support/embedders.js';
+import { BRISK, fileOf, tinyRelease } from '../support/fleet.js';
 import { MOSQUITTO } from '../support/mosquitto.js';
 import { recordingOf } from '../support/scripted-tasks.js';
 import { testKey, tinyModel } from '../support/updates.js';
@@ -67,7 +68,8 @@ describe.skipIf(!MOSQUITTO)('real traffic', () => {
       HEXLING_UPDATES_STAGGER_SECONDS: '0',
       HEXLING_TELEMETRY_INTERVAL_SECONDS: '1',
     };
-    const serve = startCli(['serve', '--device-id', 'd1', ...settings], { env });
+    const root = await testKey();
+    const serve = startCli(['serve', '--device-id', 'd1', '--root-key', root.public_key, ...settings], { env });
     const device = 'hexling/devices/d1';
     await observer.next(`${device}/status`, ({ state }) => state === 'ready');
 
@@ -88,6 +90,14 @@ describe.skipIf(!MOSQUITTO)('real traffic', () => {
     await observer.publish('hexling/groups/all/transcribe/any', { audio: 'UklGRg==' });
     await observer.publish(`${device}/transcribe`, recordingOf(100));
     expect(await runCli(['command', 'logs', '--key', private_key], { env })).toMatchObject({ status: 0 });
+    await observer.publish('hexling/groups/all/offer', { from: 'd2' });
+    await observer.next('hexling/devices/d2/handover');
+    const list = fileOf({ version: 1, keys: [{ file: public_key, roles: ['config', 'agent'] }] });
+    await runCliJson(['trust', 'push', list, '--key', root.private_key], { env });
+    await runCliJson(['rollout', 'config', fileOf({ log: { level: 'warn' } }), '--key', private_key, ...BRISK], {
+      env,
+    });
+    await runCli(['rollout', 'agent', tinyRelease('0.0.1'), '--key', private_key, ...BRISK], { env });
     await observer.next(`${device}/telemetry`, ({ answered }) => answered > 0);
     serve.child.kill('SIGKILL');
     await observer.next(`${device}/status`, ({ state }) => state === 'lost');

@@ -58,7 +58,7 @@ describe.skipIf(!MOSQUITTO)('an agent', () => {
     await observer.publish(`${device}/status`, { state: 'lost', boot_id: earlier.agent.bootId }, { retain: true });
     await until(() => announcements() > before);
     await agent.stop();
-    expect(observer.on(`${device}/events`)).toEqual([]);
+    expect(observer.on(`${device}/events`)).toMatchObject([{ type: 'reconnected', cause: 'stopped' }]);
   });
 
   it('leaves a group that only its session on the broker remembers', async () => {

@@ -16,6 +16,11 @@ export interface ConnectOptions {
   readonly caFile?: string;
   readonly certFile?: string;
   readonly keyFile?: string;
+  /** For a broker whose rules fix it. By default it is random. */
+  readonly clientId?: string;
+  readonly alpn?: string;
+  /** Writes a dot in a topic as `%2E`, for NATS and RabbitMQ. */
+  readonly escapeDots?: boolean;
   readonly keepaliveSeconds?: number;
   readonly reconnectMaxSeconds?: number;
 }
@@ -29,12 +34,18 @@ export interface ClientLink {
 
 const optionsSchema = section({ broker: brokerUrl.default(DEFAULT_BROKER), topic_root: topicRoot, ...mqttFields });
 
-/** Rejects if the broker cannot be reached now. Later it reconnects by itself. */
-export async function connectLink(options: ConnectOptions = {}): Promise<ClientLink> {
+/** It has yet to connect. */
+export function createLink(options: ConnectOptions): ClientLink {
   const { broker: url, topic_root: root, ...mqtt } = validate(optionsSchema, options, 'The options', 'usage');
   const session = randomBytes(7).toString('hex');
-  const link = new Link({ ...mqtt, url }, { clientId: `hexling${session}` });
-  await link.connect();
+  const link = new Link({ ...mqtt, url }, { clientId: mqtt.client_id ?? `hexling${session}` });
   const user = (mqtt.username ?? decodeURIComponent(new URL(url).username)).replace(/[/+#\p{C}]/gu, '_').slice(0, 64);
   return { link, root, replyTopic: `${root}/replies/${user || 'anonymous'}/${session}` };
+}
+
+/** Rejects if the broker cannot be reached now. Later it reconnects by itself. */
+export async function connectLink(options: ConnectOptions = {}): Promise<ClientLink> {
+  const connection = createLink(options);
+  await connection.link.connect();
+  return connection;
 }

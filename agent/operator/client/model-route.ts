@@ -20,6 +20,7 @@ export class ModelRoute {
   private pending?: string;
   private wasMissed = false;
   private wasRefused = false;
+  private strays = 0;
   /** On the task's topic, once it has come to that. */
   private refusers?: Set<string>;
 
@@ -75,6 +76,11 @@ export class ModelRoute {
       if (!isOnModelTopic) return false;
       this.reset();
       return refusers.has(device) || refusers.add(device).size >= MOST_REFUSERS;
+    }
+    // On a broker that allows few subscriptions, every member hears every model's topic.
+    if (isOnModelTopic && ++this.strays < MOST_REFUSERS) {
+      this.reset();
+      return false;
     }
     this.wasRefused = !isOnModelTopic;
     if (this.wasMissed || !this.modelTopic) {

@@ -12,6 +12,10 @@ export interface Wanted {
   /** By name, which the first chat model's lacks. */
   models?: Map<string | undefined, { readonly version?: number; readonly sha256?: string }>;
   policyDigest?: string;
+  /** The versions of these three. */
+  trust?: number;
+  config?: number;
+  agent?: number;
 }
 
 function modelLag(reported: Reported, wanted: ReadonlyMap<string, Wanted>, name?: string): string | undefined {
@@ -26,8 +30,9 @@ function modelLag(reported: Reported, wanted: ReadonlyMap<string, Wanted>, name?
     if ((model.accepted?.[target] ?? 0) < version) return `${subject} not received`;
   }
   // A device that a rollout leaves out is where it should be.
-  const { state = 'active', bytes, size = 0, target = '' } = model.update ?? {};
+  const { state = 'active', bytes, size = 0, target = '', error } = model.update ?? {};
   if (state === 'active' || state === 'held' || parseScope(target).name !== name) return undefined;
+  if (error?.code === 'no_sender') return `${subject} has no sender`;
   const share = state === 'downloading' && bytes !== undefined ? ` ${Math.floor((100 * bytes) / size)}%` : '';
   return `${subject} ${state.replace('_', ' ')}${share}`;
 }
@@ -43,12 +48,34 @@ function policyLag({ policy }: Reported, wanted: ReadonlyMap<string, Wanted>): s
   return undefined;
 }
 
+function changeLag(
+  reported: Reported,
+  wanted: ReadonlyMap<string, Wanted>,
+  kind: 'trust' | 'config' | 'agent',
+): string | undefined {
+  const subject = { trust: 'trust list', config: 'settings', agent: 'agent' }[kind];
+  const { targets = {}, refused } = reported[kind] ?? {};
+  for (const [target, { [kind]: version }] of wanted) {
+    // A device holds one trust list, whichever target it came from.
+    const standing = kind === 'trust' ? Object.values(targets)[0] : targets[target];
+    if (version === undefined || (kind === 'trust' && standing?.version > version)) continue;
+    const refusal = refused?.find((each) => each.target === target && each.version === version);
+    if (refusal) return `${subject} refused (${refusal.code})`;
+    if (!standing || standing.version < version) return `${subject} not received`;
+    if (standing.error?.code === 'no_sender') return `${subject} has no sender`;
+    if (standing.state !== 'active' && standing.state !== 'overridden')
+      return `${subject} ${standing.state.replace('_', ' ')}`;
+  }
+  return undefined;
+}
+
 /** Why it is not in its desired state. `wanted` holds the device's own targets, the strongest first. */
 export function lagOf(reported: Reported, wanted: ReadonlyMap<string, Wanted>): string[] {
   const pushed = [...wanted.values()].flatMap(({ models }) => [...(models?.keys() ?? [])]);
   const names = new Set([undefined, ...pushed, ...Object.keys(reported.updates ?? {})]);
   const lags = [...names].map((name) => modelLag(reported, wanted, name));
-  return [...lags, policyLag(reported, wanted)].flatMap((lag) => lag ?? []);
+  const changes = (['trust', 'config', 'agent'] as const).map((kind) => changeLag(reported, wanted, kind));
+  return [...lags, policyLag(reported, wanted), ...changes].flatMap((lag) => lag ?? []);
 }
 
 /** What a push to `all` would not change, because a stronger target sets it. */

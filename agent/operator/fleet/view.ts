@@ -3,11 +3,12 @@
 import { claimsOf } from '../../protocol/manifest.js';
 import type { StatusMessage } from '../../protocol/messages.js';
 import { parseScope } from '../../protocol/model-name.js';
-import type { Incoming } from '../../protocol/mqtt/subscriptions.js';
 import { digestOf } from '../../protocol/policy/payload.js';
+import { payloadFor } from '../../protocol/stage.js';
 import { EVERY_DEVICE, type Target, targetTopic } from '../../protocol/topics.js';
 import type { ClientLink } from '../client/connect.js';
 import { fallbacksOf, lagOf, limitsOf, pinsOf, type Wanted } from './judge.js';
+import { type Expiry, purposeOf, Retained } from './retained.js';
 import { claimsToRun, isOnline, type Member, Roster } from './roster.js';
 
 /** Keyed as `--json` prints it. Figures are null without telemetry, and while the device is away. */
@@ -37,58 +38,74 @@ export interface DeviceRow {
   readonly fallback: readonly string[];
   readonly pins: readonly string[];
   readonly limits: Readonly<Record<string, number>>;
+  /** The subscriptions that the broker refuses it. */
+  readonly unsubscribed: readonly string[];
+  readonly last_absence: string | null;
+}
+
+/** What one target's retained messages have for a device. */
+function wantedOf(device: string, messages: readonly [string, Buffer][]): Wanted {
+  const wanted: Wanted = {};
+  for (const [topic, whole] of messages) {
+    const payload = payloadFor(device, whole);
+    const { kind } = purposeOf(topic);
+    if (!payload || kind === 'rollout' || kind === 'command') continue;
+    if (kind === 'policy') wanted.policyDigest = digestOf(payload);
+    else if (kind === 'model') wanted.models = new Map(wanted.models).set(parseScope(topic).name, claimsOf(payload));
+    else wanted[kind] = claimsOf(payload).version;
+  }
+  return wanted;
 }
 
 export class FleetView {
-  private readonly wanted = new Map<string, Wanted>();
-  private roster?: Roster;
-
-  private constructor(private readonly root: string) {}
+  private constructor(
+    private readonly root: string,
+    private readonly retained: Retained,
+    private readonly roster: Roster,
+  ) {}
 
   /** Resolves when all that the broker retains is in. */
   static async open(connection: ClientLink, target: Target): Promise<FleetView> {
-    const { link, root } = connection;
-    const view = new FleetView(root);
-    const devices = `${root}/devices/${'device' in target ? target.device : '+'}`;
-    const listen = (filter: string, handler: (message: Incoming) => void) =>
-      link.subscribe(filter, handler, { qos: 0 }).made;
-    const noteManifest = ({ topic, payload }: Incoming): void => {
-      const { target, name } = parseScope(topic);
-      const wanted = view.wantedBy(name === undefined ? topic : `${target}/model`);
-      wanted.models = new Map(wanted.models).set(name, claimsOf(payload));
-    };
-    await Promise.all(
-      [devices, `${root}/groups/+`].flatMap((targets) => [
-        listen(`${targets}/model`, noteManifest),
-        listen(`${targets}/model/+`, noteManifest),
-        listen(`${targets}/policy`, ({ topic, payload }) => {
-          view.wantedBy(topic).policyDigest = payload.length > 0 ? digestOf(payload) : undefined;
-        }),
-      ]),
-    );
-    view.roster = await Roster.watch(connection, target, { believesClocks: true });
-    return view;
+    const retained = await Retained.watch(connection);
+    const roster = await Roster.watch(connection, target, { believesClocks: true });
+    const isOne = 'device' in target;
+    if (roster.neededRollCall || (isOne && retained.messages.size === 0)) {
+      await retained.fetchFor(roster.members, { ownTopics: isOne });
+    }
+    return new FleetView(connection.root, retained, roster);
+  }
+
+  get members(): Member[] {
+    return this.roster.members;
+  }
+
+  get expiries(): Expiry[] {
+    return this.retained.expiries;
   }
 
   /** In order of id. */
   get rows(): DeviceRow[] {
-    return this.roster?.members.map((member) => this.rowOf(member)) ?? [];
+    const retained = this.byTarget();
+    return this.roster.members.map((member) => this.rowOf(member, retained));
   }
 
   /** Whether a device that should send telemetry has sent none since we began to listen. */
   get awaitsTelemetry(): boolean {
-    const owes = (member: Member): boolean => !member.hasFreshFigures && member.reported.telemetry_seconds !== 0;
-    return !!this.roster?.members.some((member) => claimsToRun(member) && owes(member));
+    const owes = (member: Member): boolean => member.figuresAt === undefined && member.reported.telemetry_seconds !== 0;
+    return this.roster.members.some((member) => claimsToRun(member) && owes(member));
   }
 
-  private wantedBy(topic: string): Wanted {
-    const target = topic.slice(0, topic.lastIndexOf('/'));
-    const wanted = this.wanted.get(target) ?? {};
-    this.wanted.set(target, wanted);
-    return wanted;
+  /** What is retained, by target. */
+  private byTarget(): Map<string, [topic: string, payload: Buffer][]> {
+    const sorted = new Map<string, [string, Buffer][]>();
+    for (const [topic, payload] of this.retained.messages) {
+      const { target } = parseScope(purposeOf(topic).target);
+      sorted.set(target, [...(sorted.get(target) ?? []), [topic, payload]]);
+    }
+    return sorted;
   }
 
-  private rowOf(member: Member): DeviceRow {
+  private rowOf(member: Member, retained: ReadonlyMap<string, [string, Buffer][]>): DeviceRow {
     const { id: device, state = 'lost', reported, heardAt } = member;
     const { groups = [EVERY_DEVICE] } = reported;
     const targets = [{ device }, ...groups.toReversed().map((group) => ({ group }))];
@@ -112,10 +129,12 @@ export class FleetView {
       celsius: temperatures.length > 0 ? temperatures.reduce((a, b) => Math.max(a, b)) : null,
       decode_tps: figures?.decode_tps ?? null,
       prefill_tps: figures?.prefill_tps ?? null,
-      behind: lagOf(reported, new Map(topics.map((topic) => [topic, this.wanted.get(topic) ?? {}]))),
+      behind: lagOf(reported, new Map(topics.map((topic) => [topic, wantedOf(device, retained.get(topic) ?? [])]))),
       fallback: fallbacksOf(reported),
       pins: pinsOf(reported, targetTopic(this.root, { group: EVERY_DEVICE })),
       limits: limitsOf(reported),
+      unsubscribed: reported.unsubscribed ?? [],
+      last_absence: reported.absence?.message ?? null,
     };
   }
 }

@@ -1,5 +1,6 @@
 /** The operator's side of a transfer over MQTT: answers devices' requests in turn, in bounded memory. */
 import { open } from 'node:fs/promises';
+import { messageOf } from '../../errors.js';
 import { CHUNK_BYTES, encodeChunk, type FetchMessage, fetchSchema, HEADER_BYTES } from '../../protocol/chunks.js';
 import { readMessage } from '../../protocol/payload.js';
 import type { ClientLink } from '../client/connect.js';
@@ -14,23 +15,35 @@ export interface SentFile {
   readonly size: number;
 }
 
+export interface SenderListeners {
+  readonly onError: (error: unknown) => void;
+  readonly onRequest?: (device: string, file: SentFile) => void;
+}
+
 /** Resolves, once it listens, with the function that ends it. */
 export async function sendChunks(
   { link, root }: ClientLink,
-  { path, sha256, size }: SentFile,
-  onError: (error: unknown) => void,
+  files: readonly SentFile[],
+  { onError, onRequest }: SenderListeners,
 ): Promise<() => Promise<void>> {
-  const file = await open(path);
-  /** By chunk topic. A device that asks again keeps its place. */
+  const opened = new Map(
+    await Promise.all(files.map(async (file) => [file.sha256, { ...file, handle: await open(file.path) }] as const)),
+  );
+  /** By chunk topic and hash. A device that asks again keeps its place. */
   const waiting = new Map<string, FetchMessage>();
   const workers = new Set<Promise<void>>();
 
-  async function sendRange(topic: string, { offset, length }: FetchMessage): Promise<void> {
+  async function sendRange(key: string, { sha256, offset, length }: FetchMessage): Promise<void> {
+    const file = opened.get(sha256);
+    if (!file) return;
+    const topic = key.slice(0, key.lastIndexOf(' '));
     const step = Math.max(1, Math.min(CHUNK_BYTES, link.payloadLimit({ topic }) - HEADER_BYTES));
-    const end = Math.min(size, offset + length);
-    for (let at = offset; at < end && !waiting.has(topic); at += step * CHUNKS_AT_ONCE) {
+    const end = Math.min(file.size, offset + length);
+    for (let at = offset; at < end && !waiting.has(key); at += step * CHUNKS_AT_ONCE) {
       const bytes = Buffer.alloc(Math.min(step * CHUNKS_AT_ONCE, end - at));
-      await file.read(bytes, 0, bytes.length, at);
+      await file.handle.read(bytes, 0, bytes.length, at).catch((error: unknown) => {
+        throw new Error(`Cannot read ${file.path}: ${messageOf(error)}`);
+      });
       const sends = Array.from({ length: Math.ceil(bytes.length / step) }, (_, index) => {
         const payload = encodeChunk(sha256, at + index * step, bytes.subarray(index * step, (index + 1) * step));
         return link.publish({ topic, payload, expirySeconds: 120 });
@@ -40,9 +53,9 @@ export async function sendChunks(
   }
 
   async function work(): Promise<void> {
-    for (const [topic, request] of waiting) {
-      waiting.delete(topic);
-      await sendRange(topic, request).catch(onError);
+    for (const [key, request] of waiting) {
+      waiting.delete(key);
+      await sendRange(key, request).catch(onError);
     }
   }
 
@@ -57,14 +70,16 @@ export async function sendChunks(
 
   const subscription = link.subscribe(`${root}/devices/+/fetch`, ({ topic, payload }) => {
     const request = readMessage(fetchSchema, payload);
-    if (request?.sha256 !== sha256) return;
-    waiting.set(topic.replace(/fetch$/, 'chunk'), request);
+    const file = request && opened.get(request.sha256);
+    if (!file) return;
+    onRequest?.(topic.split('/').at(-2) as string, file);
+    waiting.set(`${topic.replace(/fetch$/, 'chunk')} ${file.sha256}`, request);
     hire();
   });
   await subscription.made;
   return async () => {
     void subscription.end();
     waiting.clear();
-    await file.close();
+    for (const { handle } of opened.values()) await handle.close();
   };
 }

@@ -30,7 +30,7 @@ export interface FollowOptions {
 export const GOOD_ENDS = ['active', 'held', 'overridden', 'withdrawn'];
 const BAD_ENDS = ['failed', 'rolled_back', 'refused', 'superseded'];
 
-function progressOf(member: Member, target: string, manifest: Manifest): DeviceProgress {
+export function progressOf(member: Member, target: string, manifest: Manifest): DeviceProgress {
   const { id: device, reported } = member;
   const { name } = parseScope(target);
   const model = updatesOf(reported, name);
@@ -59,7 +59,12 @@ function progressOf(member: Member, target: string, manifest: Manifest): DeviceP
   if (!update) return { device, state: 'pending' };
   const { state, bytes, size, error } = update;
   const percent = state === 'downloading' && bytes !== undefined ? Math.floor((100 * bytes) / size) : undefined;
-  return { device, state, percent, ...(state === 'retrying' && error) };
+  return {
+    device,
+    state,
+    percent,
+    ...((state === 'retrying' || (state === 'downloading' && (!bytes || error?.code === 'no_sender'))) && error),
+  };
 }
 
 export async function follow(

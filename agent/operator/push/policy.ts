@@ -4,8 +4,9 @@ import { HexlingError } from '../../errors.js';
 import { leavesOf } from '../../protocol/policy/layers.js';
 import { claimsOf, digestOf } from '../../protocol/policy/payload.js';
 import { type Policy, policySchema } from '../../protocol/policy/schema.js';
-import type { Key } from '../../protocol/signing/keys.js';
-import { looksSigned, sign } from '../../protocol/signing/signed.js';
+import { type Key, publicPartOf } from '../../protocol/signing/keys.js';
+import { claimedHeader, looksSigned, sign, verify } from '../../protocol/signing/signed.js';
+import { readStage } from '../../protocol/stage.js';
 import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
 import type { ClientLink } from '../client/connect.js';
 import { isOnline, type Member, Roster } from '../fleet/roster.js';
@@ -45,7 +46,7 @@ function overridesOf({ reported }: Member, target: string, { version, ...directi
   });
 }
 
-function outcomeOf(member: Member, target: string, digest: string, policy: Policy): Outcome {
+export function outcomeOf(member: Member, target: string, digest: string, policy: Policy): Outcome {
   const { accepted, refused } = member.reported.policy ?? {};
   const device = member.id;
   const refusal = refused?.find((each) => each.target === target && each.digest === digest);
@@ -66,11 +67,23 @@ function versionsTaken(members: readonly Member[], target: string, isSigned: boo
   });
 }
 
-/** Without a policy it publishes one that has no keys: unlike an empty payload, that is signed, and waits for absent devices. */
+/** The policy before the retained one. Only what our own key has signed is signed again. */
+async function previousOf(retained: Buffer, target: string, members: readonly Member[], key?: Key): Promise<Policy> {
+  const signed =
+    key && (await verify(retained, { kind: 'policy', target }, [publicPartOf(key)]).catch(() => undefined));
+  const receipts = members.flatMap(({ reported }) => reported.policy?.accepted?.[target] ?? []);
+  const previous = key ? signed?.previous : receipts.find(({ digest }) => digest === digestOf(retained))?.previous;
+  const policy = policySchema.safeParse(previous).data;
+  if (policy) return policy;
+  const cause = looksSigned(retained) && !signed ? 'Give the --key that signed the present one, or push' : 'Push';
+  throw new HexlingError('usage', `No earlier policy is known for ${target}. ${cause} the one that you want.`);
+}
+
+/** A withdrawal is a policy that has no keys: unlike an empty payload, that is signed, and waits for absent devices. */
 export async function pushPolicy(
   connection: ClientLink,
   to: Target,
-  given: Policy | undefined,
+  wanted: Policy | 'withdraw' | 'rollback',
   { key, force, timeoutMs }: PushOptions,
 ): Promise<Pushed> {
   const target = targetTopic(connection.root, to);
@@ -80,7 +93,7 @@ export async function pushPolicy(
     key && !looksSigned(payload) ? undefined : policySchema.safeParse(claimsOf(payload).body).data;
 
   // Devices would refuse a version that is too low, and it would still take the place of the good one on the broker.
-  const retained = topic.read();
+  const retained = topic.readSettled();
   const present = policyIn(retained);
   // So would an unsigned one, and devices that are away would then never get the signed one.
   const holdsSigned = ({ reported }: Member): boolean => !!reported.policy?.accepted?.[target]?.signed_by;
@@ -93,7 +106,14 @@ export async function pushPolicy(
   const taken = versionsTaken(roster.members, target, key !== undefined);
   if (present && !roster.members.some(isRefused)) taken.push(present.version);
   const highest = Math.max(-1, ...taken.filter((each) => each < MOST_CLAIMED_VERSION));
-  const policy = given ?? { version: Math.max(highest, 0) + 1 };
+  const given = typeof wanted === 'string' ? undefined : wanted;
+  const earlier = wanted === 'rollback' ? await previousOf(retained, target, roster.members, key) : {};
+  const policy = given ?? { ...earlier, version: Math.max(highest, 0) + 1 };
+  const ours = key && (await verify(retained, { kind: 'policy', target }, [publicPartOf(key)]).catch(() => undefined));
+  // Neither a repeat nor a policy that devices refused is something to go back to.
+  const isSkipped =
+    isDeepStrictEqual(ours?.body, policy) || (roster.members.length > 0 && roster.members.every(isRefused));
+  const previous = retained.length === 0 ? { version: 0 } : isSkipped ? ours?.previous : ours?.body;
   const differs = present?.version === policy.version && !isDeepStrictEqual(present, policy);
   if (!force && (policy.version < highest || (policy.version === highest && differs))) {
     const reason = `The policy has version ${policy.version}, and ${describeTarget(to)} is at version ${highest}`;
@@ -105,7 +125,7 @@ export async function pushPolicy(
     isFixed: given !== undefined,
     async payloadOf(each) {
       const body = { ...policy, version: each };
-      return key ? sign(body, { kind: 'policy', target }, key) : JSON.stringify(body);
+      return key ? sign(body, { kind: 'policy', target }, key, previous) : JSON.stringify(body);
     },
     versionOf: (other) => (isDeepStrictEqual(policyIn(other), policy) ? undefined : policyIn(other)?.version),
   });
@@ -123,4 +143,39 @@ export async function pushPolicy(
     if (leftMs <= 0 || devices.every(({ state }) => state !== 'pending')) return { target, version, devices };
     await roster.nextChange(Math.min(1000, leftMs));
   }
+}
+
+export interface Shown {
+  readonly target: string;
+  /** Null if the broker retains none, or none that is valid. */
+  readonly policy: Policy | null;
+  /** As the message claims. Each device has checked it for itself. */
+  readonly signed_by: string | null;
+  /** The policy that a rollout has given to some of the devices. */
+  readonly staged?: Policy;
+  readonly devices: readonly (Outcome & { readonly in_force: object })[];
+}
+
+export async function showPolicy(connection: ClientLink, to: Target): Promise<Shown> {
+  const target = targetTopic(connection.root, to);
+  const topic = await RetainedTopic.watch(connection.link, `${target}/policy`);
+  const { members } = await Roster.watch(connection, to);
+  const retained = topic.read();
+  const stage = readStage(retained);
+  const policyIn = (payload: Buffer): Policy | undefined => policySchema.safeParse(claimsOf(payload).body).data;
+  const settled = stage ? Buffer.from(stage.previous ?? '') : retained;
+  const devices = members.map((member) => {
+    const payload = stage?.devices.includes(member.id) ? Buffer.from(stage.next) : settled;
+    const { version, sources, accepted, pending, refused, ...in_force } = member.reported.policy ?? {};
+    const outcome = outcomeOf(member, target, digestOf(payload), policyIn(payload) ?? { version: 0 });
+    return { ...(payload.length > 0 ? outcome : { device: member.id, state: 'applied' as const }), in_force };
+  });
+  const staged = stage && policyIn(Buffer.from(stage.next));
+  return {
+    target,
+    policy: policyIn(settled) ?? null,
+    signed_by: claimedHeader(settled).signer ?? null,
+    staged,
+    devices,
+  };
 }

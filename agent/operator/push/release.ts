@@ -1,6 +1,5 @@
 /** The operator's side of a manifest: what to put in it, and publishing it. */
 
-import { createPublicKey } from 'node:crypto';
 import { basename } from 'node:path';
 import { HexlingError } from '../../errors.js';
 import { hashFile } from '../../model/hub/digest.js';
@@ -8,9 +7,9 @@ import { openModel } from '../../model/model.js';
 import type { JobOptions } from '../../model/progress.js';
 import { quoted, validate } from '../../protocol/fields.js';
 import { KEPT, type Manifest, manifestSchema, OVER_MQTT, type SourcedFile } from '../../protocol/manifest.js';
-import { parseScope, scopeOf } from '../../protocol/model-name.js';
+import { parseScope, scopeOf, topicOf } from '../../protocol/model-name.js';
 import { updatesOf } from '../../protocol/reported.js';
-import type { Key } from '../../protocol/signing/keys.js';
+import { type Key, publicPartOf } from '../../protocol/signing/keys.js';
 import { readUnverified, sign, verify } from '../../protocol/signing/signed.js';
 import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
 import type { Trial } from '../../protocol/trial.js';
@@ -54,11 +53,12 @@ export class Releaser {
 
   static async open(connection: ClientLink, target: Target, key: Key, name?: string): Promise<Releaser> {
     const topic = scopeOf(targetTopic(connection.root, target), name);
-    const onBroker = await RetainedTopic.watch(connection.link, name === undefined ? `${topic}/model` : topic);
+    const onBroker = await RetainedTopic.watch(connection.link, topicOf(topic, 'model'));
     const roster = await Roster.watch(connection, target);
-    const payload = onBroker.read();
-    const ours = [{ id: key.id, object: createPublicKey(key.object) }];
-    const verified = await verify(payload, { kind: 'model', target: topic }, ours).catch(() => undefined);
+    const payload = onBroker.readSettled();
+    const verified = await verify(payload, { kind: 'model', target: topic }, [publicPartOf(key)]).catch(
+      () => undefined,
+    );
     const retained = manifestSchema.safeParse(verified?.body ?? readUnverified(payload)).data;
     return new Releaser(connection, target, name, key, roster, onBroker, retained, verified !== undefined);
   }

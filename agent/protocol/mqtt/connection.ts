@@ -6,6 +6,7 @@ import type { Socket } from 'node:net';
 import { type Duplex, Transform } from 'node:stream';
 import mqtt, { type IClientOptions, type IPublishPacket, type MqttClient } from 'mqtt';
 import { HexlingError, messageOf } from '../../errors.js';
+import { type Wire, wireOf } from './dots.js';
 import { type BrokerSettings, credentialsOf, displayUrl } from './settings.js';
 import { packetTrimmer } from './trimmer.js';
 
@@ -16,7 +17,7 @@ export interface Session {
   readonly will?: IClientOptions['will'];
 }
 
-export interface Connection {
+export interface Connection extends Wire {
   readonly client: MqttClient;
   readonly protocol: '5' | '3.1.1';
   /** Resolves with the reason. */
@@ -42,6 +43,8 @@ const LARGEST_FRAME = 2 ** 28 + 4;
 const WRONG_PROTOCOL = [1, 132];
 const NOT_ALLOWED = [4, 5, 134, 135];
 const SESSION_TAKEN_OVER = 142;
+export const NOT_AUTHORIZED = 135;
+export const QUOTA_EXCEEDED = 151;
 
 function codeOf(error: unknown): string | number | undefined {
   return (error as { code?: string | number }).code;
@@ -96,12 +99,13 @@ async function dial(protocol: Connection['protocol'], dialling: Dialling): Promi
     sessionExpiryInterval: session.expirySeconds ?? 0,
     ...(/^ws/i.test(settings.url) && { maximumPacketSize: LARGEST_WEBSOCKET_PACKET }),
   };
+  const wire = wireOf(settings.escape_dots);
   const client = mqtt.connect(settings.url, {
     ...credentials,
     ...(protocol === '5' ? { protocolVersion: 5, properties } : { protocolVersion: 4 }),
-    clientId: session.clientId,
+    clientId: wire.toWire(session.clientId),
     clean: !session.expirySeconds,
-    will: session.will,
+    will: session.will && { ...session.will, topic: wire.toWire(session.will.topic) },
     keepalive: settings.keepalive_seconds,
     connectTimeout: CONNECT_TIMEOUT_MS,
     reconnectPeriod: 0,
@@ -142,10 +146,10 @@ async function dial(protocol: Connection['protocol'], dialling: Dialling): Promi
   const refusal = await Promise.race([ended, new Promise<void>((resolve) => client.once('connect', () => resolve()))]);
   signal.removeEventListener('abort', abort);
   if (refusal) throw refusal;
-  return { client, protocol, closed: ended.then(messageOf) };
+  return { ...wire, client, protocol, closed: ended.then(messageOf) };
 }
 
-function explain(error: unknown, url: string): HexlingError {
+function explain(error: unknown, { settings: { url, escape_dots }, session }: Dialling): HexlingError {
   if (error instanceof HexlingError) return error;
   const code = codeOf(error);
   let remedy = 'Check the address, and that the broker runs.';
@@ -155,6 +159,8 @@ function explain(error: unknown, url: string): HexlingError {
     remedy = "Check the certificates, the host's name and the clock.";
   else if (code === 'ECONNREFUSED')
     remedy = 'Start a broker there (`hexling serve` has one), or name one with --broker.';
+  else if (session.clientId.includes('.') && !escape_dots)
+    remedy += ' For NATS or RabbitMQ, an id with a dot needs mqtt.escape_dots.';
   const reason = messageOf(error).split('\n')[0] || code;
   return new HexlingError('broker_failed', `Cannot connect to ${displayUrl(url)} (${reason}). ${remedy}`);
 }
@@ -164,7 +170,7 @@ function explain(error: unknown, url: string): HexlingError {
  * a refusal too, unless this broker is known to speak 5: then it is only a bad link.
  */
 export async function openConnection(dialling: Dialling, knownToSpeak5: boolean): Promise<Connection> {
-  const { protocol, url } = dialling.settings;
+  const { protocol } = dialling.settings;
   const refusesVersion = (error: unknown): boolean => {
     const hungUp = [undefined, 'ECONNRESET'].includes(codeOf(error) as string) && !/timeout/.test(messageOf(error));
     return WRONG_PROTOCOL.includes(codeOf(error) as number) || (hungUp && !knownToSpeak5);
@@ -175,6 +181,6 @@ export async function openConnection(dialling: Dialling, knownToSpeak5: boolean)
       throw error;
     })
     .catch((error: unknown) => {
-      throw explain(error, url);
+      throw explain(error, dialling);
     });
 }

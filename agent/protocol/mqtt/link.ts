@@ -8,19 +8,23 @@ import { backoffMs } from '../../util/backoff.js';
 import { Mutex } from '../../util/mutex.js';
 import { MOST_MESSAGE_BYTES } from '../payload.js';
 import { type Connection, openConnection, type Session } from './connection.js';
+import { wireOf } from './dots.js';
 import { Outbox, type Outcome, type Outgoing } from './outbox.js';
+import { SecondConnection } from './second-connection.js';
 import { PORTABLE_PAYLOAD_BYTES, packetOverhead, senderFor } from './sender.js';
 import { type BrokerSettings, displayUrl } from './settings.js';
-import { type Handler, type Subscription, Subscriptions } from './subscriptions.js';
+import { type Handler, type Subscription, Subscriptions, type SubscriptionsOptions } from './subscriptions.js';
 
 interface LinkEvents {
   /** Connected, with every subscription made. */
   online: [protocol: Connection['protocol']];
   offline: [reason: string, retryInMs: number];
   problem: [message: string];
+  /** `refused` may have changed. */
+  refusals: [];
 }
 
-export interface LinkOptions extends Session {
+export interface LinkOptions extends Session, Pick<SubscriptionsOptions, 'fewFilters' | 'startsWithFew'> {
   /** Whether this broker spreads shared subscriptions. If not, they are made as plain ones. */
   readonly canShare?: (link: Link, connection: Connection) => Promise<boolean>;
   /** Handlers must refuse a larger payload, since it may have been shortened. */
@@ -35,7 +39,8 @@ export class Link extends EventEmitter<LinkEvents> {
   online = false;
   connections = 0;
   readonly outbox = new Outbox();
-  private readonly subscriptions = new Subscriptions((problem) => this.emit('problem', problem));
+  private readonly subscriptions: Subscriptions;
+  private second?: SecondConnection;
   private readonly closing = new AbortController();
   private connection?: Connection;
   private knownToSpeak5 = false;
@@ -49,6 +54,25 @@ export class Link extends EventEmitter<LinkEvents> {
   ) {
     super();
     this.setMaxListeners(0);
+    const onProblem = (problem: string): boolean => this.emit('problem', problem);
+    this.subscriptions = new Subscriptions({ ...options, onProblem, onRefusals: () => this.emit('refusals') });
+  }
+
+  /** The filters that the broker refuses at present, each with its reason code. */
+  get refused(): ReadonlyMap<string, number> {
+    return this.subscriptions.refused;
+  }
+
+  get usesFewFilters(): boolean {
+    return this.subscriptions.usesFew;
+  }
+
+  get canShare(): boolean {
+    return this.subscriptions.canShare === true;
+  }
+
+  get protocol(): Connection['protocol'] | undefined {
+    return this.connection?.protocol;
   }
 
   /** Aborts when the link is closed. */
@@ -86,6 +110,26 @@ export class Link extends EventEmitter<LinkEvents> {
     return this.subscriptions.leaveShares();
   }
 
+  /** From now on, the broker stops giving us a share of this group as soon as it loses us. */
+  holdSharesWithoutSession(groupTopic: string): void {
+    this.second ??= new SecondConnection(
+      () => this.open({ clientId: `${this.options.clientId}-groups` }),
+      (connection) => this.subscriptions.useSecond(connection),
+      (problem) => this.emit('problem', problem),
+    );
+    this.subscriptions.moveToSecond(groupTopic);
+    if (this.connection) this.second.keepBeside(this.connection);
+  }
+
+  repeatRetained(): Promise<void> {
+    return this.subscriptions.repeatRetained();
+  }
+
+  /** Some brokers give a wildcard no retained messages. This brings those of exact topics to its handler. */
+  fetchRetained(topics: readonly string[]): Promise<void> {
+    return this.subscriptions.peek(topics);
+  }
+
   /** At QoS 1. It waits in the outbox while the broker is away, and never rejects. */
   publish(message: Outgoing): Promise<Outcome> {
     return this.signal.aborted ? Promise.resolve('dropped') : this.outbox.add(message);
@@ -111,13 +155,13 @@ export class Link extends EventEmitter<LinkEvents> {
     this.outbox.clear();
   }
 
-  private open(): Promise<Connection> {
+  private open(session: Session = this.options): Promise<Connection> {
     // One message at a time, also across connections: a redelivery must not overtake its original.
     const receive = (packet: IPublishPacket): Promise<void> =>
-      this.handling.take(() => this.subscriptions.dispatch(packet));
+      this.handling.take(() => this.subscriptions.dispatch(packet, wireOf(this.settings.escape_dots)));
     const { settings, options, signal } = this;
     const { mostPayloadBytes = () => MOST_MESSAGE_BYTES } = options;
-    return openConnection({ settings, session: options, receive, signal, mostPayloadBytes }, this.knownToSpeak5);
+    return openConnection({ settings, session, receive, signal, mostPayloadBytes }, this.knownToSpeak5);
   }
 
   private async keepConnected(first?: Connection): Promise<void> {
@@ -150,6 +194,7 @@ export class Link extends EventEmitter<LinkEvents> {
     void this.subscriptions.attach(connection, canShare).then(() => {
       if (this.connection !== connection || !client.connected) return;
       this.online = true;
+      this.second?.keepBeside(connection);
       this.emit('online', protocol);
     });
     this.outbox.attach(senderFor(connection, (problem) => this.emit('problem', problem)));

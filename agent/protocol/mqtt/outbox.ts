@@ -1,4 +1,5 @@
 /** What waits to be published: bounded in count and bytes, and sent within the broker's receive maximum. */
+import { backoffMs } from '../../util/backoff.js';
 
 export interface Outgoing {
   readonly topic: string;
@@ -7,6 +8,8 @@ export interface Outgoing {
   readonly retain?: boolean;
   /** Sent after everything else, and dropped first. */
   readonly background?: boolean;
+  /** A refusal is no problem to report. */
+  readonly optional?: boolean;
   readonly correlationData?: Buffer;
   readonly expirySeconds?: number;
 }
@@ -17,7 +20,8 @@ export type Outcome = 'sent' | 'refused' | 'dropped';
 export interface Sender {
   /** Messages that may be unacknowledged at once. */
   readonly window: number;
-  send(message: Outgoing): Promise<Outcome>;
+  /** `later`: the broker is over a quota, or has not acknowledged it. */
+  send(message: Outgoing): Promise<Outcome | 'later'>;
 }
 
 interface Entry {
@@ -26,12 +30,18 @@ interface Entry {
   readonly settle: (outcome: Outcome) => void;
   /** Connections that ended while it was in flight. */
   cuts: number;
+  /** Times that the broker put it off. */
+  delays: number;
+  /** A newer retained message on its topic has been added. */
+  isOutdated?: boolean;
 }
 
 export const OUTBOX_MESSAGES = 2000;
 export const OUTBOX_BYTES = 4_000_000;
 // Some brokers answer a message that they dislike by hanging up. It must not block the others forever.
 const MOST_CUTS = 4;
+// A retained message never gives up: nothing else would correct the state on the broker.
+const MOST_DELAYS = 12;
 
 export class Outbox {
   dropped = 0;
@@ -39,6 +49,8 @@ export class Outbox {
   private readonly ordinary: Entry[] = [];
   private readonly background: Entry[] = [];
   private readonly inFlight = new Set<Entry>();
+  /** They keep their place in the window, so a broker that is over its quota slows the rest down. */
+  private readonly delayed = new Map<Entry, NodeJS.Timeout>();
   private bytes = 0;
   private sender?: Sender;
   private onEmpty: (() => void)[] = [];
@@ -51,7 +63,8 @@ export class Outbox {
     return new Promise((settle) => {
       const outdated = message.retain ? this.state.findIndex((entry) => entry.message.topic === message.topic) : -1;
       if (outdated >= 0) this.finish(this.state.splice(outdated, 1)[0], 'dropped');
-      const entry = { message, bytes: Buffer.byteLength(message.payload), settle, cuts: 0 };
+      const entry = { message, bytes: Buffer.byteLength(message.payload), settle, cuts: 0, delays: 0 };
+      for (const each of message.retain ? this.inFlight : []) each.isOutdated ||= each.message.topic === message.topic;
       this.bytes += entry.bytes;
       this.queueOf(message).push(entry);
       this.pump();
@@ -71,6 +84,8 @@ export class Outbox {
   /** What was in flight goes back to the front, in its order. */
   detach(): void {
     this.sender = undefined;
+    for (const timer of this.delayed.values()) clearTimeout(timer);
+    this.delayed.clear();
     for (const entry of [...this.inFlight].reverse()) {
       this.inFlight.delete(entry);
       if (++entry.cuts < MOST_CUTS) this.queueOf(entry.message).unshift(entry);
@@ -111,12 +126,21 @@ export class Outbox {
       const entry = this.state.shift() ?? this.ordinary.shift() ?? this.background.shift();
       if (!entry) return;
       this.inFlight.add(entry);
-      void sender.send(entry.message).then((outcome) => {
-        if (this.sender !== sender) return;
-        this.inFlight.delete(entry);
-        this.finish(entry, outcome);
-        this.pump();
-      });
+      void this.send(sender, entry);
     }
+  }
+
+  private async send(sender: Sender, entry: Entry): Promise<void> {
+    this.delayed.delete(entry);
+    const outcome = entry.isOutdated ? 'dropped' : await sender.send(entry.message);
+    if (this.sender !== sender) return;
+    if (outcome === 'later' && (entry.message.retain || entry.delays < MOST_DELAYS)) {
+      const timer = setTimeout(() => this.send(sender, entry), backoffMs(entry.delays++, 400, 10_000));
+      return void this.delayed.set(entry, timer);
+    }
+    this.inFlight.delete(entry);
+    if (outcome === 'later') this.drop(entry);
+    else this.finish(entry, outcome);
+    this.pump();
   }
 }

@@ -7,7 +7,7 @@ import type { z } from 'zod';
 import { HexlingError, messageOf } from '../../errors.js';
 import { readNamedFile } from '../../util/named-file.js';
 import { decodeText } from '../../util/text.js';
-import { choiceField, integerField, numberField, textField } from '../fields.js';
+import { booleanField, choiceField, integerField, numberField, textField } from '../fields.js';
 import { DEFAULT_ROOT, isPlainTopic } from '../topics.js';
 
 export const DEFAULT_PORT = 1883;
@@ -49,6 +49,9 @@ export const mqttFields = {
   ca_file: textField().optional(),
   cert_file: textField().optional(),
   key_file: textField().optional(),
+  client_id: textField().min(1, 'must not be empty').optional(),
+  alpn: textField().optional(),
+  escape_dots: booleanField().default(false),
   keepalive_seconds: integerField(1, 65_535).default(30),
   reconnect_max_seconds: numberField(0.05, 3600).default(60),
 };
@@ -91,11 +94,24 @@ async function tlsOptions(settings: BrokerSettings): Promise<IClientOptions> {
   return { ca, cert, key };
 }
 
+/** On port 443, AWS IoT Core tells MQTT from HTTP by this name. */
+function alpnOf({ url, alpn }: BrokerSettings): string | undefined {
+  const { protocol, hostname, port } = new URL(url);
+  const isAws = /\.amazonaws\.com(\.cn)?$/i.test(hostname) && port === '443' && !protocol.startsWith('ws');
+  return alpn ?? (isAws ? 'x-amzn-mqtt-ca' : undefined);
+}
+
 export async function credentialsOf(settings: BrokerSettings): Promise<IClientOptions> {
   const stored = await readSecret(settings.password_file, 'mqtt-password');
   const password = settings.password ?? stored?.replace(/[\r\n]+$/, '');
   if (password !== undefined && !settings.username && !new URL(settings.url).username) {
     throw new HexlingError('usage', 'A password is given without a user. Set mqtt.username or --username.');
   }
-  return { username: settings.username, password, ...(await tlsOptions(settings)) };
+  const alpn = alpnOf(settings);
+  return {
+    username: settings.username,
+    password,
+    ...(await tlsOptions(settings)),
+    ...(alpn && { ALPNProtocols: [alpn] }),
+  };
 }

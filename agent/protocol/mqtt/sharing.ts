@@ -12,13 +12,17 @@ const GRACE_MS = 300;
  * MQTT 5 says so when it connects. On 3.1.1 we send ourselves one message through a shared subscription and then
  * one through a plain one. Only if the second arrives alone is the answer no: silence may be an access rule.
  */
-export async function brokerShares(link: Link, { client, protocol }: Connection, probeTopic: string): Promise<boolean> {
+export async function brokerShares(
+  link: Link,
+  { client, protocol, toWire }: Connection,
+  probeTopic: string,
+): Promise<boolean> {
   if (protocol === '5') return client.serverProperties?.sharedSubscriptionAvailable !== false;
   const arrived = new Set<string>();
   const arrival = (topic: string): Promise<void> =>
     new Promise((resolve) =>
       client.on('message', (received) => {
-        if (received !== topic) return;
+        if (received !== toWire(topic)) return;
         arrived.add(topic);
         resolve();
       }),
@@ -26,7 +30,7 @@ export async function brokerShares(link: Link, { client, protocol }: Connection,
   const [shared, plain] = [`${probeTopic}/shared`, `${probeTopic}/plain`];
   const [sharedArrival, plainArrival] = [arrival(shared), arrival(plain)];
   const granted = (filter: string): Promise<boolean> =>
-    client.subscribeAsync(filter, { qos: 1 }).then(
+    client.subscribeAsync(toWire(filter), { qos: 1 }).then(
       () => true,
       () => false,
     );

@@ -6,6 +6,8 @@ export const receiptSchema = z.object({
   /** Of the message. It tells two of one version apart. */
   digest: z.string(),
   signed_by: z.string().optional(),
+  /** The unsigned policy that this unsigned one replaced. A signed message carries its own. */
+  previous: z.record(z.string(), z.unknown()).optional(),
 });
 
 const refusalSchema = z.object({

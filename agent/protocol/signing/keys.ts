@@ -28,6 +28,19 @@ async function named(object: KeyObject): Promise<Key> {
   return { id: (await calculateJwkThumbprint(publicKey)).slice(0, ID_CHARACTERS), object };
 }
 
+export function publicPartOf({ id, object }: Key): Key {
+  return { id, object: object.type === 'private' ? createPublicKey(object) : object };
+}
+
+/** The public key's bytes in base64url. */
+export function textOfKey(key: Key): string {
+  return publicPartOf(key).object.export({ format: 'jwk' }).x as string;
+}
+
+export function keyFromText(x: string): Promise<Key> {
+  return named(createPublicKey({ key: { kty: 'OKP', crv: 'Ed25519', x }, format: 'jwk' }));
+}
+
 async function readKeys(path: string): Promise<KeyObject[]> {
   const refuse = (reason: string): HexlingError =>
     new HexlingError('usage', `${path} is not an Ed25519 key file: ${reason}. Make one with \`hexling keygen\`.`);
@@ -67,6 +80,12 @@ export async function readTrustedKeys(paths: readonly string[]): Promise<Key[]> 
     }
   }
   return [...keys.values()];
+}
+
+/** For the operator's own checks, so a private key will do. */
+export async function readPublicKeys(paths: readonly string[]): Promise<Key[]> {
+  const objects = (await Promise.all(paths.map(readKeys))).flat();
+  return (await Promise.all(objects.map(named))).map(publicPartOf);
 }
 
 async function writeNewFile(path: string, data: string | Buffer, mode: number): Promise<void> {

@@ -10,7 +10,7 @@ import { parseJson } from '../payload.js';
 import type { Key } from './keys.js';
 
 export interface Purpose {
-  readonly kind: 'model' | 'command' | 'policy';
+  readonly kind: 'model' | 'command' | 'policy' | 'config' | 'agent' | 'trust' | 'rollout';
   /** `hexling/devices/<device>` or `hexling/groups/<group>` */
   readonly target: string;
 }
@@ -18,18 +18,31 @@ export interface Purpose {
 export interface Verified {
   readonly body: unknown;
   readonly keyId: string;
+  /** The body that this one replaced, where its kind keeps that. */
+  readonly previous?: unknown;
 }
 
 // RFC 9864 gave the same algorithm a second name.
 const ALGORITHMS = ['EdDSA', 'Ed25519'];
 const MOST_BYTES = 64_000;
 
+export const SUBJECTS: Readonly<Record<Purpose['kind'], string>> = {
+  model: 'manifest',
+  command: 'command',
+  policy: 'policy',
+  config: 'configuration',
+  agent: 'release',
+  trust: 'trust list',
+  rollout: "rollout's record",
+};
+
 const typeOf = (kind: Purpose['kind']): string => `hexling-${kind}+json`;
 const tokenOf = (payload: Uint8Array): string => decodeText(payload, 'The message').trim();
 
-export function sign(body: unknown, { kind, target }: Purpose, key: Key): Promise<string> {
+/** `previous` goes in the header, where devices pass over it. */
+export function sign(body: unknown, { kind, target }: Purpose, key: Key, previous?: unknown): Promise<string> {
   return new CompactSign(Buffer.from(JSON.stringify(body)))
-    .setProtectedHeader({ alg: ALGORITHMS[0], typ: typeOf(kind), kid: key.id, target })
+    .setProtectedHeader({ alg: ALGORITHMS[0], typ: typeOf(kind), kid: key.id, target, previous })
     .sign(key.object);
 }
 
@@ -52,18 +65,19 @@ export function readUnverified(payload: Uint8Array): unknown {
   }
 }
 
-function claimedSigner(token: string): string | undefined {
+/** With no check at all, as above. */
+export function claimedHeader(payload: Uint8Array): { signer?: string; target?: string } {
   try {
-    const { kid } = decodeProtectedHeader(token);
-    return typeof kid === 'string' ? kid : undefined;
+    const { kid, target } = decodeProtectedHeader(tokenOf(payload));
+    return { ...(typeof kid === 'string' && { signer: kid }), ...(typeof target === 'string' && { target }) };
   } catch {
-    return undefined;
+    return {};
   }
 }
 
 /** Rejects with `untrusted` unless one of `keys` signed the payload for just this purpose. */
 export async function verify(payload: Uint8Array, { kind, target }: Purpose, keys: readonly Key[]): Promise<Verified> {
-  const subject = kind === 'model' ? 'manifest' : kind;
+  const subject = SUBJECTS[kind];
   const refuse = (reason: string): HexlingError => new HexlingError('untrusted', `The ${subject} ${reason}.`);
   if (keys.length === 0) throw refuse('is refused because this device trusts no key. Start it with --trust-key');
   if (!looksSigned(payload))
@@ -79,9 +93,10 @@ export async function verify(payload: Uint8Array, { kind, target }: Purpose, key
     if (header.target !== target) {
       throw refuse(`was signed for ${quoted(String(header.target))}. Sign it for ${target}`);
     }
-    return { body: parseJson(decodeText(verified.payload, `The ${subject}`), `The ${subject}`), keyId: key.id };
+    const body = parseJson(decodeText(verified.payload, `The ${subject}`), `The ${subject}`);
+    return { body, keyId: key.id, previous: header.previous };
   }
-  const signer = claimedSigner(token);
+  const { signer } = claimedHeader(payload);
   const trusted = keys.map(({ id }) => id);
   if (signer === undefined || trusted.includes(signer)) {
     throw refuse('has a wrong signature: it was altered on the way, or forged. Sign it again with a trusted key');

@@ -5,6 +5,7 @@ import type { CommandName } from '../../protocol/command-names.js';
 import type { CommandArguments } from '../../protocol/commands.js';
 import { pluginCacheFolder } from '../../store/state-folder.js';
 import type { Agent } from '../agent.js';
+import { runTrial } from '../updates/trial.js';
 import type { Ledger } from './ledger.js';
 import { recentLogLines } from './recent-logs.js';
 
@@ -48,6 +49,16 @@ async function doctor(agent: Agent, { backend }: CommandArguments): Promise<unkn
   return examine({ backends: backend ? [backend] : undefined, sysfsRoot: agent.config.sysfs_root, plugins });
 }
 
+async function check({ models, config, signal }: Agent, { checks }: CommandArguments): Promise<unknown> {
+  const job = { signal, timeoutMs: Math.ceil(1000 * config.updates.trial_seconds) };
+  const result = await models.use({ task: 'chat' }, job, async ({ engine, model }) => {
+    await runTrial(engine, 'chat', { checks }, job);
+    return { model, passed: true };
+  });
+  signal.throwIfAborted();
+  return result;
+}
+
 export function commandActions(agent: Agent, ledger: Ledger): Record<CommandName, Action> {
   let undrain: (() => void) | undefined;
   const applyDrain = (): void => {
@@ -73,6 +84,7 @@ export function commandActions(agent: Agent, ledger: Ledger): Record<CommandName
   return {
     doctor: (args) => alone(() => doctor(agent, args)),
     bench: (args) => alone(() => bench(agent, args)),
+    check: (args) => check(agent, args),
     logs: ({ lines = 100 }) => ({ lines: recentLogLines(lines) }),
     async drain() {
       await ledger.setDrained(true).finally(applyDrain);

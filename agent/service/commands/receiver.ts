@@ -1,4 +1,5 @@
 /** Signed maintenance commands: each runs at most once, and only while it is fresh. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { HexlingError, messageOf } from '../../errors.js';
 import { addressSchema, type CommandAnswer, type CommandMessage, commandSchema } from '../../protocol/commands.js';
 import { validate } from '../../protocol/fields.js';
@@ -8,11 +9,11 @@ import { atMost } from '../../util/at-most.js';
 import type { Agent, TargetMessage } from '../agent.js';
 import type { Route } from '../prompts/address.js';
 import { Responder } from '../prompts/responder.js';
+import { RESTART_STATUS } from '../releases/contract.js';
 import { commandActions } from './actions.js';
 import { Ledger } from './ledger.js';
 
-/** EX_TEMPFAIL: a service manager starts the agent again, whether it restarts always or on failure. */
-export const RESTART_STATUS = 75;
+const ROLL_CALL_MS = 1000;
 const SKEW_MS = 300_000;
 const LAST_ANSWER_MS = 3000;
 
@@ -67,15 +68,29 @@ export async function runCommands(agent: Agent): Promise<void> {
       const final = parts.length > 0 ? { parts: parts.length } : { result };
       for (const [index, text] of parts.entries()) await send(route, { id, type: 'part', device, index, text });
       await atMost(LAST_ANSWER_MS, send(route, { id, type: 'result', device, command: name, ...final }));
-      if (name === 'restart') void agent.stop({ exitStatus: RESTART_STATUS });
+      if (name === 'restart') void agent.stop({ exitStatus: RESTART_STATUS, reason: 'it got the command restart' });
     } catch (error) {
       void send(route, responder.error(id, error));
     }
   }
 
+  /** An empty payload asks only for what the device publishes anyway. It is not signed, so the answers are spaced out. */
+  let rollCalls: Promise<unknown> = Promise.resolve();
+  let isCalled = false;
+  function answerRollCall(): void {
+    if (isCalled) return;
+    isCalled = true;
+    rollCalls = rollCalls.then(() => {
+      isCalled = false;
+      agent.presence.announce();
+      agent.events.emit('roll_call');
+      return sleep(ROLL_CALL_MS, undefined, { ref: false });
+    });
+  }
+
   agent.subscribe('command', async (message) => {
     const { target, payload, retained } = message;
-    if (payload.length === 0) return;
+    if (payload.length === 0) return answerRollCall();
     if (retained) throw new HexlingError('invalid_request', 'A retained command is not run. Clear it from the broker.');
     try {
       const command = await admit(message);

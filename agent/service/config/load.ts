@@ -70,13 +70,14 @@ function fromFile(fields: z.ZodRawShape, document: Layer, file: string): Layer {
   return Object.fromEntries(entries);
 }
 
-function merge(below: Layer, above: Layer = {}): Layer {
+export function mergeLayers(below: Layer, above: Layer = {}): Layer {
   const merged = { ...below };
   // Either key names the device's models, so it replaces the other's value in a weaker source.
   if (above.model ?? above.models) Object.assign(merged, { model: undefined, models: undefined });
   for (const [key, value] of Object.entries(above)) {
     const earlier = merged[key];
-    if (value !== undefined) merged[key] = isRecord(value) ? merge(isRecord(earlier) ? earlier : {}, value) : value;
+    if (value !== undefined)
+      merged[key] = isRecord(value) ? mergeLayers(isRecord(earlier) ? earlier : {}, value) : value;
   }
   return merged;
 }
@@ -90,7 +91,7 @@ export async function loadConfig({ file, flags, env = process.env }: ConfigSourc
     validate(configSchema, tidied, file, 'usage');
     layer = tidied as Layer;
   }
-  layer = merge(merge(layer, fromVariables(fields, 'HEXLING', env)), flags);
+  layer = mergeLayers(mergeLayers(layer, fromVariables(fields, 'HEXLING', env)), flags);
   const config = validate(configSchema, layer, 'The options', 'usage');
   configuredModels(config);
   // The embedded broker lets every local user read prompts, so the packaged service must be asked for it.

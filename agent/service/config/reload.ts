@@ -3,12 +3,13 @@ import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../errors.js';
 import { isRecord } from '../../util/values.js';
 import type { Agent } from '../agent.js';
+import { configUnder } from '../settings/layers.js';
 import type { Config } from './schema.js';
 
 type Settings = Record<string, unknown>;
 
 // The queue and the HTTP server are sized at the start.
-const LIVE = /^(log\.|updates\.|prompts\.(?!queue_limit$)|trust_key_files$|mqtt\.reply_prefixes$)/;
+const LIVE = /^(log\.|updates\.|prompts\.(?!queue_limit$)|trust_key_files$|root_key_file$|mqtt\.reply_prefixes$)/;
 
 interface Change {
   readonly key: string;
@@ -28,8 +29,10 @@ function changesOf(current: Settings, next: Settings, prefix = ''): Change[] {
 export async function reloadConfig(agent: Agent, read: () => Promise<Config>): Promise<void> {
   let next: Config;
   try {
-    next = await read();
-    await agent.trust.load(next.trust_key_files);
+    const own = await read();
+    next = configUnder(own, agent.deviceId, agent.settings.running);
+    await agent.trust.load(next);
+    agent.settings.own = own;
   } catch (error) {
     agent.report('configuration', { error: messageOf(error) });
     agent.emit({ type: 'config_refused', message: `The old settings stay in force. ${messageOf(error)}` }, 'error');

@@ -16,6 +16,7 @@ import {
 } from '../../protocol/fields.js';
 import { MOST_MEDIA_BYTES } from '../../protocol/media.js';
 import { brokerUrl, mqttFields, topicPrefix, topicRoot } from '../../protocol/mqtt/settings.js';
+import { logLevelField } from '../../protocol/settings.js';
 import { targetName } from '../../protocol/topics.js';
 import { SPECULATION_MODES } from '../../runtime/settings.js';
 
@@ -48,6 +49,8 @@ export const configSchema = section({
     ...mqttFields,
     session_expiry_seconds: integerField(0, 2 ** 32 - 1).default(600),
     shared_subscriptions: choiceField(['auto', 'true', 'false']).default('auto'),
+    few_subscriptions: booleanField().default(false),
+    group_connection: booleanField().default(true),
     reply_prefixes: listField(topicPrefix).default([]),
     embedded_port: integerField(0, 65_535).optional(),
   }).prefault({}),
@@ -70,10 +73,11 @@ export const configSchema = section({
     prometheus_host: textField().default('127.0.0.1'),
   }).prefault({}),
   log: section({
-    level: choiceField(['debug', 'info', 'warn', 'error', 'silent']).default('info'),
+    level: logLevelField.default('info'),
     prompts: booleanField().default(false),
   }).prefault({}),
   trust_key_files: listField(textField()).default([]),
+  root_key_file: textField().optional(),
   updates: section({
     rate_mb_per_second: numberField(0).default(10),
     stagger_seconds: numberField(0, DAY_SECONDS).default(10),

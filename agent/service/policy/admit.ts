@@ -3,22 +3,18 @@ import { isDeepStrictEqual } from 'node:util';
 import { HexlingError } from '../../errors.js';
 import { bodyOf, digestOf } from '../../protocol/policy/payload.js';
 import { PolicyError, parsePolicy } from '../../protocol/policy/schema.js';
-import type { Key } from '../../protocol/signing/keys.js';
-import { looksSigned, verify } from '../../protocol/signing/signed.js';
+import { looksSigned } from '../../protocol/signing/signed.js';
 import type { Floor } from '../../store/version-floors.js';
 import type { TargetMessage } from '../agent.js';
+import type { Trust } from '../trust/trust.js';
 import type { Entry } from './record.js';
-
-export interface Trust {
-  readonly keys: readonly Key[];
-  readonly demandsSignature: boolean;
-}
 
 /** Resolves with undefined for a withdrawal. `known` is the target's last good policy, or what is left of it. */
 export async function admit(
   { payload, target }: TargetMessage,
   known: Entry | Floor | undefined,
-  { keys, demandsSignature }: Trust,
+  trust: Trust,
+  demandsSignature: boolean,
 ): Promise<Entry | undefined> {
   if (payload.length === 0) {
     if (!demandsSignature || !known) return undefined;
@@ -26,13 +22,13 @@ export async function admit(
     throw new HexlingError('untrusted', `An empty payload is not signed, so it withdraws no policy. ${remedy}`);
   }
   // A device with no keys takes unsigned policies, so it has no reason to refuse a signed one.
-  const verifies = demandsSignature || (keys.length > 0 && looksSigned(payload));
-  const verified = verifies ? await verify(payload, { kind: 'policy', target }, keys) : undefined;
+  const verifies = demandsSignature || (trust.isConfigured && looksSigned(payload));
+  const verified = verifies ? await trust.verify(payload, { kind: 'policy', target }) : undefined;
   const policy = parsePolicy(verified ? verified.body : bodyOf(payload));
   const { version } = policy;
 
   // Only a trusted key can use up the versions of signed policies.
-  const binds = known && (!verified || keys.some(({ id }) => id === known.signed_by));
+  const binds = known && (!verified || trust.allows('policy', known.signed_by));
   const differs = known && ('policy' in known ? !isDeepStrictEqual(policy, known.policy) : version !== known.version);
   const digest = digestOf(payload);
   // The very message that was accepted mends a record that was damaged since.
@@ -42,5 +38,7 @@ export async function admit(
     const reason = `has version ${version}, and this device has accepted ${accepted} on this topic`;
     throw new PolicyError('version', `The policy ${reason}. Give it a higher one.`);
   }
-  return { version, digest, ...(verified && { signed_by: verified.keyId }), policy };
+  if (verified) return { version, digest, signed_by: verified.keyId, policy };
+  const previous = known && 'policy' in known && !known.signed_by && (differs ? known.policy : known.previous);
+  return { version, digest, ...(previous && { previous }), policy };
 }

@@ -10,7 +10,7 @@ import type { DeviceRecord } from '../../store/device-record.js';
 import { describeFloors, type Floor, floorsSchema, highestFloors } from '../../store/version-floors.js';
 import { Mutex } from '../../util/mutex.js';
 import type { Agent, TargetMessage } from '../agent.js';
-import { admit, type Trust } from './admit.js';
+import { admit } from './admit.js';
 import { type Entries, type Entry, policyFile } from './record.js';
 import { policyReport, refusalOf } from './report.js';
 import { withSettings } from './settings.js';
@@ -44,9 +44,8 @@ export class PolicyReconciler {
     return merge(this.layers);
   }
 
-  private get trust(): Trust {
-    const { keys } = this.agent.trust;
-    return { keys, demandsSignature: this.agent.config.policy.require_signed ?? keys.length > 0 };
+  private get demandsSignature(): boolean {
+    return this.agent.config.policy.require_signed ?? this.agent.trust.isConfigured;
   }
 
   async start(): Promise<void> {
@@ -60,7 +59,7 @@ export class PolicyReconciler {
     for (const [target, entry] of Object.entries(this.stored)) this.accepted.set(target, entry);
     this.layers = this.layersOf(this.accepted);
     this.report();
-    this.agent.subscribe('policy', (message) => this.receive(message));
+    this.agent.subscribe('policy', (message) => this.receive(message), { staged: true });
     this.agent.models.on('changed', () => this.reconcile());
   }
 
@@ -108,7 +107,7 @@ export class PolicyReconciler {
     if (isRefused) this.offers.delete(target);
     try {
       const known = this.offers.get(target) ?? this.accepted.get(target) ?? this.floors.get(target);
-      const entry = await admit(message, known, this.trust);
+      const entry = await admit(message, known, this.agent.trust, this.demandsSignature);
       this.offers.delete(target);
       this.refusals.delete(target);
       if (!entry) this.withdraw(target);
@@ -143,7 +142,7 @@ export class PolicyReconciler {
   }
 
   private layersOf(entries: ReadonlyMap<string, Entry>): Layer[] {
-    const { demandsSignature } = this.trust;
+    const { demandsSignature } = this;
     // An unsigned policy from before signatures were demanded must not override a signed one.
     const rank = (target: string): number => Number(demandsSignature && !!entries.get(target)?.signed_by);
     return this.agent.targets

@@ -8,6 +8,8 @@ export interface Job {
   /** Of resends that came while it ran. */
   readonly otherRoutes: Map<string, Route>;
   ended?: Promise<void>;
+  /** To the other members of its group. */
+  handover?: 'offered' | 'taken';
 }
 
 export class PromptQueue {
@@ -16,7 +18,10 @@ export class PromptQueue {
   private readonly jobs = new Map<string, Job>();
 
   /** `limit` counts those beyond the first. */
-  constructor(private readonly limit: number) {}
+  constructor(
+    private readonly limit: number,
+    private readonly onEmpty: () => void,
+  ) {}
 
   get size(): number {
     return this.jobs.size;
@@ -40,6 +45,7 @@ export class PromptQueue {
 
   remove(id: string): void {
     this.jobs.delete(id);
+    if (this.size === 0) this.onEmpty();
   }
 
   async whenIdle(): Promise<void> {

@@ -43,6 +43,8 @@ export interface Arrival {
   readonly task: Task;
   readonly target: string;
   readonly model?: string;
+  /** It came on the topic of a model that this device lacks, as only a wildcard brings it. */
+  readonly isStray?: boolean;
 }
 
 export interface Announced {

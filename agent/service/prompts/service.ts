@@ -9,6 +9,7 @@ import type { Logger } from 'pino';
 import type { EngineEvent } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
 import { hashFile } from '../../model/hub/digest.js';
+import { quoted } from '../../protocol/fields.js';
 import type { FinalMessage } from '../../protocol/messages.js';
 import type { Incoming } from '../../protocol/mqtt/subscriptions.js';
 import { atMost } from '../../util/at-most.js';
@@ -32,6 +33,17 @@ export interface Caller extends Listeners {
   readonly signal: AbortSignal;
 }
 
+/** A group's request that has come while the device is busy. */
+export interface Offered {
+  readonly id: string;
+  readonly message: Incoming;
+  readonly arrival: Arrival;
+  readonly model?: string;
+}
+
+/** Resolves when another member has the request, or none will. */
+export type Offerer = (offered: Offered) => Promise<void>;
+
 interface Parts extends Answerer {
   readonly log: Logger;
   readonly journal: PromptJournal;
@@ -41,6 +53,9 @@ interface Parts extends Answerer {
 // A prompt that takes the process down must not do so forever.
 const MOST_ATTEMPTS = 4;
 const MOST_OTHER_ROUTES = 8;
+
+const lacksModel = ({ model = '' }: Arrival): HexlingError =>
+  new HexlingError('model_not_found', `This member has no model ${quoted(model)}. Send the request again.`);
 
 const cannotStore = (): HexlingError =>
   new HexlingError('unavailable', 'The device cannot store the prompt. Send it again, or to another device.');
@@ -53,7 +68,7 @@ function isRetryable({ code }: HexlingError, { target }: Arrival): boolean {
 /** A clock that was set back counts as no time having passed. */
 const elapsedSince = ({ acceptedAt }: Request): number => Math.max(0, Date.now() - acceptedAt);
 
-export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
+export class PromptService extends EventEmitter<{ final: [FinalMessage]; idle: [] }> {
   readonly disk = new DiskWatch((spareBytes) => this.parts.journal.catchUp(spareBytes));
   readonly uploads: Uploads;
   private readonly queue: PromptQueue;
@@ -63,7 +78,7 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
 
   constructor(private readonly parts: Parts) {
     super();
-    this.queue = new PromptQueue(parts.config.prompts.queue_limit);
+    this.queue = new PromptQueue(parts.config.prompts.queue_limit, () => this.emit('idle'));
     this.uploads = new Uploads(parts.responder, () => mostPayloadBytes(limitsOf(parts.config)));
   }
 
@@ -78,23 +93,42 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
   }
 
   /** Resolves when the broker may be told that we have the message. */
-  async receive(message: Incoming, arrival: Arrival, uploaded?: Buffer): Promise<void> {
-    const { config, journal, log } = this.parts;
+  async receive(
+    message: Incoming,
+    arrival: Arrival,
+    { uploaded, offer }: { uploaded?: Buffer; offer?: Offerer } = {},
+  ): Promise<void> {
+    const { config, journal } = this.parts;
     const reading = readRequest(message, arrival, config, uploaded);
     const { id, route } = reading;
     if ('error' in reading) return this.refuse(id, route, reading.error, false);
+    if (arrival.isStray && !journal.get(id)) return this.refuse(id, route, lacksModel(arrival), true);
     if ('announcement' in reading) return this.expect(message, arrival, route, reading);
     const { request, media } = reading;
     const { acknowledge } = request.prompt;
     if (journal.get(id)) return this.repeat(id, route, request.fingerprint, acknowledge);
     const reason = this.reasonToRefuse(needsOf(request), request.sender) ?? (await this.store(id, request, media));
     if (reason) return this.refuse(id, route, reason, isRetryable(reason, arrival));
-    logAccepted(log, id, request, config.log.prompts);
-    if (acknowledge) this.acknowledge(id, route);
-    const job = this.queue.add(id, request.sender);
-    // The broker's acknowledgement leaves first. Else a prompt that kills the process, and has no id, would come back
-    // as a new one at every start.
-    job.ended = nextTurn().then(() => this.run(id, request, job, 0));
+    const offered = { id, message, arrival, model: request.prompt.model };
+    this.begin(id, request, offer && this.unfinished > 0 ? () => offer(offered) : undefined);
+  }
+
+  /** Of a busy member's request. False, with no word to the sender, if this device cannot have it. */
+  async takeOver(message: Incoming, arrival: Arrival): Promise<boolean> {
+    const reading = readRequest(message, arrival, this.parts.config);
+    if (!('request' in reading) || this.parts.journal.get(reading.id)) return false;
+    const { id, request, media } = reading;
+    if (this.reasonToRefuse(needsOf(request), request.sender) ?? (await this.store(id, request, media))) return false;
+    this.begin(id, request);
+    return true;
+  }
+
+  /** Another member has taken a request that was offered. It ends here with no final message. */
+  letGo(id: string): void {
+    const job = this.queue.get(id);
+    if (job?.handover !== 'offered' || job.cancel.signal.aborted) return;
+    job.handover = 'taken';
+    job.cancel.abort();
   }
 
   /** For a caller who waits on this board: the same pauses and queue, and no journal, since a restart loses the caller. */
@@ -170,7 +204,7 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
       (first ? undefined : this.reasonToRefuse([need], sender)) ??
       this.uploads.announce(announcement, {
         route,
-        onWhole: (payload) => this.receive(message, arrival, payload),
+        onWhole: (payload) => this.receive(message, arrival, { uploaded: payload }),
         onDamaged: (error) => this.refuse(id, route, error, false),
       });
     if (reason) this.refuse(id, route, reason, isRetryable(reason, arrival));
@@ -191,6 +225,22 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     const timeoutMs = timeoutOf(request, this.parts.config.prompts);
     const ended = Promise.race([turn, once(cancel.signal, 'abort')]);
     await (timeoutMs ? atMost(timeoutMs - elapsedSince(request), ended) : ended);
+  }
+
+  private begin(id: string, request: Request, offer?: () => Promise<void>): void {
+    logAccepted(this.parts.log, id, request, this.parts.config.log.prompts);
+    const job = this.queue.add(id, request.sender);
+    job.handover = offer && 'offered';
+    const start = async (): Promise<void> => {
+      if (offer) await offer();
+      if (job.handover === 'taken') return this.drop(id, request);
+      if (request.prompt.acknowledge) this.acknowledge(id, request.route);
+      // The broker's acknowledgement leaves first. Else a prompt that kills the process, and has no id, would come back
+      // as a new one at every start.
+      await nextTurn();
+      await this.run(id, request, job, 0);
+    };
+    job.ended = start();
   }
 
   private async store(id: string, request: Request, media: Media): Promise<HexlingError | undefined> {
@@ -289,6 +339,7 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
 
   private async finish(id: string, request: Request, job: Job, final: FinalMessage): Promise<void> {
     const { fingerprint, announced, route } = request;
+    if (job.handover === 'taken') return this.drop(id, request);
     const result = { fingerprint, announced, route, final };
     await this.parts.journal.finish(id, result).catch((error: unknown) => this.disk.noteFailure(error));
     await this.parts.mediaFolder.remove(request);
@@ -297,6 +348,13 @@ export class PromptService extends EventEmitter<{ final: [FinalMessage] }> {
     for (const other of job.otherRoutes.values()) void this.parts.responder.deliver(other, final);
     logFinal(this.parts.log, final, this.parts.config.log.prompts);
     this.emit('final', final);
+  }
+
+  private async drop(id: string, request: Request): Promise<void> {
+    await this.parts.journal.drop(id).catch((error: unknown) => this.disk.noteFailure(error));
+    await this.parts.mediaFolder.remove(request);
+    this.queue.remove(id);
+    this.parts.log.info({ id }, 'Another member took the prompt');
   }
 
   private async deliver(id: string, { route, final }: Result): Promise<void> {

@@ -10,6 +10,8 @@ import { TASK_TOPICS } from '../../protocol/tasks.js';
 import { UPLOAD_TOPIC } from '../../protocol/upload.js';
 import { decodeText } from '../../util/text.js';
 import type { Agent, TargetMessage } from '../agent.js';
+import { Peers } from './peers.js';
+import type { Offerer } from './service.js';
 
 const MOST_CANCEL_BYTES = 4096;
 
@@ -28,7 +30,7 @@ function leaveGroupsWhileDiskFails(agent: Agent): void {
   });
 }
 
-type Receiver = (message: TargetMessage, model?: string) => Promise<void>;
+type Receiver = (message: TargetMessage, model?: string, isStray?: boolean) => Promise<void>;
 
 /**
  * Subscribes to `TARGET/<kind>`, to `GROUP/<kind>/NAME`, which only members that have that model share, and to
@@ -40,11 +42,17 @@ function subscribeByModel(agent: Agent, task: Task, receive: Receiver): void {
   const options = { shared: true, targets: agent.targets.filter((target) => target !== agent.topic) };
   const receiveNamed = (message: TargetMessage): Promise<void> => {
     const name = nameOf(message.topic.slice(message.topic.lastIndexOf('/') + 1));
-    return receive(message, name === ANY_MODEL ? undefined : name);
+    if (name === ANY_MODEL) return receive(message);
+    return receive(message, name, agent.link.usesFewFilters && agent.models.isReady && !byName.has(name));
   };
   // What the broker has kept since a crash arrives before the models are loaded.
   agent.subscribe(`${kind}/+`, receiveNamed, { targets: options.targets, leftovers: true });
   const byName = new Map<string, Subscription[]>();
+  // A sender may write a dot as it is, where the broker takes one.
+  const levelsOf = (name: string): string[] =>
+    agent.config.mqtt.escape_dots
+      ? [levelOf(name)]
+      : [...new Set([levelOf(name), levelOf(name).replaceAll('%2E', '.')])];
   agent.models.on('changed', () => {
     const models = agent.models.inForce.filter((model) => model.task === task);
     const names = models.flatMap(({ name = '' }) => (isModelName(name) ? [ANY_MODEL, name] : ANY_MODEL));
@@ -52,18 +60,25 @@ function subscribeByModel(agent: Agent, task: Task, receive: Receiver): void {
       if (!names.includes(name) && byName.delete(name)) for (const each of subscriptions) void each.end();
     }
     for (const name of names) {
-      if (!byName.has(name)) byName.set(name, agent.subscribe(`${kind}/${levelOf(name)}`, receiveNamed, options));
+      if (!byName.has(name))
+        byName.set(
+          name,
+          levelsOf(name).flatMap((level) => agent.subscribe(`${kind}/${level}`, receiveNamed, options)),
+        );
     }
   });
 }
 
 export async function answerPrompts(agent: Agent): Promise<void> {
   leaveGroupsWhileDiskFails(agent);
+  const peers = new Peers(agent);
   const warnedTopics = new Set<string>();
   const receiverFor =
     (task: Task): Receiver =>
-    async (message, model) => {
-      if (!message.retained) return agent.prompts.receive(message, { task, target: message.target, model });
+    async (message, model, isStray) => {
+      const { target } = message;
+      const offer: Offerer | undefined = target === agent.topic ? undefined : (offered) => peers.offer(offered);
+      if (!message.retained) return agent.prompts.receive(message, { task, target, model, isStray }, { offer });
       // The broker repeats a retained message at every connection, for as long as anyone leaves it there.
       const { topic } = message;
       if (warnedTopics.has(topic)) return;

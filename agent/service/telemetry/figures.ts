@@ -13,6 +13,8 @@ import { backendsOf } from '../models/report.js';
 type Timings = DoneMessage['timings'];
 
 const RECENT_ANSWERS = 32;
+/** These say nothing about the device's model or settings. */
+const NOT_ITS_FAULT = ['invalid_request', 'payload_too_large', 'id_conflict', 'queue_full', 'unavailable'];
 
 /** An answer that was too short to time, or cancelled early, has a figure of 0 and does not count. */
 function typical(recent: readonly Timings[], key: 'decode_tps' | 'prefill_tps' | 'first_token_ms'): number | null {
@@ -41,10 +43,20 @@ export class Figures {
   private readonly events: Record<string, number> = {};
   private readonly tokens = { prompt: 0, completion: 0 };
   private readonly recent: Timings[] = [];
+  /** What a rollout compares. */
+  private sinceChange = { answered: 0, errors: 0, recent: [] as Timings[] };
 
   constructor(private readonly agent: Agent) {
     agent.prompts.on('final', (final) => this.record(final));
     agent.events.on('event', ({ type }) => count(this.events, type));
+    let inForce = '';
+    const noteChange = (): void => {
+      const now = JSON.stringify([agent.models.inForce.map(({ file }) => file?.path), agent.policies.inForce]);
+      if (now !== inForce) this.sinceChange = { answered: 0, errors: 0, recent: [] };
+      inForce = now;
+    };
+    agent.models.on('changed', noteChange);
+    agent.events.on('event', noteChange);
   }
 
   /** Counts run from the start of the agent, so a lost message loses nothing. Speeds are of the latest answers. */
@@ -56,6 +68,7 @@ export class Figures {
     const statuses = agent.models.statuses();
     const [first] = agent.models.inForce;
     const status = first?.loaded?.engine.status();
+    const { answered, errors } = this.sinceChange;
     const running = Math.min(sum(statuses.map((each) => each.running)), agent.prompts.unfinished);
     return {
       device: agent.deviceId,
@@ -70,6 +83,7 @@ export class Figures {
       queue: { running, waiting: agent.prompts.unfinished - running },
       answered: this.answered,
       errors: this.errors,
+      since_change: { answered, errors, decode_tps: typical(this.sinceChange.recent, 'decode_tps') },
       tokens: this.tokens,
       decode_tps: typical(recent, 'decode_tps'),
       prefill_tps: typical(recent, 'prefill_tps'),
@@ -96,13 +110,17 @@ export class Figures {
   private record(final: FinalMessage): void {
     if (final.type === 'error') {
       count(this.errors, final.code);
+      if (!NOT_ITS_FAULT.includes(final.code)) this.sinceChange.errors++;
       return;
     }
     this.answered++;
+    this.sinceChange.answered++;
     if (final.task === 'transcribe') return;
     this.tokens.prompt += final.usage.prompt_tokens;
     if (final.task === 'embed') return;
     this.tokens.completion += final.usage.completion_tokens;
-    if (this.recent.push(final.timings) > RECENT_ANSWERS) this.recent.shift();
+    for (const recent of [this.recent, this.sinceChange.recent]) {
+      if (recent.push(final.timings) > RECENT_ANSWERS) recent.shift();
+    }
   }
 }

@@ -1,9 +1,7 @@
 /** The `/metrics` endpoint: counters and histograms of prompts, and a gauge for every other number in telemetry. */
-import { once } from 'node:events';
-import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { Counter, exponentialBuckets, Gauge, Histogram, Registry } from 'prom-client';
-import { HexlingError, messageOf } from '../../errors.js';
+import { serveMetrics } from '../../util/serve-metrics.js';
 import { isRecord } from '../../util/values.js';
 import type { Agent } from '../agent.js';
 import type { Figures } from './figures.js';
@@ -53,23 +51,13 @@ function addGauges(registry: Registry, path: string, value: unknown, labels: Rec
 export async function servePrometheus(agent: Agent, figures: Figures): Promise<() => void> {
   const { prometheus_host: host, prometheus_port: port } = agent.config.telemetry;
   const counted = countPrompts(agent);
-  const scrape = async (): Promise<string> => {
+  const scrape = async (): Promise<Registry> => {
     const { answered, errors, tokens, events, ...others } = await figures.snapshot();
     const gauges = new Registry();
     addGauges(gauges, 'hexling', { ...others, link_online: agent.link.online });
-    return Registry.merge([counted, gauges]).metrics();
+    return Registry.merge([counted, gauges]);
   };
-  const server = createServer((request, response) => {
-    if (request.url?.split('?')[0] !== '/metrics') return void response.writeHead(404).end('Try /metrics\n');
-    scrape().then(
-      (text) => response.writeHead(200, { 'content-type': counted.contentType }).end(text),
-      (error: unknown) => response.writeHead(500).end(`${messageOf(error)}\n`),
-    );
-  });
-  await once(server.listen(port, host), 'listening').catch((error: unknown) => {
-    const remedy = 'Choose another telemetry.prometheus_port.';
-    throw new HexlingError('io_failed', `Cannot serve metrics on ${host}:${port} (${messageOf(error)}). ${remedy}`);
-  });
+  const server = await serveMetrics(host, port ?? 0, 'telemetry.prometheus_port', scrape);
   agent.log.info({ host, port: (server.address() as AddressInfo).port }, 'Serving metrics');
   return () => server.close().closeAllConnections();
 }

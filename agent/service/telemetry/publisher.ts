@@ -14,7 +14,7 @@ export async function publishTelemetry(agent: Agent): Promise<void> {
   let sending = false;
   // Old figures are of no use, so none pile up behind a slow or absent broker.
   const publish = async (): Promise<void> => {
-    if (sending || !agent.link.online || interval_seconds === 0) return;
+    if (sending || !agent.link.online) return;
     sending = true;
     try {
       const payload = JSON.stringify(await figures.snapshot());
@@ -29,7 +29,8 @@ export async function publishTelemetry(agent: Agent): Promise<void> {
     }
     sending = false;
   };
-  agent.link.on('online', publish);
+  agent.events.on('roll_call', publish);
+  if (interval_seconds > 0) agent.link.on('online', publish);
   const timer = interval_seconds > 0 ? setInterval(publish, interval_seconds * 1000) : undefined;
 
   agent.onStop(() => {

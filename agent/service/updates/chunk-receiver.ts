@@ -1,6 +1,5 @@
 /** The device's side of a transfer over MQTT. It asks for one range at a time, and so sets the pace itself. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { HexlingError } from '../../errors.js';
 import type { PartialFile } from '../../model/hub/partial-file.js';
 import { CHUNK_BYTES, decodeChunk, type FetchMessage, MOST_RANGE_BYTES } from '../../protocol/chunks.js';
 import type { Link } from '../../protocol/mqtt/link.js';
@@ -16,11 +15,13 @@ export interface ReceiveOptions {
   readonly bytesPerSecond: number;
   readonly signal: AbortSignal;
   readonly onBytes: (bytes: number) => void;
-  /** The first wait for a chunk. It doubles with each silence in a row. */
+  /** Nobody seems to send the file. It goes on asking, since a sender may start at any time. */
+  readonly onSilence: () => void;
+  /** The first wait for a chunk. It doubles with the first silences in a row. */
   readonly silenceMs?: number;
 }
 
-const MOST_SILENCES = 6;
+const MOST_DOUBLINGS = 3;
 // Prompts share the link and queue behind a range, so its length follows the link's speed.
 const RANGE_MS = 2000;
 
@@ -71,13 +72,13 @@ export async function receiveChunks(part: PartialFile, options: ReceiveOptions):
       // Time without a broker is not the sender's failure.
       while (!link.online && !signal.aborted) await new Promise<void>((resolve) => (wake = resolve));
       const [from, began, connections] = [part.size, performance.now(), link.connections];
-      const whole = await receiveRange(Math.min(length, size - from), silenceMs * 2 ** silences);
+      const whole = await receiveRange(
+        Math.min(length, size - from),
+        silenceMs * 2 ** Math.min(silences, MOST_DOUBLINGS),
+      );
       const tookMs = performance.now() - began;
       if (part.size > from) silences = 0;
-      else if (link.online && link.connections === connections && ++silences === MOST_SILENCES) {
-        const remedy = `Keep \`hexling model push\` running, and check the broker's access rules for ${topic}/fetch.`;
-        throw new HexlingError('download_failed', `Nobody sends the model over MQTT. ${remedy}`);
-      }
+      else if (link.online && link.connections === connections && ++silences > 1) options.onSilence();
       length = Math.min(longest, whole && tookMs < RANGE_MS ? 2 * length : Math.max(4096, length >> 1));
       const aheadMs = bytesPerSecond ? (1000 * (part.size - from)) / bytesPerSecond - tookMs : 0;
       if (aheadMs > 0) await sleep(aheadMs, undefined, { signal });

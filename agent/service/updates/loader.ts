@@ -97,7 +97,7 @@ export class Loader {
 
   /** Whether the agent is of any use without this model. */
   private get canWait(): boolean {
-    return this.agent.trust.keys.length > 0 || this.hasOthers;
+    return this.agent.trust.isConfigured || this.hasOthers;
   }
 
   private async settle(): Promise<void> {
@@ -122,7 +122,7 @@ export class Loader {
     return this.agent.models.open(this.model, path);
   }
 
-  private async openConfigured(): Promise<Opened> {
+  async openConfigured(): Promise<Opened> {
     const { configured, damaged } = this;
     if (!configured) throw new HexlingError('model_not_found', `No file is configured for ${this.model.name}.`);
     return configured.open(async (path) => {
@@ -242,7 +242,7 @@ export class Loader {
     const { agent } = this;
     if (agent.signal.aborted) return;
     agent.emit({ type: 'model_failed', model: this.model.name, message: messageOf(error) }, 'error');
-    if (!this.hasOthers) void agent.stop({ exitStatus: 1, drainMs: 0 });
+    if (!this.hasOthers) void agent.stop({ exitStatus: 1, drainMs: 0, reason: 'its model failed' });
   }
 
   /** For a model that has no file to load. Throws the error again if it is a slip in the configuration. */

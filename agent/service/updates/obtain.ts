@@ -4,19 +4,18 @@ import { dirname } from 'node:path';
 import { HexlingError } from '../../errors.js';
 import { roomIn, sizeOf } from '../../model/disk.js';
 import { sha256IfReadable } from '../../model/hub/digest.js';
-import { assemble, bytesMissing, download } from '../../model/hub/download.js';
-import type { PartialFile } from '../../model/hub/partial-file.js';
-import type { Progress } from '../../model/progress.js';
-import { KEPT, OVER_MQTT } from '../../protocol/manifest.js';
+import { bytesMissing } from '../../model/hub/download.js';
+import { KEPT } from '../../protocol/manifest.js';
+import type { Problem } from '../../protocol/problem.js';
 import type { ModelStore, Release } from '../../store/model-record.js';
 import type { Agent } from '../agent.js';
-import { receiveChunks } from './chunk-receiver.js';
 import type { Desired } from './desired.js';
+import { transfer } from './transfer.js';
 
 export interface ObtainOptions {
   readonly signal: AbortSignal;
   readonly pathInForce?: string;
-  readonly onState: (state: 'downloading' | 'verifying', bytes: number) => void;
+  readonly onState: (state: 'downloading' | 'verifying', bytes: number, problem?: Problem) => void;
   /** Called if bytes have to be fetched, before the first is. */
   readonly beforeFetch: () => Promise<void>;
 }
@@ -71,29 +70,9 @@ export async function obtain(
 
   await options.beforeFetch();
   await makeRoom(agent, store, desired.model);
-  const bytesPerSecond = agent.config.updates.rate_mb_per_second * 1e6;
-  const file = { path, size, digest: { algorithm: 'sha256', hex: sha256 } } as const;
-  const onProgress = ({ stage, done, note }: Progress): void => {
-    if (note) agent.log.warn(`Fetching ${name}: ${note}`);
-    if (stage === 'download') onBytes(done);
-  };
-  const onBytes = (bytes: number): void => onState(bytes < size ? 'downloading' : 'verifying', bytes);
-  if (source === OVER_MQTT) {
-    const fill = (part: PartialFile): Promise<void> => {
-      onBytes(part.size);
-      return receiveChunks(part, {
-        link: agent.link,
-        topic: agent.topic,
-        sha256,
-        size,
-        bytesPerSecond,
-        signal,
-        onBytes,
-      });
-    };
-    await assemble(file, { name: () => 'the file sent over MQTT', fill }, { signal });
-  } else {
-    await download({ ...file, url: source }, { signal, bytesPerSecond, onProgress });
-  }
+  await transfer(agent, desired.model, path, {
+    signal,
+    onBytes: (bytes, problem) => onState(bytes < size ? 'downloading' : 'verifying', bytes, problem),
+  });
   return release;
 }

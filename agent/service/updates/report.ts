@@ -2,6 +2,7 @@
 import type { z } from 'zod';
 import type { fileSchema } from '../../protocol/manifest.js';
 import type { UpdateState } from '../../protocol/model-report.js';
+import type { Problem } from '../../protocol/problem.js';
 import type { ModelRecord, Release } from '../../store/model-record.js';
 import type { Agent } from '../agent.js';
 import type { HostedModel } from '../models/hosted-model.js';
@@ -41,15 +42,17 @@ export class UpdateReport {
   }
 
   /** Each new state is also an event. Progress within one is reported now and then. */
-  state({ target, wish, model }: Desired, state: UpdateState, bytes?: number): void {
-    const { version, tries, error } = wish;
-    const step = `${target} ${version} ${state}`;
+  state({ target, wish, model }: Desired, state: UpdateState, bytes?: number, problem?: Problem): void {
+    const { version, tries } = wish;
+    const error = problem ?? wish.error;
+    const step = `${target} ${version} ${state} ${problem?.code}`;
     if (step === this.shown && bytes !== undefined && performance.now() - this.shownAt < PROGRESS_MS) return;
     this.publish({ update: { state, target, version, ...fileOf(model), bytes, tries, error } });
     this.shownAt = performance.now();
     if (step === this.shown) return;
     this.shown = step;
-    const cause = error && ['retrying', 'failed', 'rolled_back'].includes(state) ? `: ${error.message}` : '';
+    const cause =
+      error && (problem || ['retrying', 'failed', 'rolled_back'].includes(state)) ? `: ${error.message}` : '';
     const message = `Model ${model.name}, version ${version}: ${state}${cause}`;
     this.agent.emit({ type: 'model_update', model: this.model.givenName, state, target, version, message });
   }

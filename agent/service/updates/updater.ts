@@ -5,7 +5,7 @@ import { messageOf } from '../../errors.js';
 import { sizeOf } from '../../model/disk.js';
 import { problemOf } from '../../protocol/problem.js';
 import { trialSchema } from '../../protocol/trial.js';
-import { ModelStore, type Release } from '../../store/model-record.js';
+import { ModelStore, type Release, type Wish } from '../../store/model-record.js';
 import { Mutex } from '../../util/mutex.js';
 import type { Agent } from '../agent.js';
 import type { HostedModel } from '../models/hosted-model.js';
@@ -81,7 +81,13 @@ export class Updater {
   }
 
   private desired(): Desired | undefined {
-    return desiredOf(this.store.record, this.agent.targets, this.agent.deviceId, this.model.givenName);
+    const { targets, deviceId, trust } = this.agent;
+    const { record } = this.store;
+    // What a revoked key has put in force stays until it is replaced. What it has only asked for is not done.
+    const counts = ([, { signed_by, model }]: [string, Wish]): boolean =>
+      !model || !signed_by || trust.allows('model', signed_by) || model.sha256 === record.active?.sha256;
+    const wishes = Object.fromEntries(Object.entries(record.wishes).filter(counts));
+    return desiredOf({ ...record, wishes }, targets, deviceId, this.model.givenName);
   }
 
   private reportRecord(): void {
@@ -121,10 +127,36 @@ export class Updater {
     agent.emit({ type: 'model_removed', model: model.name, message: `The model ${model.name} is withdrawn.` });
   }
 
+  /** A rollout that found no manifest on its target has none to put back, so its withdrawal asks for this. */
+  private async undoIfAsked(signal: AbortSignal): Promise<void> {
+    const { agent, store, model, loader } = this;
+    const { active, previous, wishes } = store.record;
+    if (!active?.target || wishes[active.target]?.undo !== active.sha256) return;
+    const earlier = previous?.target ? previous : undefined;
+    await agent.models.change(async () => {
+      signal.throwIfAborted();
+      const opened = await (earlier ? agent.models.open(model, store.pathOf(earlier)) : loader.openConfigured());
+      const sha256 = await checkedHash(opened.engine.status().modelPath, earlier, signal).catch(async (error) => {
+        await opened.engine.close();
+        throw error;
+      });
+      await model.put(opened, sha256, () =>
+        store.commit({ active: earlier, previous: undefined, unfinishedRuns: undefined }),
+      );
+    });
+    await store.prune();
+    this.reportRecord();
+    agent.emit({ type: 'model_rolled_back', message: `Left the model ${active.name}, as its rollout was reverted.` });
+  }
+
   private async pursue(desired: Desired | undefined, signal: AbortSignal): Promise<void> {
     const { agent, store, report } = this;
     signal.throwIfAborted();
-    if (!desired) return this.removeIfWithdrawn().then(() => report.nothingDesired());
+    if (!desired) {
+      await this.removeIfWithdrawn();
+      await this.undoIfAsked(signal);
+      return report.nothingDesired();
+    }
     const { target, wish, model } = desired;
     const { attempts, retry_seconds } = agent.config.updates;
     const { active } = store.record;
@@ -167,9 +199,7 @@ export class Updater {
           await sleep(1000 * agent.config.updates.stagger_seconds * Math.random(), undefined, { signal });
           report.state(desired, 'downloading');
         },
-        onState: (state, bytes) => {
-          report.state(desired, state, bytes);
-        },
+        onState: (state, bytes, problem) => report.state(desired, state, bytes, problem),
       });
       const { active } = store.record;
       const isRepair = active?.sha256 === model.sha256;

@@ -29,6 +29,7 @@ export class Updaters {
     });
     agent.events.once('stopping', () => void this.each((updater) => updater.cancel()));
     agent.onStop(() => this.each((updater) => updater.stop()));
+    agent.events.on('keys_changed', () => void this.each(async (updater) => updater.reconsider()));
   }
 
   static async open(agent: Agent, resolve: Resolve): Promise<Updaters> {

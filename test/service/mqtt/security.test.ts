@@ -138,15 +138,19 @@ describe.skipIf(!MOSQUITTO || !PASSWD)('passwords and the example access rules',
       'groups/all/transcribe': 'shop',
       'devices/board-1/upload': 'shop',
       'groups/all/prompt/big': 'shop',
-      'devices/board-1/status': 'board-1',
+      'devices/board-1/status': 'board-1 ops',
+      'groups/all/trust': 'ops',
+      'groups/lab/agent': 'ops',
+      'groups/lab/offer': 'board-1',
+      'devices/board-2/handover': 'board-1',
       'replies/shop/x': 'board-1',
-      'devices/board-2/status': 'nobody',
+      'devices/board-2/status': 'ops',
     };
     for (const user of ['board-1', 'shop', 'ops']) {
       const observer = await testObserver(url, { ...login(user), protocolVersion: 5 });
       for (const [topic, owner] of Object.entries(owners)) {
         const outcome = await observer.publish(`hexling/${topic}`, '').catch((error) => error.message);
-        expect(outcome, `${user} on ${topic}`).toBe(user === owner ? undefined : 'Publish error: Not authorized');
+        expect(outcome, `${user} on ${topic}`).toBe(owner.includes(user) ? undefined : 'Publish error: Not authorized');
       }
     }
     const operator = await testClient({ broker: url, ...login('ops') });

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { cpSync, mkdirSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { Trust } from '../../../agent/service/trust.js';
+import { Trust } from '../../../agent/service/trust/trust.js';
 import { packagePath } from '../../../agent/util/package-path.js';
 import { testAgent, useFleet } from '../../support/agent.js';
 import { scratchFolder } from '../../support/cli.js';

@@ -121,7 +121,7 @@ describe.skipIf(!MOSQUITTO)('nothing is lost', () => {
     vi.spyOn(Date, 'now').mockImplementation(() => now() + shift);
     const { engine } = await start({ config });
     expect(await observer.final('r')).toMatchObject(final);
-    const again = shift < 0 ? [{ seed: first.engine.requests[0].seed, timeoutMs: 600_000 }] : [];
+    const again = shift < 0 ? [{ seed: first.engine.requests[0].seed, timeoutMs: expect.closeTo(600_000, -4) }] : [];
     expect(engine.requests).toMatchObject(again);
   });
 
