@@ -40,7 +40,9 @@ export function widenPairs(pairs: v128): v128 {
 /** Adds each lane's four byte products to `sums`, with the operands of `dotPairs`. */
 export function dotQuads(signed: v128, small: v128, sums: v128): v128 {
   if (VARIANT === DOT32) return i32x4.relaxed_dot_i8x16_i7x16_add_s(signed, small, sums);
-  return i32x4.add(sums, widenPairs(dotPairs(signed, small)));
+  if (ARM64) return i32x4.add(sums, widenPairs(dotPairs(signed, small)));
+  // For `widenPairs`, V8 on x86 loads these ones anew each time, through a loaded address.
+  return i32x4.add(sums, i32x4.dot_i16x8_s(dotPairs(signed, small), i16x8.splat(1)));
 }
 
 /** value × fraction / 2¹⁵, rounded, in 16-bit lanes. The two must not both be −2¹⁵. */

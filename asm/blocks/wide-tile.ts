@@ -118,7 +118,6 @@ export function addWideTile<T extends BlockType>(four: bool, unpacked: usize, in
       if (tight) fence(at, joined(zero(), a0, b0, c0, d0));
       x = underQuad(VARIANT === MUL16 ? loadWords(at1) : four1, at1, word); signs = signsUnderQuad<T>(at1, word);
       a1 = addStep<T>(a1, a, x, signs); b1 = addStep<T>(b1, b, x, signs); c1 = addStep<T>(c1, c, x, signs); d1 = addStep<T>(d1, d, x, signs);
-      if (bitsOf<T>() === 8 && !ARM64) fence(at, joined(zero(), a0, b0, a1, b1));
       if (tight) fence(at, joined(zero(), a1, b1, c1, d1));
       x = underQuad(loadWords(at2), at2, word); signs = signsUnderQuad<T>(at2, word);
       a2 = addStep<T>(a2, a, x, signs); b2 = addStep<T>(b2, b, x, signs); c2 = addStep<T>(c2, c, x, signs); d2 = addStep<T>(d2, d, x, signs);
