@@ -1,4 +1,4 @@
-// What one sender costs another, on the default model. Build first. docs/speculation.md has the results.
+// What one sender costs another, on the default model. Build first. docs/mqtt.md has the results.
 //
 //     npx tsx test/bench/neighbours.ts MODEL
 import { mkdtempSync, rmSync } from 'node:fs';
