@@ -6,7 +6,7 @@ import { testProxy, useFleet } from '../support/agent.js';
 import { startCli } from '../support/cli.js';
 import { thermalTree } from '../support/file-tree.js';
 import { BRISK, fileOf, operatorOf } from '../support/fleet.js';
-import { MOSQUITTO } from '../support/mosquitto.js';
+import { freePort, MOSQUITTO } from '../support/mosquitto.js';
 import { until } from '../support/observer.js';
 import { tinyModel, updateScene } from '../support/updates.js';
 
@@ -144,6 +144,16 @@ describe.skipIf(!MOSQUITTO)('a rollout', () => {
         (await hexling(['fleet', '--behind'], ['--broker', agents[0].config.broker, '--topic-root', root])).json.devices
           .length === 0,
     );
+  });
+
+  it('halts on a board that cannot fetch the file, without waiting for all its tries', async () => {
+    const { rollout, next } = await scene();
+    const url = `http://127.0.0.1:${await freePort()}/m.gguf`;
+    const { json } = await rollout('model', next.path, '--force', '--url', url, '--grace', '4');
+    expect([json.reason, statesOf(json)]).toEqual([
+      expect.stringMatching(/not taken the change in 4 s.*127.0.0.1/),
+      ['reverted', 'untouched', 'untouched'],
+    ]);
   });
 
   it('halts on a board that pauses', async () => {

@@ -19,6 +19,8 @@ export interface Progress {
   /** `fetching` cannot have done a device any harm yet, and `switching` can. */
   readonly state: 'pending' | 'fetching' | 'switching' | 'active' | 'overridden' | 'unsupported' | 'failed';
   readonly message?: string;
+  /** It is fetching, and the message says why nothing comes. */
+  readonly isStuck?: boolean;
 }
 
 /** An agent that knows stages reports this section. */
@@ -75,6 +77,7 @@ function modelProgress(member: Member, scope: string, body: unknown): Progress {
   if (state === 'active' || state === 'pending') return { state };
   return {
     state: 'fetching',
+    isStuck: message !== undefined,
     message: message ?? (percent === undefined ? undefined : `${10 * Math.floor(percent / 10)}%`),
   };
 }
@@ -99,7 +102,11 @@ export function progressOf(kind: RolloutKind, member: Member, scope: string, tok
   const { state, error, percent } = standing;
   if (state === 'failed' || state === 'rolled_back') return { state: 'failed', message: error?.message };
   if (state === 'waiting' || state === 'downloading') {
-    return { state: 'fetching', message: error?.message ?? (percent === undefined ? undefined : `${percent}%`) };
+    return {
+      state: 'fetching',
+      isStuck: error !== undefined,
+      message: error?.message ?? (percent === undefined ? undefined : `${percent}%`),
+    };
   }
   return { state: state === 'trial' ? 'switching' : state };
 }

@@ -61,7 +61,7 @@ export class Watch {
   private examine(member: Member, before: Baseline): Omit<Verdict, 'device'> {
     const { kind, scope, token, graceMs, mostSlowdown } = this.options;
     const { id } = member;
-    const progress = progressOf(kind, member, scope, token);
+    const { isStuck = false, ...progress } = progressOf(kind, member, scope, token);
     const { state } = progress;
     const failed = (message: string) => ({ state: 'failed', message }) as const;
     const hasLasted = (since: Map<string, number>, holds: boolean): boolean => {
@@ -72,7 +72,7 @@ export class Watch {
     const silent = failed(`it has been silent for ${graceMs / 1000} s`);
     const isAway = !isOnline(member);
     const isSilent = hasLasted(this.quietSince, isAway);
-    const isIgnoring = hasLasted(this.pendingSince, state === 'pending' && !isAway);
+    const isIgnoring = hasLasted(this.pendingSince, (state === 'pending' || isStuck) && !isAway);
 
     if (!isAway) this.seenOnline.add(id);
     const isExcused = this.excused === 'all' || (this.excused === 'never online' && !this.seenOnline.has(id));
@@ -82,8 +82,8 @@ export class Watch {
     if (state === 'failed' || state === 'unsupported' || (state === 'overridden' && !hasIt)) return progress;
     if (isAway && (state === 'fetching' || (state === 'pending' && isExcused))) return { state: 'offline' };
     if (isSilent) return silent;
-    if (isIgnoring)
-      return failed(`it has not taken the change in ${graceMs / 1000} s; check the broker's access rules`);
+    const cause = progress.message ?? "Check the broker's access rules.";
+    if (isIgnoring) return failed(`it has not taken the change in ${graceMs / 1000} s. ${cause}`);
     if (!hasIt || isAway) {
       return this.boots.has(id) && !isAway
         ? failed('it restarted, or left the change')
