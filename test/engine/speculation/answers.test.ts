@@ -187,7 +187,9 @@ describe('a recurrent model', () => {
     // These are asked for while a draft is being judged, and come before the next step is done.
     const asked = [];
     const constraint = { ready: async () => {}, mask() {}, accept: () => asked.push(move()) };
-    await move();
+    // Once round first, since the first move of a layer waits for its check.
+    for (const _ of [1, 2, 3, 4]) await move();
+    engine.events.length = 0;
     draftLike(expected, 0.7);
     expect(visible(await engine.generate({ ...SAMPLED, constraint }))).toEqual(visible(expected));
     expect(engine.events.length).toBeGreaterThan(5);

@@ -96,7 +96,7 @@ describe('a repository of GGUF files', () => {
   });
 
   it.each(readCatalog().filter((entry) => entry.file))('finds the file of $name', async ({ name, file }) => {
-    const { pull } = await setUp(named(file as string, 'mmproj-F16.gguf', 'x-Q8_0.gguf'));
+    const { pull } = await setUp(named(file as string, 'mmproj-F16.gguf', 'x-Q5_1.gguf'));
     expect(basename(await pull(name.toUpperCase()))).toBe(file);
   });
 });

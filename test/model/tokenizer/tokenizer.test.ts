@@ -144,7 +144,7 @@ it('stops soon after a limit', () => {
 it.each([
   [{ model: ggufValue.string('gpt2'), pre: ggufValue.string('novel') }, /pre-tokenizer "novel" is unknown/],
   [{ model: ggufValue.string('gpt2') }, /does not name its pre-tokenizer/],
-  [{ model: ggufValue.string('bert') }, /tokenizer is "bert"/],
+  [{ model: ggufValue.string('t5') }, /tokenizer is "t5"/],
   [{ scores: ggufValue.array('f32', [0]) }, /scores has 1 entries for 259 tokens/],
   [{ eos_token_id: ggufValue.u32(999) }, /eos_token_id is 999/],
   [

@@ -158,7 +158,7 @@ describe('on a device', () => {
   it('counts against the memory limit, and runs every layer in the trial of an update', async () => {
     await expect(open({ memoryMb: 10 })).rejects.toMatchObject({ code: 'out_of_memory' });
     const engine = await open();
-    await runTrial(engine, 'transcribe', {});
+    await runTrial(engine, 'transcribe', {}, {});
     expect(engine.status().backends[0].counters.runs).toBeGreaterThan(6);
   });
 });
