@@ -6,7 +6,7 @@ import { HexlingError } from '../../errors.js';
 import { sizeOf } from '../../model/disk.js';
 import { hashFile } from '../../model/hub/digest.js';
 import type { AgentRelease } from '../../protocol/release.js';
-import { measureTree, unpackRelease } from '../../store/release-tree.js';
+import { measureTree, unpackRelease } from '../../protocol/release-tree.js';
 
 /** It is unpacked as a device will do it, so a bad one is refused here, once. */
 export async function describeArchive(path: string, source: string): Promise<AgentRelease> {

@@ -1,10 +1,10 @@
 /** Whether a delivered release may run. */
 import { HexlingError } from '../../errors.js';
 import { type AgentRelease, releaseSchema } from '../../protocol/release.js';
+import { measureTree } from '../../protocol/release-tree.js';
 import type { Key } from '../../protocol/signing/keys.js';
 import { readUnverified } from '../../protocol/signing/signed.js';
 import type { Delivered, ReleaseStore } from '../../store/release-record.js';
-import { measureTree } from '../../store/release-tree.js';
 import { openList, verifyRole } from '../trust/chain.js';
 
 /** For a release whose message has been verified before. */
