@@ -57,7 +57,9 @@ describe.skipIf(!canEmulate).each([
       for (const { id } of layers) {
         const [got, due] = [await qnn.save(id, 0, length), await cpu.save(id, 0, length)];
         const [actual, expected] = [got, due].map(({ ops }) => stateValues(ops[0]));
-        expect(layerError(actual, expected, actual.length)).toBeLessThan(hexagon < 73 ? 0.02 : 0.01);
+        // Weights that are converted are rounded twice.
+        const isConverted = hexagon < 73 || type === 'Q5_0';
+        expect(layerError(actual, expected, actual.length)).toBeLessThan(isConverted ? 0.02 : 0.01);
         // The prompts grow, so the cache past each is still as it was made.
         const whole = stateValues((await qnn.save(id, 0, SESSION.context)).ops[0]);
         expect(whole.filter((value) => value !== 0).length).toBeLessThanOrEqual(actual.length);
