@@ -20,4 +20,3 @@ export const changeReportSchema = z.looseObject({
 });
 
 export type Standing = z.output<typeof standingSchema>;
-export type ChangeReport = z.output<typeof changeReportSchema>;

@@ -4,8 +4,8 @@ import { HexlingError } from '../../errors.js';
 import { leavesOf } from '../../protocol/policy/layers.js';
 import { claimsOf, digestOf } from '../../protocol/policy/payload.js';
 import { type Policy, policySchema } from '../../protocol/policy/schema.js';
-import { type Key, publicPartOf } from '../../protocol/signing/keys.js';
-import { claimedHeader, looksSigned, sign, verify } from '../../protocol/signing/signed.js';
+import type { Key } from '../../protocol/signing/keys.js';
+import { claimedHeader, looksSigned, sign, type Verified, verifyOwn } from '../../protocol/signing/signed.js';
 import { readStage } from '../../protocol/stage.js';
 import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
 import type { ClientLink } from '../client/connect.js';
@@ -68,14 +68,12 @@ function versionsTaken(members: readonly Member[], target: string, isSigned: boo
 }
 
 /** The policy before the retained one. Only what our own key has signed is signed again. */
-async function previousOf(retained: Buffer, target: string, members: readonly Member[], key?: Key): Promise<Policy> {
-  const signed =
-    key && (await verify(retained, { kind: 'policy', target }, [publicPartOf(key)]).catch(() => undefined));
+function previousOf(retained: Buffer, target: string, members: readonly Member[], key?: Key, ours?: Verified): Policy {
   const receipts = members.flatMap(({ reported }) => reported.policy?.accepted?.[target] ?? []);
-  const previous = key ? signed?.previous : receipts.find(({ digest }) => digest === digestOf(retained))?.previous;
+  const previous = key ? ours?.previous : receipts.find(({ digest }) => digest === digestOf(retained))?.previous;
   const policy = policySchema.safeParse(previous).data;
   if (policy) return policy;
-  const cause = looksSigned(retained) && !signed ? 'Give the --key that signed the present one, or push' : 'Push';
+  const cause = looksSigned(retained) && !ours ? 'Give the --key that signed the present one, or push' : 'Push';
   throw new HexlingError('usage', `No earlier policy is known for ${target}. ${cause} the one that you want.`);
 }
 
@@ -107,9 +105,9 @@ export async function pushPolicy(
   if (present && !roster.members.some(isRefused)) taken.push(present.version);
   const highest = Math.max(-1, ...taken.filter((each) => each < MOST_CLAIMED_VERSION));
   const given = typeof wanted === 'string' ? undefined : wanted;
-  const earlier = wanted === 'rollback' ? await previousOf(retained, target, roster.members, key) : {};
+  const ours = key && (await verifyOwn(retained, { kind: 'policy', target }, key));
+  const earlier = wanted === 'rollback' ? previousOf(retained, target, roster.members, key, ours) : {};
   const policy = given ?? { ...earlier, version: Math.max(highest, 0) + 1 };
-  const ours = key && (await verify(retained, { kind: 'policy', target }, [publicPartOf(key)]).catch(() => undefined));
   // Neither a repeat nor a policy that devices refused is something to go back to.
   const isSkipped =
     isDeepStrictEqual(ours?.body, policy) || (roster.members.length > 0 && roster.members.every(isRefused));

@@ -9,8 +9,8 @@ import { quoted, validate } from '../../protocol/fields.js';
 import { KEPT, type Manifest, manifestSchema, OVER_MQTT, type SourcedFile } from '../../protocol/manifest.js';
 import { parseScope, scopeOf, topicOf } from '../../protocol/model-name.js';
 import { updatesOf } from '../../protocol/reported.js';
-import { type Key, publicPartOf } from '../../protocol/signing/keys.js';
-import { readUnverified, sign, verify } from '../../protocol/signing/signed.js';
+import type { Key } from '../../protocol/signing/keys.js';
+import { readUnverified, sign, verifyOwn } from '../../protocol/signing/signed.js';
 import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
 import type { Trial } from '../../protocol/trial.js';
 import type { ClientLink } from '../client/connect.js';
@@ -56,9 +56,7 @@ export class Releaser {
     const onBroker = await RetainedTopic.watch(connection.link, topicOf(topic, 'model'));
     const roster = await Roster.watch(connection, target);
     const payload = onBroker.readSettled();
-    const verified = await verify(payload, { kind: 'model', target: topic }, [publicPartOf(key)]).catch(
-      () => undefined,
-    );
+    const verified = await verifyOwn(payload, { kind: 'model', target: topic }, key);
     const retained = manifestSchema.safeParse(verified?.body ?? readUnverified(payload)).data;
     return new Releaser(connection, target, name, key, roster, onBroker, retained, verified !== undefined);
   }

@@ -6,8 +6,8 @@ import { claimsOf } from '../../protocol/manifest.js';
 import { scopeOf, topicOf } from '../../protocol/model-name.js';
 import { leavesOf } from '../../protocol/policy/layers.js';
 import type { RolloutKind, RolloutRecord } from '../../protocol/rollout.js';
-import { type Key, publicPartOf } from '../../protocol/signing/keys.js';
-import { claimedHeader, sign, verify } from '../../protocol/signing/signed.js';
+import type { Key } from '../../protocol/signing/keys.js';
+import { claimedHeader, sign, verifyOwn } from '../../protocol/signing/signed.js';
 import { readStage } from '../../protocol/stage.js';
 import { describeTarget, type Target, targetTopic } from '../../protocol/topics.js';
 import type { Checks } from '../../protocol/trial.js';
@@ -82,7 +82,7 @@ async function presentOf(
 ): Promise<Body | undefined> {
   const { kind, body, anew } = change;
   const topic = topicOf(scope, kind);
-  const verified = await verify(payload, { kind, target: scope }, [publicPartOf(key)]).catch(() => undefined);
+  const verified = await verifyOwn(payload, { kind, target: scope }, key);
   const present = verified?.body as Body | undefined;
   const isCurrent = Number(present?.version ?? 0) >= accepted;
   if (anew) return isCurrent ? present : undefined;

@@ -4,8 +4,8 @@ import { HexlingError } from '../../errors.js';
 import type { Link } from '../../protocol/mqtt/link.js';
 import { PORTABLE_PAYLOAD_BYTES } from '../../protocol/mqtt/sender.js';
 import { type RolloutRecord, rolloutSchema } from '../../protocol/rollout.js';
-import { type Key, publicPartOf } from '../../protocol/signing/keys.js';
-import { claimedHeader, readUnverified, sign, verify } from '../../protocol/signing/signed.js';
+import type { Key } from '../../protocol/signing/keys.js';
+import { claimedHeader, readUnverified, sign, verifyOwn } from '../../protocol/signing/signed.js';
 import { RetainedTopic } from '../push/retained-topic.js';
 
 export const isUnderWay = ({ phase }: RolloutRecord): boolean => phase === 'running' || phase === 'reverting';
@@ -27,7 +27,7 @@ export class RecordTopic {
   async read(): Promise<RolloutRecord | undefined> {
     const { target, key } = this;
     const payload = this.topic.read();
-    const ours = await verify(payload, { kind: 'rollout', target }, [publicPartOf(key)]).catch(() => undefined);
+    const ours = await verifyOwn(payload, { kind: 'rollout', target }, key);
     const record = rolloutSchema.safeParse(ours?.body ?? readUnverified(payload)).data;
     if (ours || !record || !isUnderWay(record)) return ours && record;
     const cause = `A rollout by the key ${claimedHeader(payload).signer} is under way on ${target}`;

@@ -71,10 +71,6 @@ export class Link extends EventEmitter<LinkEvents> {
     return this.subscriptions.canShare === true;
   }
 
-  get protocol(): Connection['protocol'] | undefined {
-    return this.connection?.protocol;
-  }
-
   /** Aborts when the link is closed. */
   get signal(): AbortSignal {
     return this.closing.signal;

@@ -7,7 +7,7 @@ import { HexlingError } from '../../errors.js';
 import { decodeText } from '../../util/text.js';
 import { quoted } from '../fields.js';
 import { parseJson } from '../payload.js';
-import type { Key } from './keys.js';
+import { type Key, publicPartOf } from './keys.js';
 
 export interface Purpose {
   readonly kind: 'model' | 'command' | 'policy' | 'config' | 'agent' | 'trust' | 'rollout';
@@ -104,4 +104,9 @@ export async function verify(payload: Uint8Array, { kind, target }: Purpose, key
   throw refuse(
     `names the key ${quoted(signer)}, which this device does not trust. Sign it with ${trusted.join(' or ')}`,
   );
+}
+
+/** Undefined unless the operator's own `key` signed the payload for just this purpose. */
+export function verifyOwn(payload: Uint8Array, purpose: Purpose, key: Key): Promise<Verified | undefined> {
+  return verify(payload, purpose, [publicPartOf(key)]).catch(() => undefined);
 }
