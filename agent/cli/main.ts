@@ -8,36 +8,10 @@ import { packageVersion } from '../util/package-version.js';
 import { findInvalidArgument } from './arguments.js';
 import { hideSecretArguments } from './hide-secrets.js';
 import { printError } from './output.js';
+import { registerSubcommands } from './subcommands.js';
 
 const invalidArgument = findInvalidArgument(process.argv.slice(2));
 hideSecretArguments(process.argv.slice(2));
-
-// In the order of --help.
-const commands: Promise<{ register(program: Command): void }>[] = [
-  import('./demo.js'),
-  import('./serve.js'),
-  import('./ask.js'),
-  import('./keygen.js'),
-  import('./model.js'),
-  import('./policy.js'),
-  import('./rollout.js'),
-  import('./trust.js'),
-  import('./resign.js'),
-  import('./command.js'),
-  import('./fleet.js'),
-  import('./generate.js'),
-  import('./transcribe.js'),
-  import('./embed.js'),
-  import('./tokenize.js'),
-  import('./inspect.js'),
-  import('./pull.js'),
-  import('./convert.js'),
-  import('./perplexity.js'),
-  import('./bench.js'),
-  import('./plan.js'),
-  import('./doctor.js'),
-  import('./install.js'),
-];
 
 const FAILURE = 1;
 const WRONG_USAGE = 2;
@@ -68,6 +42,6 @@ const program = new Command('hexling')
   .configureOutput({
     outputError: (text) => printError(`${text.replace(/^error: /, '').trim()} (see --help)`),
   });
-for (const command of await Promise.all(commands)) command.register(program);
+await registerSubcommands(program);
 if (invalidArgument) exitWith(invalidArgument);
 await program.parseAsync().catch(exitWith);

@@ -42,7 +42,7 @@ export function llamaTool(name: string): string | undefined {
 /** Other projects' test files, which are not ours to ship. Optional, but in CI a named folder must have them all. */
 export function publicData(relativePath: string): string | undefined {
   const folder = process.env.HEXLING_TEST_DATA;
-  const howToGet = 'see docs/testing.md, "Public data"';
+  const howToGet = 'see docs/contributing/testing.md, "Public data"';
   if (!folder) {
     process.stderr.write(`Skipping tests that need ${relativePath}. To run them: ${howToGet}\n`);
     return undefined;

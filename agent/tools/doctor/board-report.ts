@@ -12,7 +12,7 @@ import { type BenchRecord, bench } from '../bench/bench.js';
 import { measurePerplexity } from '../perplexity.js';
 import type { DoctorReport } from './doctor.js';
 
-/** The whole-model rule of docs/architecture.md. A window's second half is scored, so this is 128 tokens. */
+/** The whole-model rule of docs/contributing/architecture.md. A window's second half is scored, so this is 128 tokens. */
 const AGREEMENT = { context: 258, mostKlDivergence: 0.01, leastTop1: 0.9 };
 const WORKLOAD = { prefill: 128, decode: 16, depth: 0, repeat: 1, coolWaitSeconds: 0 };
 
