@@ -1,15 +1,45 @@
 // llama.cpp as an oracle, on one thread. Each function takes its tool's path, from `llamaTool`.
-import { execFile } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
+import { Agent, request } from 'undici';
 import { SeededRandom } from './random-weights.js';
 
+const env = { ...process.env, OMP_NUM_THREADS: '1', OPENBLAS_NUM_THREADS: '1', MKL_NUM_THREADS: '1' };
+
+/** The tools print from a thread of their own and may exit before it is done, so the output can lack its end. */
 export async function runLlama(tool: string, args: readonly string[]): Promise<string> {
-  const env = { ...process.env, OMP_NUM_THREADS: '1', OPENBLAS_NUM_THREADS: '1', MKL_NUM_THREADS: '1' };
   const { stdout, stderr } = await promisify(execFile)(tool, args, { env, maxBuffer: 2 ** 26 });
   return stdout + stderr;
+}
+
+/** The answer of a `llama-server`, started with `args`, to one request. */
+export async function askLlamaServer(tool: string, args: readonly string[], path: string, body: object) {
+  const folder = await mkdtemp(join(tmpdir(), 'hexling-llama-'));
+  const socketPath = join(folder, 'server.sock');
+  const plain = ['-t', '1', '--no-warmup', '--flash-attn', 'off', '--device', 'none', '--host', socketPath];
+  const server = spawn(tool, [...args, ...plain], { env, stdio: 'ignore' });
+  const [exited, dispatcher] = [once(server, 'exit'), new Agent({ connect: { socketPath } })];
+  try {
+    while (server.exitCode === null && server.signalCode === null) {
+      const options = { dispatcher, method: 'POST', body: JSON.stringify(body) } as const;
+      const response = await request(`http://localhost${path}`, options).catch(() => undefined);
+      const text = await response?.body.text();
+      if (response?.statusCode === 200) return JSON.parse(text);
+      // 503 means that the model is loading.
+      if (response && response.statusCode !== 503) throw new Error(`llama-server answered ${text}`);
+      await sleep(50);
+    }
+    throw new Error(`llama-server ${args.join(' ')} ended before it answered`);
+  } finally {
+    server.kill('SIGKILL');
+    await Promise.all([exited, dispatcher.destroy()]);
+    await rm(folder, { recursive: true });
+  }
 }
 
 /** With `llama-quantize`. */

@@ -15,7 +15,7 @@ import {
   tinyEmbedder,
 } from '../../support/embedders.js';
 import { testEngine } from '../../support/engines.js';
-import { runLlama } from '../../support/llama-cpp.js';
+import { askLlamaServer } from '../../support/llama-cpp.js';
 import { realModel } from '../../support/real-model.js';
 import { llamaTool } from '../../support/requirements.js';
 import { REAL_TEXTS, TO_TOKENIZE } from './oracle/texts.js';
@@ -70,23 +70,18 @@ describe('sentence-transformers', () => {
   });
 });
 
-const llamaEmbedding = llamaTool('llama-embedding') ?? '';
+const llamaServer = llamaTool('llama-server') ?? '';
 
-describe.skipIf(!llamaEmbedding)('llama.cpp', () => {
+describe.skipIf(!llamaServer)('llama.cpp', () => {
   it.each(['bert-mean', 'qwen3-last'] as const)('reads our file of %s, and agrees', async (name) => {
     const path = await tinyEmbedder(scratchFolder(), name);
-    const plain = [
-      '-t',
-      '1',
-      '--no-warmup',
-      '--flash-attn',
-      'off',
-      '--device',
-      'none',
-      '--embd-output-format',
-      'array',
-    ];
-    const output = await runLlama(llamaEmbedding, ['-m', path, '-p', TEXTS.join('\n'), ...plain]);
-    expectAlike(await vectorsOf(path, TEXTS), JSON.parse(/\[\[.*\]\]/.exec(output)?.[0] ?? output), 0.9999);
+    const { data } = await askLlamaServer(llamaServer, ['-m', path, '--embeddings'], '/v1/embeddings', {
+      input: TEXTS,
+    });
+    expectAlike(
+      await vectorsOf(path, TEXTS),
+      data.map(({ embedding }) => embedding),
+      0.9999,
+    );
   });
 });
