@@ -25,7 +25,7 @@ export class MockHub {
   constructor(public files: Record<string, Buffer>) {}
 
   get env() {
-    return { HF_ENDPOINT: this.url, HF_TOKEN: undefined };
+    return { HF_ENDPOINT: this.url, HF_TOKEN: undefined, HF_HUB_DISABLE_IMPLICIT_TOKEN: '1' };
   }
 
   get downloads(): string[] {

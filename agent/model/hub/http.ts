@@ -32,7 +32,9 @@ export interface HttpResponse {
 export class LinkError extends Error {
   constructor(
     message: string,
+    /** As the server asked. */
     readonly retryAfterMs = 0,
+    readonly remedy = 'check the network and try again, which resumes',
   ) {
     super(message);
   }
@@ -49,6 +51,8 @@ export class StatusError extends HexlingError {
 }
 
 const MAX_PAUSE_MS = 60_000;
+/** The longest wait that a server may ask for. The hub counts requests over five minutes. */
+const MAX_ASKED_MS = 900_000;
 
 /** Without the query and the user part, which may hold secrets. */
 export function showUrl(url: string): string {
@@ -62,10 +66,24 @@ export function parseWebUrl(text: string, what: string, base?: URL): URL {
   throw new HexlingError('download_failed', `${what} must be an http:// or https:// address with no password in it`);
 }
 
+/** From `Retry-After`, in seconds or as a date, or else from a used-up quota in `RateLimit: "api";r=0;t=55`. */
+function askedWaitMs(status: number, headers: HttpResponse['headers']): number {
+  const after = headers.get('retry-after') ?? '';
+  // Against the server's own clock: a board's may be years off.
+  const untilDate = Date.parse(after) - Date.parse(headers.get('date') ?? '');
+  if (after) return (/^\d+$/.test(after) ? 1000 * Number(after) : untilDate) || 0;
+  const quotas = status === 429 ? (headers.get('ratelimit') ?? '').split(',') : [];
+  const resets = quotas.filter((quota) => /;\s*r=0\b/.test(quota)).map((quota) => /;\s*t=(\d+)/.exec(quota)?.[1]);
+  // The seconds are rounded down.
+  return 1000 * Math.max(0, ...resets.map((seconds) => Number(seconds ?? 0) + 1));
+}
+
 function checkStatus({ status, headers }: Omit<HttpResponse, 'body'>, url: string): void {
-  if (status >= 500 || status === 408 || status === 429) {
-    throw new LinkError(`HTTP ${status}`, 1000 * (Number(headers.get('retry-after')) || 0));
+  if (status === 429) {
+    const remedy = 'try again later, which resumes; on the hub, a token has a limit of its own';
+    throw new LinkError('HTTP 429, too many requests', askedWaitMs(status, headers), remedy);
   }
+  if (status >= 500 || status === 408) throw new LinkError(`HTTP ${status}`, askedWaitMs(status, headers));
   if (status !== 200 && status !== 206) throw new StatusError(status, url);
 }
 
@@ -147,11 +165,11 @@ export async function withRetries<T>(url: string, options: RetryOptions, attempt
       if (failures >= patience.attempts) {
         throw new HexlingError(
           'download_failed',
-          `cannot fetch ${showUrl(url)}: ${error.message}, after ${patience.attempts} tries; check the network and try again, which resumes`,
+          `cannot fetch ${showUrl(url)}: ${error.message}, after ${patience.attempts} tries; ${error.remedy}`,
         );
       }
       const backoff = backoffMs(failures, patience.backoffMs, MAX_PAUSE_MS);
-      const pauseMs = Math.min(MAX_PAUSE_MS, Math.max(backoff, error.retryAfterMs));
+      const pauseMs = Math.max(backoff, Math.min(MAX_ASKED_MS, error.retryAfterMs));
       options.onRetry?.(`${error.message}; trying again in ${Math.ceil(pauseMs / 1000)} s`);
       await sleep(pauseMs, undefined, { signal: options.signal });
     }

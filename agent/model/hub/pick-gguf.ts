@@ -19,8 +19,8 @@ const PREFERRED = [
   'Q5_K_M Q5_K_S Q5_K Q5 Q5_0 Q5_1 Q6_K Q6 Q8_0 Q8 F16 BF16 F32',
 ].flatMap((line) => line.split(' '));
 
-/** Vision projectors, vocabularies and draft heads come as GGUF too. */
-const COMPANION = /(^|[-_.])(mmproj|vocab)([-_.]|$)|^mtp-/i;
+/** Vision projectors, vocabularies and the models that draft for another come as GGUF too. */
+const COMPANION = /(^|[-_.])(mmproj|vocab)([-_.]|$)|^(mtp|draft)[-_.]|(^|[-_.])(eagle3|dflash|dspark)([-_.]|$)/i;
 /** So does an importance matrix. With a quantized type beside it, the word only says how a model was made. */
 const IMATRIX = /(^|[-_.])imatrix([-_.]|$)/i;
 const QUANT = /(?<![a-z0-9])((?:i|t)?q\d(?:_[a-z0-9]{1,3})*|b?fp?(?:16|32)|mxfp4)(?![a-z0-9])/gi;

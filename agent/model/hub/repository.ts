@@ -6,19 +6,11 @@ import { HexlingError } from '../../errors.js';
 import { sum } from '../../util/sum.js';
 import { decodeText } from '../../util/text.js';
 import { requireSpace } from '../disk.js';
-import type { JobOptions } from '../progress.js';
+import { type JobOptions, report } from '../progress.js';
 import type { Digest } from './digest.js';
 import { bytesMissing, download, looksLikeWebPage, webPageError } from './download.js';
-import {
-  get,
-  type HttpOptions,
-  type HttpResponse,
-  type Patience,
-  parseWebUrl,
-  readBody,
-  StatusError,
-  withRetries,
-} from './http.js';
+import { readHubEnvironment } from './environment.js';
+import { get, type HttpOptions, type HttpResponse, type Patience, readBody, StatusError, withRetries } from './http.js';
 
 export interface RemoteFile {
   readonly path: string;
@@ -80,22 +72,22 @@ export class Repository {
     readonly id: string,
     { env = process.env, ...options }: HubOptions = {},
   ) {
-    const endpoint = env.HF_ENDPOINT?.trim() || 'https://huggingface.co';
-    this.endpoint = parseWebUrl(endpoint, 'HF_ENDPOINT').href.replace(/\/+$/, '');
-    const token = env.HF_TOKEN?.trim();
-    // Checked here because the HTTP client's own complaint would quote the token.
-    if (token && !/^[!-~]+$/.test(token)) {
-      throw new HexlingError('usage', 'HF_TOKEN holds a space or another character that no token has; set it again');
+    const { endpoint, token, offline, stallMs } = readHubEnvironment(env);
+    if (offline) {
+      throw new HexlingError(
+        'download_failed',
+        `${id} must be fetched, but HF_HUB_OFFLINE is set; unset it, or give the path of a model file`,
+      );
     }
-    const stallSeconds = Math.min(Number(env.HF_HUB_DOWNLOAD_TIMEOUT), 86_400);
-    const patience = { ...(stallSeconds > 0 && { stallMs: 1000 * stallSeconds }), ...options.patience };
-    this.http = { ...options, token, patience };
+    this.endpoint = endpoint;
+    this.http = { ...options, token, patience: { ...(stallMs && { stallMs }), ...options.patience } };
   }
 
   async list(): Promise<RemoteFile[]> {
     const files: RemoteFile[] = [];
     const first = `${this.endpoint}/api/models/${this.id}/tree/main`;
-    const options = { ...this.http, patience: { attempts: LISTING_ATTEMPTS, ...this.http.patience } };
+    const onRetry = (note: string): void => report(this.http, 'wait', this.id, 0, 0, note);
+    const options = { ...this.http, onRetry, patience: { attempts: LISTING_ATTEMPTS, ...this.http.patience } };
     let query: string | undefined = '?recursive=true';
     for (let page = 0; query !== undefined && page < MAX_PAGES; page++) {
       const url: string = first + query;
@@ -132,7 +124,9 @@ export class Repository {
   }
 
   private refusal(status: 401 | 403): HexlingError {
-    const token = this.http.token ? 'check that HF_TOKEN is valid and may read it' : 'set HF_TOKEN';
+    const token = this.http.token
+      ? 'check that your token (HF_TOKEN, or `hf auth login`) is valid and may read it'
+      : 'set HF_TOKEN';
     const advice =
       status === 401
         ? `it does not exist, or is private or gated; check the name, or ${token}`

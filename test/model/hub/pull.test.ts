@@ -48,6 +48,8 @@ describe('a repository of GGUF files', () => {
     ['', ['Phi-3-mini-4k-instruct-q4.gguf', 'Phi-3-mini-4k-instruct-fp16.gguf']],
     ['', ['m-Imatrix-Q4_K_M.gguf', 'm-F16.gguf']],
     ['', ['model.gguf', 'imatrix_unsloth.gguf', 'm-BF16.imatrix.gguf']],
+    ['', ['m-Q8_0.gguf', 'eagle3-m-Q4_0.gguf', 'dflash-m-Q4_0.gguf', 'dspark-m-Q4_0.gguf', 'm-DFlash-Q4_0.gguf']],
+    ['', ['Eagle2-1B-Q4_0.gguf', 'Eagle2-1B-Q8_0.gguf']],
     [':Q4_K_M', ['m-Q4_K_M.gguf', 'm-UD-Q4_K_M.gguf', 'm-imatrix-Q4_K_M.gguf']],
     [':UD-Q4_K_M', ['m-UD-Q4_K_M.gguf', 'm-Q4_K_M.gguf']],
   ])('gives for "%s" the first of %j', async (quant, paths) => {
