@@ -20,7 +20,10 @@ export class Cursor {
   constructor(
     private readonly file: FileHandle,
     readonly path: string,
+    /** From `origin` on. */
     readonly fileBytes: number,
+    /** Where position 0 is in the file. */
+    private readonly origin = 0,
   ) {}
 
   get position(): number {
@@ -78,7 +81,7 @@ export class Cursor {
     this.window = Buffer.alloc(Math.min(bytes, this.fileBytes - start, MAX_HEADER_BYTES - start));
     this.windowStart = start;
     this.offset = 0;
-    await readFully(this.file, this.path, this.window, start);
+    await readFully(this.file, this.path, this.window, this.origin + start);
   }
 }
 

@@ -4,7 +4,7 @@ import { type FileHandle, open } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { HexlingError, messageOf } from '../../errors.js';
 import { Cursor, readFully } from './cursor.js';
-import { quoted } from './format.js';
+import { alignUp, DEFAULT_ALIGNMENT, MAGIC, quoted } from './format.js';
 import { type Header, readHeader } from './header.js';
 import { damaged, type Metadata } from './metadata.js';
 import { locateTensors, type TensorInfo } from './tensors.js';
@@ -119,6 +119,38 @@ export async function readGguf(path: string, checkMetadata?: (metadata: Metadata
   if (promised !== tensors.size) throw damaged(paths[0], `its parts hold ${tensors.size} tensors, not ${promised}`);
   const fileBytes = parts.reduce((sum, part) => sum + part.fileBytes, 0);
   return { path: paths[0], parts: paths, fileBytes, metadata, tensors };
+}
+
+/**
+ * The GGUF that follows a model in the same file, as `cat model.gguf mmproj.gguf` leaves it. That is how a pushed
+ * vision model is stored. Its tensors' offsets count from the start of the file.
+ */
+export async function readAppendedGguf({
+  path,
+  parts,
+  metadata,
+  tensors,
+  fileBytes,
+}: GgufFile): Promise<GgufFile | undefined> {
+  if (parts.length > 1) return undefined;
+  const end = [...tensors.values()].reduce((most, { offset, bytes }) => Math.max(most, offset + bytes), 0);
+  // Writers differ in whether they pad the last tensor.
+  const starts = [end, alignUp(end, metadata.integer('general.alignment', DEFAULT_ALIGNMENT))];
+  return withFile(path, async (file) => {
+    for (const start of starts.filter((each) => each > 0 && each + MAGIC.length <= fileBytes)) {
+      const magic = Buffer.alloc(MAGIC.length);
+      await readFully(file, path, magic, start);
+      if (magic.toString('latin1') !== MAGIC) continue;
+      const header = await readHeader(new Cursor(file, path, fileBytes - start, start));
+      const located = locateTensors(header, fileBytes - start).map((each) => ({
+        ...each,
+        offset: start + each.offset,
+      }));
+      const byName = new Map(located.map((tensor) => [tensor.name, tensor]));
+      return { path, parts, fileBytes: fileBytes - start, metadata: header.metadata, tensors: byName };
+    }
+    return undefined;
+  });
 }
 
 /** A tensor's stored bytes: all of them, or `bytes` from `start`. */

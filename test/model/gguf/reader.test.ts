@@ -1,7 +1,7 @@
-import { mkdirSync, readdirSync, readFileSync, truncateSync } from 'node:fs';
+import { appendFileSync, mkdirSync, readdirSync, readFileSync, truncateSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { type GgufValue, ggufValue } from '../../../agent/model/gguf/metadata.js';
-import { readGguf, readGgufMetadata, readTensorBytes } from '../../../agent/model/gguf/reader.js';
+import { readAppendedGguf, readGguf, readGgufMetadata, readTensorBytes } from '../../../agent/model/gguf/reader.js';
 import { ggufBytes, type TensorSource, writeGguf } from '../../../agent/model/gguf/writer.js';
 import { tokenizerMetadata } from '../../support/generated-metadata.js';
 import { scratchFiles } from './scratch.js';
@@ -19,6 +19,24 @@ async function written(metadata: Record<string, GgufValue> = {}, name = 'model.g
   await writeGguf(file(name), { metadata: Object.entries(metadata), tensors: list });
   return file(name);
 }
+
+describe('a second GGUF in the same file', () => {
+  it.each([
+    ['padding', 0],
+    ['no padding', 28],
+  ])('is found after %s', async (_, cut) => {
+    const path = await written();
+    const last = (await readGguf(path)).tensors.get('second');
+    expect(await readAppendedGguf(await readGguf(path))).toBeUndefined();
+    truncateSync(path, last.offset + last.bytes + 28 - cut);
+    appendFileSync(path, readFileSync(await written({ own: ggufValue.u32(7) }, 'more.gguf', [tensor('third', 3)])));
+    const appended = await readAppendedGguf(await readGguf(path));
+    expect(appended.metadata.integer('own')).toBe(7);
+    expect(await readTensorBytes(appended.tensors.get('third'))).toEqual(new Uint8Array(68).fill(3));
+    truncateSync(path, appended.tensors.get('third').offset + 1);
+    await expect(readAppendedGguf(await readGguf(path))).rejects.toThrow(/truncated/);
+  });
+});
 
 describe('a written file', () => {
   it('gives back every kind of value, and can be written again byte for byte', async () => {
