@@ -18,24 +18,37 @@ export const fileSchema = z.object({
   sha256: sha256Field,
 });
 
+const isWebUrl = (text: string): boolean => /^https?:/i.test(text) && URL.canParse(text);
+
 export const sourcedSchema = fileSchema.extend({
   source: z
     .string(`must be an http:// or https:// address, ${OVER_MQTT} or ${KEPT}`)
     .max(4096)
-    .refine((text) => [OVER_MQTT, KEPT].includes(text) || (/^https?:/i.test(text) && URL.canParse(text))),
+    .refine((text) => [OVER_MQTT, KEPT].includes(text) || isWebUrl(text)),
+});
+
+/** A vision model is delivered as one file: the model's bytes, then the projector's. */
+export const modelFileSchema = sourcedSchema.extend({
+  mmproj: z
+    .object({
+      size: fileSchema.shape.size,
+      url: z.string('must be an http:// or https:// address').max(4096).refine(isWebUrl),
+    })
+    .optional()
+    .describe("Where the file's last bytes are downloaded, if they are a projector with an address of its own"),
 });
 
 export const versionField = z.int('must be a whole number above 0').positive();
 export const heading = { version: versionField, expires: timeField };
 
 export const manifestSchema = z.discriminatedUnion('withdrawn', [
-  sourcedSchema.extend({
+  modelFileSchema.extend({
     ...heading,
     withdrawn: z.literal(false).optional(),
     rollout: z.number('must be a percentage').min(0).max(100).default(100),
     trial: trialSchema.optional(),
     /** What `model rollback` goes back to. Devices do not read it. */
-    previous: sourcedSchema.optional(),
+    previous: modelFileSchema.optional(),
     /** It was published by `model rollback`. Devices do not read this either. */
     rollback: z.boolean().optional(),
   }),
@@ -48,7 +61,7 @@ export const manifestSchema = z.discriminatedUnion('withdrawn', [
 ]);
 
 export type Manifest = z.output<typeof manifestSchema>;
-export type SourcedFile = z.output<typeof sourcedSchema>;
+export type SourcedFile = z.output<typeof modelFileSchema>;
 
 const claimsSchema = z.object({
   version: z.int(),

@@ -27,7 +27,14 @@ const wishSchema = z.object({
   signed_by: z.string().optional(),
   /** Absent once withdrawn. */
   model: z
-    .object({ name: z.string(), size: z.int(), sha256: z.string(), source: z.string(), rollout: z.number() })
+    .object({
+      name: z.string(),
+      size: z.int(),
+      sha256: z.string(),
+      source: z.string(),
+      rollout: z.number(),
+      mmproj: z.object({ size: z.int(), url: z.string() }).optional(),
+    })
     .optional(),
   /** As in its manifest. */
   trial: z.unknown().optional(),

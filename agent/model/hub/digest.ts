@@ -1,7 +1,8 @@
 /** The two kinds of hash by which a source names a file's contents. */
 import { createHash } from 'node:crypto';
-import { open } from 'node:fs/promises';
+import { open, stat } from 'node:fs/promises';
 import { basename } from 'node:path';
+import { sum } from '../../util/sum.js';
 import { type JobOptions, report } from '../progress.js';
 
 export interface Digest {
@@ -12,29 +13,34 @@ export interface Digest {
 
 const CHUNK_BYTES = 1 << 20;
 
-/** Reads what is on the disk, so that it also catches what went wrong after the bytes arrived. */
+/** Reads what is on the disk, so that it also catches what went wrong after the bytes arrived. Several count as one. */
 export async function hashFile(
-  path: string,
+  path: string | readonly string[],
   algorithm: Digest['algorithm'],
   job: JobOptions = {},
-  subject = basename(path),
+  subject = basename([path].flat()[0]),
 ): Promise<string> {
-  const file = await open(path);
-  try {
-    const { size } = await file.stat();
-    const hash = algorithm === 'sha256' ? createHash('sha256') : createHash('sha1').update(`blob ${size}\0`);
-    const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
-    for (let done = 0; ; ) {
-      job.signal?.throwIfAborted();
-      const { bytesRead } = await file.read(chunk, 0, chunk.length, done);
-      if (bytesRead === 0) return hash.digest('hex');
-      hash.update(chunk.subarray(0, bytesRead));
-      done += bytesRead;
-      if (size > CHUNK_BYTES) report(job, 'verify', subject, done, size);
+  const paths = [path].flat();
+  const size = sum(await Promise.all(paths.map(async (each) => (await stat(each)).size)));
+  const hash = algorithm === 'sha256' ? createHash('sha256') : createHash('sha1').update(`blob ${size}\0`);
+  const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
+  let done = 0;
+  for (const each of paths) {
+    const file = await open(each);
+    try {
+      for (;;) {
+        job.signal?.throwIfAborted();
+        const { bytesRead } = await file.read(chunk);
+        if (bytesRead === 0) break;
+        hash.update(chunk.subarray(0, bytesRead));
+        done += bytesRead;
+        if (size > CHUNK_BYTES) report(job, 'verify', subject, done, size);
+      }
+    } finally {
+      await file.close();
     }
-  } finally {
-    await file.close();
   }
+  return hash.digest('hex');
 }
 
 /** Undefined for a file that is gone, or that the disk fails to read. */

@@ -9,13 +9,15 @@ import { requireSpace, sizeOf, withLock } from '../disk.js';
 import { type JobOptions, report } from '../progress.js';
 import { type Digest, hashFile } from './digest.js';
 import { get, type HttpOptions, type HttpResponse, LinkError, StatusError, showUrl, withRetries } from './http.js';
-import { PartialFile, partialPath } from './partial-file.js';
+import { type Appendable, PartialFile, partialPath } from './partial-file.js';
 
 export interface Download {
   readonly url: string;
   readonly path: string;
   readonly size: number;
   readonly digest: Digest;
+  /** The file's last bytes, if they have another address. `size` and `digest` include them. */
+  readonly tail?: { readonly url: string; readonly size: number };
 }
 
 export interface DownloadOptions extends HttpOptions, JobOptions {
@@ -57,7 +59,7 @@ function extentOf({ status, headers }: HttpResponse): { start: number; total?: n
   return { start: Number(range?.[1]), total: range && range[2] !== '*' ? Number(range[2]) : undefined };
 }
 
-async function receive(request: Download, part: PartialFile, response: HttpResponse, options: DownloadOptions) {
+async function receive(request: Download, part: Appendable, response: HttpResponse, options: DownloadOptions) {
   const { start, total } = extentOf(response);
   const etag = response.headers.get('etag')?.match(/^".*"$/)?.[0];
   const changed = etag !== undefined && part.etag !== undefined && etag !== part.etag;
@@ -87,10 +89,10 @@ async function receive(request: Download, part: PartialFile, response: HttpRespo
   if (part.size < request.size) throw new LinkError('the connection ended early');
 }
 
-async function fill(request: Download, part: PartialFile, options: DownloadOptions): Promise<void> {
+async function fillFrom(request: Download, part: Appendable, options: DownloadOptions): Promise<void> {
   const onRetry = (note: string) => report(options, 'download', basename(request.path), part.size, request.size, note);
   await withRetries(request.url, { ...options, reached: () => part.size, onRetry }, async () => {
-    if (part.size === request.size) return;
+    if (part.size >= request.size) return;
     const resuming = part.size > 0;
     const range = resuming ? { range: `bytes=${part.size}-`, ...(part.etag && { 'if-range': part.etag }) } : undefined;
     try {
@@ -101,6 +103,17 @@ async function fill(request: Download, part: PartialFile, options: DownloadOptio
       throw new LinkError('the server refused to resume');
     }
   });
+}
+
+async function fill(request: Download, part: PartialFile, options: DownloadOptions): Promise<void> {
+  const { size, tail } = request;
+  const head = size - (tail?.size ?? 0);
+  const after = (start: number): DownloadOptions => ({
+    ...options,
+    onProgress: (progress) => options.onProgress?.({ ...progress, done: start + progress.done, total: size }),
+  });
+  await fillFrom({ ...request, size: head }, part, after(0));
+  if (tail) await fillFrom({ ...request, ...tail }, part.from(head), after(head));
 }
 
 /** Where a file's bytes come from. */
@@ -137,7 +150,8 @@ async function assembleAlone(request: Omit<Download, 'url'>, source: ByteSource,
 
 /** Resolves once `path` holds the file. Rejects with `download_failed` or `io_failed`, or as aborted. */
 export function download(request: Download, options: DownloadOptions = {}): Promise<void> {
-  return assemble(request, { name: () => showUrl(request.url), fill: (part) => fill(request, part, options) }, options);
+  const name = (): string => showUrl(request.url) + (request.tail ? ` followed by ${showUrl(request.tail.url)}` : '');
+  return assemble(request, { name, fill: (part) => fill(request, part, options) }, options);
 }
 
 /** As `download`, from any source. */

@@ -15,6 +15,9 @@ async function removeOtherVersions(target: string, keep: string): Promise<void> 
   }
 }
 
+/** What a download appends to. */
+export type Appendable = Pick<PartialFile, 'size' | 'etag' | 'append' | 'restart'>;
+
 export class PartialFile {
   private constructor(
     readonly path: string,
@@ -38,11 +41,27 @@ export class PartialFile {
     this.size += bytes.length;
   }
 
-  async restart(etag?: string): Promise<void> {
-    await this.file.truncate(0);
+  /** Drops all but the first `kept` bytes. */
+  async restart(etag?: string, kept = 0): Promise<void> {
+    await this.file.truncate(kept);
     await writeFile(`${this.path}.etag`, etag ?? '', 'latin1');
-    this.size = 0;
+    this.size = kept;
     this.etag = etag;
+  }
+
+  /** The bytes from `start` on, which come from a source of their own. */
+  from(start: number): Appendable {
+    const whole = this;
+    return {
+      get size() {
+        return whole.size - start;
+      },
+      get etag() {
+        return whole.etag;
+      },
+      append: (bytes) => whole.append(bytes),
+      restart: (etag) => whole.restart(etag, start),
+    };
   }
 
   /** Gives the file its real name, once its bytes would survive a power cut. */

@@ -1,5 +1,5 @@
 /** The operator's side of a transfer over MQTT: answers devices' requests in turn, in bounded memory. */
-import { open } from 'node:fs/promises';
+import { type FileHandle, open } from 'node:fs/promises';
 import { messageOf } from '../../errors.js';
 import { CHUNK_BYTES, encodeChunk, type FetchMessage, fetchSchema, HEADER_BYTES } from '../../protocol/chunks.js';
 import { readMessage } from '../../protocol/payload.js';
@@ -11,6 +11,8 @@ const CHUNKS_AT_ONCE = 4;
 
 export interface SentFile {
   readonly path: string;
+  /** Its bytes follow those of `path`. */
+  readonly mmprojPath?: string;
   readonly sha256: string;
   readonly size: number;
 }
@@ -20,6 +22,21 @@ export interface SenderListeners {
   readonly onRequest?: (device: string, file: SentFile) => void;
 }
 
+/** Reads files as if they were one. */
+async function readJoined(handles: readonly FileHandle[], into: Buffer, position: number): Promise<void> {
+  let done = 0;
+  let start = 0;
+  for (const handle of handles) {
+    if (done < into.length)
+      done += (await handle.read(into, done, into.length - done, position + done - start)).bytesRead;
+    start += (await handle.stat()).size;
+  }
+}
+
+async function openAll({ path, mmprojPath }: SentFile): Promise<FileHandle[]> {
+  return Promise.all([path, mmprojPath ?? []].flat().map((each) => open(each)));
+}
+
 /** Resolves, once it listens, with the function that ends it. */
 export async function sendChunks(
   { link, root }: ClientLink,
@@ -27,7 +44,7 @@ export async function sendChunks(
   { onError, onRequest }: SenderListeners,
 ): Promise<() => Promise<void>> {
   const opened = new Map(
-    await Promise.all(files.map(async (file) => [file.sha256, { ...file, handle: await open(file.path) }] as const)),
+    await Promise.all(files.map(async (file) => [file.sha256, { ...file, handles: await openAll(file) }] as const)),
   );
   /** By chunk topic and hash. A device that asks again keeps its place. */
   const waiting = new Map<string, FetchMessage>();
@@ -41,7 +58,7 @@ export async function sendChunks(
     const end = Math.min(file.size, offset + length);
     for (let at = offset; at < end && !waiting.has(key); at += step * CHUNKS_AT_ONCE) {
       const bytes = Buffer.alloc(Math.min(step * CHUNKS_AT_ONCE, end - at));
-      await file.handle.read(bytes, 0, bytes.length, at).catch((error: unknown) => {
+      await readJoined(file.handles, bytes, at).catch((error: unknown) => {
         throw new Error(`Cannot read ${file.path}: ${messageOf(error)}`);
       });
       const sends = Array.from({ length: Math.ceil(bytes.length / step) }, (_, index) => {
@@ -80,6 +97,6 @@ export async function sendChunks(
   return async () => {
     void subscription.end();
     waiting.clear();
-    for (const { handle } of opened.values()) await handle.close();
+    for (const handle of [...opened.values()].flatMap(({ handles }) => handles)) await handle.close();
   };
 }

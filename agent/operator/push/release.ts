@@ -6,7 +6,14 @@ import { hashFile } from '../../model/hub/digest.js';
 import { openModel } from '../../model/model.js';
 import type { JobOptions } from '../../model/progress.js';
 import { quoted, validate } from '../../protocol/fields.js';
-import { KEPT, type Manifest, manifestSchema, OVER_MQTT, type SourcedFile } from '../../protocol/manifest.js';
+import {
+  KEPT,
+  type Manifest,
+  manifestSchema,
+  modelFileSchema,
+  OVER_MQTT,
+  type SourcedFile,
+} from '../../protocol/manifest.js';
 import { parseScope, scopeOf, topicOf } from '../../protocol/model-name.js';
 import { updatesOf } from '../../protocol/reported.js';
 import type { Key } from '../../protocol/signing/keys.js';
@@ -77,8 +84,7 @@ export class Releaser {
     const named = this.isOurs ? present?.previous : undefined;
     // Running a rollback again because it failed must not bring the bad model back.
     if (present?.rollback && named && this.reports.some(({ sha256 }) => sha256 === named.sha256)) {
-      const { name, size, sha256, source } = present;
-      return { name, size, sha256, source };
+      return modelFileSchema.parse(present);
     }
     if (named) return { ...named, source: named.source === OVER_MQTT ? KEPT : named.source };
     const kept = this.reports.flatMap((model) =>

@@ -11,8 +11,8 @@ import type { Updaters } from './updaters.js';
 
 function modelOf(manifest: Manifest): Wish['model'] {
   if (manifest.withdrawn) return undefined;
-  const { name, size, sha256, source, rollout } = manifest;
-  return { name, size, sha256, source, rollout };
+  const { name, size, sha256, source, rollout, mmproj } = manifest;
+  return { name, size, sha256, source, rollout, ...(mmproj && { mmproj }) };
 }
 
 /** Each message's `target` is its scope here. */

@@ -30,7 +30,7 @@ export async function transfer(
       if (stage === 'download')
         onBytes(done, note && done === 0 ? { code: 'download_failed', message: note } : undefined);
     };
-    return download({ ...file, url: source }, { signal, bytesPerSecond, onProgress });
+    return download({ ...file, url: source, tail: wanted.mmproj }, { signal, bytesPerSecond, onProgress });
   }
   const remedy = `Run \`hexling model serve\` with it, and check the broker's access rules for ${topic}/fetch.`;
   const noSender = { code: 'no_sender', message: `Nobody sends the file over MQTT. ${remedy}` };
