@@ -24,16 +24,24 @@ export type ErrorCode =
   | 'io_failed'
   | 'internal';
 
+/** Of `context_exceeded`. Counting stops far past the context, and `prompt_tokens` is then a lower bound. */
+export interface TokenCounts {
+  readonly prompt_tokens: number;
+  readonly context_tokens: number;
+}
+
 /** An expected failure. Its message is one line that names the cause and the remedy. */
 export class HexlingError extends Error {
   override readonly name = 'HexlingError';
+  declare readonly counts?: TokenCounts;
 
   constructor(
     readonly code: ErrorCode,
     message: string,
-    options?: ErrorOptions,
+    options?: ErrorOptions & { readonly counts?: TokenCounts },
   ) {
     super(message, options);
+    if (options?.counts) this.counts = options.counts;
   }
 }
 

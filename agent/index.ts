@@ -1,6 +1,6 @@
 /** What an application imports from `hexling`. Loading it loads no model code. */
 
-export { type ErrorCode, HexlingError } from './errors.js';
+export { type ErrorCode, HexlingError, type TokenCounts } from './errors.js';
 export type { Segment } from './operator/client/answer-segments.js';
 export {
   type AnswerStream,

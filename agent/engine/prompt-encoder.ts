@@ -6,8 +6,9 @@ import type { Model } from '../model/model.js';
 import type { Part } from '../model/tokenizer/special-tokens.js';
 import { hasVocabulary, loadTokenizer, type Tokenizer } from '../model/tokenizer/tokenizer.js';
 import { Conversations } from './chat/conversation.js';
+import { truncate } from './chat/truncation.js';
 import type { ReplyOptions } from './chat/types.js';
-import type { Prompt } from './types.js';
+import type { ChatMessage, Prompt } from './types.js';
 
 export class PromptEncoder {
   readonly tokenizer?: Tokenizer;
@@ -35,8 +36,20 @@ export class PromptEncoder {
   encode(prompt: Prompt, options: ReplyOptions = {}): number[] {
     const ids = 'tokens' in prompt ? [...prompt.tokens] : this.encodeText(prompt, options);
     if (ids.length === 0) throw new HexlingError('invalid_request', 'the prompt is empty; give some text to continue');
-    if (ids.length >= this.context) throw this.tooLong(`${ids.length}`);
+    if (ids.length >= this.context) throw this.tooLong(ids.length);
     return ids;
+  }
+
+  /** Without the oldest turns, as far as that leaves `maxTokens` for the answer, or half the context if that is less. */
+  truncate(messages: readonly ChatMessage[], options: ReplyOptions, maxTokens: number): readonly ChatMessage[] {
+    return truncate(messages, this.context - Math.min(maxTokens, this.context >> 1), (kept) => {
+      try {
+        return this.encode({ messages: kept }, options).length;
+      } catch (error) {
+        if (error instanceof HexlingError && error.counts) return error.counts.prompt_tokens;
+        throw error;
+      }
+    });
   }
 
   /** The lengths at which a prompt's messages end, and last its own. No message can hold the tokens that mark them. */
@@ -54,7 +67,7 @@ export class PromptEncoder {
       parts = [...tokenizer.special.control.split(prompt.text)];
     } else {
       // Templates are slow on long lists, and each message costs at least a token.
-      if (prompt.messages.length >= this.context) throw this.tooLong(`at least ${prompt.messages.length}`);
+      if (prompt.messages.length >= this.context) throw this.tooLong(prompt.messages.length, 'at least ');
       parts = this.conversations.render(prompt.messages, options);
     }
 
@@ -65,17 +78,18 @@ export class PromptEncoder {
       0,
     );
     const fewest = Math.ceil(bytes / tokenizer.longestToken);
-    if (fewest >= this.context) throw this.tooLong(`at least ${fewest}`);
+    if (fewest >= this.context) throw this.tooLong(fewest, 'at least ');
     const whole = parts.map((part) => (typeof part === 'string' ? tokenizer.withStandIns(part) : part));
     const ids = tokenizer.encodeParts(whole, limit);
-    if (ids.length > limit) throw this.tooLong(`more than ${limit}`);
+    if (ids.length > limit) throw this.tooLong(ids.length, 'at least ');
     return tokenizer.withBos(ids);
   }
 
-  private tooLong(count: string): HexlingError {
+  private tooLong(count: number, bound = ''): HexlingError {
     return new HexlingError(
       'context_exceeded',
-      `the prompt has ${count} tokens, and the context of ${this.context} must hold the answer too; shorten the prompt or raise the context`,
+      `the prompt has ${bound}${count} tokens, and the context of ${this.context} must hold the answer too; shorten the prompt or raise the context`,
+      { counts: { prompt_tokens: count, context_tokens: this.context } },
     );
   }
 }

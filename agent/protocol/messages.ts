@@ -68,6 +68,8 @@ export const doneSchema = z.looseObject({
   tool_calls: z.array(toolCallSchema).optional(),
   /** What was heard in each audio part. */
   transcripts: z.array(z.string()).optional(),
+  /** How many of the oldest messages `truncation` left out, if any. */
+  truncated_messages: z.int().optional(),
   finish_reason: z.enum(['stop', 'length', 'cancelled', 'tool_calls']),
   usage: z.looseObject({
     prompt_tokens: z.int(),
@@ -114,6 +116,9 @@ export const errorSchema = z.looseObject({
   message: z.string(),
   /** The device did not take the request, and the same id may be sent again. */
   retryable: z.boolean(),
+  /** These two come with `context_exceeded`. Far past the context, the first is a lower bound. */
+  prompt_tokens: z.int().optional(),
+  context_tokens: z.int().optional(),
 });
 
 export const responseSchema = z.union([

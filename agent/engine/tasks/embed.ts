@@ -117,6 +117,7 @@ class EmbeddingEngine extends BaseEngine {
     throw new HexlingError(
       'context_exceeded',
       `${subject} has ${count} tokens, and ${name} takes ${context}; ${remedy}`,
+      { counts: { prompt_tokens: ids.length, context_tokens: context } },
     );
   }
 

@@ -1,9 +1,10 @@
 /** One request, from the client's side: sent, sent again while it goes unanswered, and ended by its first final message. */
 
-import { type ErrorCode, HexlingError } from '../../errors.js';
+import { HexlingError } from '../../errors.js';
 import type { Task } from '../../model/task.js';
 import type { AnyDone, ErrorMessage, FetchResponse, PartMessage, ResponseMessage } from '../../protocol/messages.js';
 import { joinParts } from '../../protocol/parts.js';
+import { errorOf } from '../../protocol/problem.js';
 import { TASK_TOPICS } from '../../protocol/tasks.js';
 import { describeTarget, type Target, targetName, targetTopic } from '../../protocol/topics.js';
 import { backoffMs } from '../../util/backoff.js';
@@ -163,7 +164,7 @@ export class Exchange {
   }
 
   private receiveError(error: ErrorMessage): void {
-    if (!error.retryable) return void this.fail(new HexlingError(error.code as ErrorCode, error.message));
+    if (!error.retryable) return void this.fail(errorOf(error));
     // One that has fetched the payload may still refuse it.
     if (this.holder !== undefined && this.holder !== error.device) return;
     this.holder = undefined;
@@ -198,7 +199,7 @@ export class Exchange {
   }
 
   private reasonToGiveUp(seconds: number): HexlingError {
-    if (this.refusal) return new HexlingError(this.refusal.code as ErrorCode, this.refusal.message);
+    if (this.refusal) return errorOf(this.refusal);
     const who = describeTarget(this.options.target);
     if (!this.client.link.online) {
       return new HexlingError('broker_failed', `Lost the broker while waiting for ${who}. Check the network.`);

@@ -1,5 +1,7 @@
 /** Builds and publishes a device's response messages, each within the packet limit. */
+
 import { setTimeout as sleep } from 'node:timers/promises';
+import { HexlingError } from '../../errors.js';
 import type { ErrorMessage, FinalMessage, ResponseMessage } from '../../protocol/messages.js';
 import type { Link } from '../../protocol/mqtt/link.js';
 import type { Outcome, Outgoing } from '../../protocol/mqtt/outbox.js';
@@ -26,7 +28,8 @@ export class Responder {
   ) {}
 
   error(id: string, error: unknown, retryable = false): ErrorMessage {
-    return { id, type: 'error', ...problemOf(error), retryable, device: this.device };
+    const counts = error instanceof HexlingError ? error.counts : undefined;
+    return { id, type: 'error', ...problemOf(error), ...counts, retryable, device: this.device };
   }
 
   /** Once: the outbox may drop it. */

@@ -127,6 +127,7 @@ class TranscriptionEngine extends BaseEngine {
       throw new HexlingError(
         'context_exceeded',
         `the prompt has more than the ${room} tokens that ${name} takes; shorten it`,
+        { counts: { prompt_tokens: ids.length, context_tokens: room } },
       );
     }
     return { language: languageOf(language, this.whisper.tokens, name), translate, prompt: ids };
