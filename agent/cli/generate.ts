@@ -3,6 +3,7 @@ import { type Command, Option } from 'commander';
 import { checkOptions, DEFAULTS, RANGES } from '../engine/request.js';
 import type { Completion, GenerationRequest, Prompt } from '../engine/types.js';
 import { HexlingError, messageOf } from '../errors.js';
+import { SAMPLING_KEYS } from '../model/sampling-keys.js';
 import { replyOptionsOf, toolCallMessageOf } from '../service/tasks/reply-options.js';
 import {
   addEngineOptions,
@@ -40,6 +41,7 @@ const NUMBER_OPTIONS: Record<keyof typeof RANGES, [flags: string, description: s
   topP: ['--top-p <p>', 'draw among the tokens that make up this probability'],
   minP: ['--min-p <p>', 'skip tokens below this share of the likeliest'],
   repeatPenalty: ['--repeat-penalty <x>', 'above 1, discourages recent tokens'],
+  repeatLastN: ['--repeat-last-n <n>', 'how many tokens count as recent; -1 for all'],
   presencePenalty: ['--presence-penalty <x>', 'subtracted from tokens that the answer has used'],
   frequencyPenalty: ['--frequency-penalty <x>', 'the same, for each use'],
   seed: ['--seed <n>', 'makes the answer repeatable'],
@@ -147,7 +149,8 @@ export function register(program: Command): void {
   const defaults: Partial<Record<string, number>> = DEFAULTS;
   for (const [key, range] of Object.entries(RANGES)) {
     const [flags, description] = NUMBER_OPTIONS[key as keyof typeof RANGES];
-    command.option(flags, description, inRange(range), defaults[key]);
+    const usual = key in SAMPLING_KEYS ? `the model's, or ${defaults[key]}` : defaults[key];
+    command.option(flags, usual === undefined ? description : `${description} (default: ${usual})`, inRange(range));
   }
   addSpeculationOptions(addEngineOptions(addReplyOptions(command)))
     .addOption(jsonOption())

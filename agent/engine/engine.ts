@@ -11,8 +11,9 @@ import { leanestPlan, planSlots, type SlotPlan } from '../runtime/slot-plan.js';
 import { BaseEngine } from './base-engine.js';
 import { planReply } from './chat/reply.js';
 import { KvCache } from './kv-cache.js';
+import { readModelSampling } from './model-sampling.js';
 import { PromptEncoder } from './prompt-encoder.js';
-import { checkOptions, checkPrompt } from './request.js';
+import { checkBias, checkOptions, checkPrompt } from './request.js';
 import { Scheduler } from './scheduler.js';
 import { Sequence, type SequenceSetup } from './sequence.js';
 import { layersToDraft, MtpRunner } from './speculation/mtp-runner.js';
@@ -20,7 +21,7 @@ import { MtpSource } from './speculation/mtp-source.js';
 import { Speculator } from './speculation/speculator.js';
 import { openEmbeddingEngine } from './tasks/embed.js';
 import { openTranscriptionEngine } from './tasks/transcribe/engine.js';
-import type { Completion, Engine, EngineOptions, EngineStatus, GenerationRequest } from './types.js';
+import type { Completion, Engine, EngineOptions, EngineStatus, GenerationRequest, SamplingOptions } from './types.js';
 
 const DEFAULT_DRAFT_WINDOW = 1024;
 
@@ -35,6 +36,7 @@ class ChatEngine extends BaseEngine {
   readonly task = 'chat';
   private readonly speculator: Speculator;
   private readonly scheduler: Scheduler;
+  private readonly sampling: SamplingOptions;
 
   constructor(
     private readonly loaded: LoadedModel,
@@ -49,6 +51,7 @@ class ChatEngine extends BaseEngine {
     const mtp = block && new MtpSource(block, draftWindow, onEvent);
     this.speculator = new Speculator({ cache, runner, maxOutputs: plan.maxOutputs, mtp, draftTokens, onEvent });
     this.scheduler = new Scheduler(runner, cache, this.speculator, plan.parallel);
+    this.sampling = readModelSampling(model.gguf.metadata, (message) => onEvent?.({ type: 'model_warning', message }));
   }
 
   get device(): Device {
@@ -60,6 +63,7 @@ class ChatEngine extends BaseEngine {
     const submittedAt = performance.now();
     backends.closed.throwIfAborted();
     checkOptions(request);
+    checkBias(request, model.vocabSize);
     checkPrompt(request.prompt, model.vocabSize);
     const reply = planReply(request, this.prompts);
     const promptTokens = this.prompts.encode(request.prompt, request);
@@ -68,6 +72,7 @@ class ChatEngine extends BaseEngine {
       messageEnds: this.prompts.messageEnds(promptTokens),
       tokenizer: this.prompts.tokenizer ?? NO_TEXT,
       context: model.context,
+      sampling: this.sampling,
       submittedAt,
     });
     this.scheduler.add(sequence);

@@ -9,6 +9,7 @@ export const DEFAULTS = {
   topP: 0.95,
   minP: 0.05,
   repeatPenalty: 1,
+  repeatLastN: 64,
   presencePenalty: 0,
   frequencyPenalty: 0,
 } as const;
@@ -28,6 +29,7 @@ export const RANGES = {
   topP: { whole: false, min: 0, max: 1 },
   minP: { whole: false, min: 0, max: 1 },
   repeatPenalty: { whole: false, min: 0.01, max: 100 },
+  repeatLastN: { whole: true, min: -1, max: Number.MAX_SAFE_INTEGER },
   presencePenalty: { whole: false, min: -2, max: 2 },
   frequencyPenalty: { whole: false, min: -2, max: 2 },
   seed: { whole: true, min: Number.MIN_SAFE_INTEGER, max: Number.MAX_SAFE_INTEGER },
@@ -35,6 +37,10 @@ export const RANGES = {
   timeoutMs: { whole: false, min: 1, max: LONGEST_TIMER_MS },
 } as const satisfies Partial<Record<keyof GenerationRequest, Range>>;
 
+/** As `maxTokens`: only the context ends the answer. */
+export const NO_LIMIT = Number.MAX_SAFE_INTEGER;
+/** Of `logitBias`, in either direction. */
+export const MOST_BIAS = 100;
 export const MAX_STOP_STRINGS = 16;
 export const MAX_STOP_LENGTH = 256;
 /** In one request for embeddings, as at OpenAI. */
@@ -48,9 +54,13 @@ function refuse(message: string): never {
   throw new HexlingError('invalid_request', message);
 }
 
-function checkNumber(key: string, value: unknown, { whole, min, max }: Range): void {
-  if (value === undefined) return;
-  if (typeof value === 'number' && value >= min && value <= max && (!whole || Number.isInteger(value))) return;
+export function isWithin(value: unknown, { whole, min, max }: Range): boolean {
+  return typeof value === 'number' && value >= min && value <= max && (!whole || Number.isInteger(value));
+}
+
+function checkNumber(key: string, value: unknown, range: Range): void {
+  if (value === undefined || isWithin(value, range)) return;
+  const { whole, min, max } = range;
   const name = key.replace(/[A-Z]/g, (capital) => `_${capital.toLowerCase()}`);
   const given = typeof value === 'number' ? value : `a value of type ${typeof value}`;
   refuse(`${name} must be a ${whole ? 'whole ' : ''}number from ${min} to ${max}, not ${given}`);
@@ -87,6 +97,13 @@ export function checkPrompt(prompt: Prompt, vocabSize: number): void {
 export function checkOptions(request: GenerationRequest): void {
   for (const [key, range] of Object.entries(RANGES)) checkNumber(key, request[key as keyof typeof RANGES], range);
   checkStop(request.stop);
+}
+
+export function checkBias({ logitBias }: GenerationRequest, vocabSize: number): void {
+  for (const [token, bias] of logitBias ?? []) {
+    checkNumber('a token of logitBias', token, { whole: true, min: 0, max: vocabSize - 1 });
+    checkNumber('a value of logitBias', bias, { whole: false, min: -MOST_BIAS, max: MOST_BIAS });
+  }
 }
 
 export function checkTexts({ texts, timeoutMs }: EmbeddingRequest): void {

@@ -1,12 +1,10 @@
-/** Chooses each next token of one request: penalties, temperature, top-k, top-p, min-p, then a seeded draw. */
+/** Chooses each next token of one request: biases, penalties, temperature, top-k, top-p, min-p, then a seeded draw. */
 import { createHash, randomInt } from 'node:crypto';
 import { Candidates } from './candidates.js';
 import { argmax, likeliest } from './logits.js';
 import { DEFAULTS } from './request.js';
 import type { SamplingOptions } from './types.js';
 
-/** Tokens that the repeat penalty looks back over. */
-const REPEAT_WINDOW = 64;
 /** Up to here, a top-k is found in one pass without weighing every token. */
 const MOST_TOP_K = 1024;
 /** Relative to the likeliest token. A million tokens below this weigh 1e-6 together. */
@@ -32,31 +30,38 @@ export class Sampler {
   private readonly timesAnswered = new Map<number, number>();
   private answered = 0;
 
-  constructor(options: SamplingOptions, promptTokens: readonly number[]) {
+  /** `ofModel` stands in for the options that are left out. */
+  constructor(options: SamplingOptions, promptTokens: readonly number[], ofModel: SamplingOptions = {}) {
+    const setting = (key: keyof SamplingOptions & keyof typeof DEFAULTS): number =>
+      options[key] ?? ofModel[key] ?? DEFAULTS[key];
     this.settings = {
-      temperature: options.temperature ?? DEFAULTS.temperature,
-      topK: options.topK ?? DEFAULTS.topK,
-      topP: options.topP ?? DEFAULTS.topP,
-      minP: options.minP ?? DEFAULTS.minP,
-      repeatPenalty: options.repeatPenalty ?? DEFAULTS.repeatPenalty,
-      presencePenalty: options.presencePenalty ?? DEFAULTS.presencePenalty,
-      frequencyPenalty: options.frequencyPenalty ?? DEFAULTS.frequencyPenalty,
+      temperature: setting('temperature'),
+      topK: setting('topK'),
+      topP: setting('topP'),
+      minP: setting('minP'),
+      repeatPenalty: setting('repeatPenalty'),
+      repeatLastN: setting('repeatLastN') < 0 ? Infinity : setting('repeatLastN'),
+      presencePenalty: setting('presencePenalty'),
+      frequencyPenalty: setting('frequencyPenalty'),
+      logitBias: options.logitBias ?? new Map(),
       seed: options.seed ?? randomInt(2 ** 47),
     };
-    this.recent = promptTokens.slice(-REPEAT_WINDOW);
+    this.recent = promptTokens.slice(Math.max(0, promptTokens.length - this.settings.repeatLastN));
   }
 
   /**
-   * How many of a row's highest logits decide each of the next `tokens` draws; Infinity if it may take all. A penalty
-   * that only lowers logits can push each token that it touches out of the top, and so let one more in.
+   * How many of a row's highest logits decide each of the next `tokens` draws; Infinity if it may take all. A bias or
+   * penalty that only lowers logits can push each token that it touches out of the top, and so let one more in.
    */
   topKFor(tokens: number): number {
-    const { temperature, topK, repeatPenalty, presencePenalty, frequencyPenalty } = this.settings;
+    const { temperature, topK, repeatPenalty, repeatLastN, presencePenalty, frequencyPenalty, logitBias } =
+      this.settings;
     const drawnFrom = temperature === 0 ? 1 : topK;
-    const raises = repeatPenalty < 1 || presencePenalty < 0 || frequencyPenalty < 0;
+    const favours = [...logitBias.values()].some((bias) => bias > 0);
+    const raises = favours || repeatPenalty < 1 || presencePenalty < 0 || frequencyPenalty < 0;
     if (drawnFrom === 0 || drawnFrom > MOST_TOP_K || raises) return Infinity;
     const answered = presencePenalty > 0 || frequencyPenalty > 0 ? this.timesAnswered.size + tokens - 1 : 0;
-    return drawnFrom + answered + (repeatPenalty > 1 ? REPEAT_WINDOW : 0);
+    return drawnFrom + answered + logitBias.size + (repeatPenalty > 1 ? repeatLastN : 0);
   }
 
   /**
@@ -70,16 +75,17 @@ export class Sampler {
     const token = ids ? ids[index] : index;
     this.answered++;
     this.timesAnswered.set(token, (this.timesAnswered.get(token) ?? 0) + 1);
-    if (this.recent.push(token) > REPEAT_WINDOW) this.recent.shift();
+    if (this.recent.push(token) > this.settings.repeatLastN) this.recent.shift();
     return token;
   }
 
   private penalize(logits: Float32Array, ids?: Int32Array): void {
-    const { repeatPenalty, presencePenalty, frequencyPenalty } = this.settings;
+    const { logitBias, repeatPenalty, presencePenalty, frequencyPenalty } = this.settings;
     const change = (id: number, penalized: (logit: number) => number): void => {
       const index = ids ? ids.indexOf(id) : id;
       if (index >= 0) logits[index] = penalized(logits[index]);
     };
+    for (const [id, bias] of logitBias) change(id, (logit) => logit + bias);
     if (repeatPenalty !== 1) {
       for (const id of new Set(this.recent))
         change(id, (logit) => logit * (logit > 0 ? 1 / repeatPenalty : repeatPenalty));

@@ -6,13 +6,15 @@ import { type LogitRow, topLogprobs } from './logits.js';
 import { DEFAULTS } from './request.js';
 import { Sampler } from './sampling.js';
 import { TextStream } from './text-stream.js';
-import type { Completion, FinishReason, GenerationRequest, Timings, TokenLogprob } from './types.js';
+import type { Completion, FinishReason, GenerationRequest, SamplingOptions, Timings, TokenLogprob } from './types.js';
 
 export interface SequenceSetup {
   readonly promptTokens: readonly number[];
   readonly messageEnds: readonly number[];
   readonly tokenizer: Pick<Tokenizer, 'bytesOf' | 'endsTurn' | 'addsSpacePrefix'>;
   readonly context: number;
+  /** The model's own defaults. */
+  readonly sampling?: SamplingOptions;
   /** On the clock of `performance.now()`. */
   readonly submittedAt: number;
 }
@@ -60,7 +62,7 @@ export class Sequence {
       this.reject = reject;
     });
     this.tokens = [...setup.promptTokens];
-    this.sampler = new Sampler(request, setup.promptTokens);
+    this.sampler = new Sampler(request, setup.promptTokens, setup.sampling);
     this.stream = new TextStream(request.stop ?? []);
     this.maxLength = Math.min(setup.context, this.tokens.length + (request.maxTokens ?? DEFAULTS.maxTokens));
 

@@ -35,8 +35,12 @@ export interface SamplingOptions {
   readonly topP?: number;
   readonly minP?: number;
   readonly repeatPenalty?: number;
+  /** Tokens that the repeat penalty looks back over; -1 for all. */
+  readonly repeatLastN?: number;
   readonly presencePenalty?: number;
   readonly frequencyPenalty?: number;
+  /** Added to the logits of these tokens, before the penalties. */
+  readonly logitBias?: ReadonlyMap<number, number>;
   readonly seed?: number;
 }
 

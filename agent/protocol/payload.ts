@@ -2,6 +2,7 @@
 import type { z } from 'zod';
 import { HexlingError, messageOf } from '../errors.js';
 import { decodeText } from '../util/text.js';
+import { isRecord, parseOrNothing } from '../util/values.js';
 
 /** Of any message but a request, whose limit is configured. */
 export const MOST_MESSAGE_BYTES = 1_000_000;
@@ -58,6 +59,31 @@ export function parseJson(text: string, subject: string): unknown {
       `${subject} is not valid JSON${position ? ` ${position}` : ''}. ${remedy}`,
     );
   }
+}
+
+/** A JSON object that came inside a string, with that object, so that its sender can be told. */
+export class WrappedJson extends HexlingError {
+  constructor(
+    readonly body: Record<string, unknown>,
+    message: string,
+  ) {
+    super('invalid_request', message);
+  }
+}
+
+/** Refuses a plain text that was meant as JSON, which a model would otherwise answer as if it were prose. */
+export function checkPlainText(text: string, subject: string): void {
+  if (/^\[\s*\{\s*"(role|content|messages|prompt)"\s*:/.test(text) && parseOrNothing(text)) {
+    const remedy = 'Send one object, with any messages under "messages".';
+    throw new HexlingError('invalid_request', `${subject} is a JSON list. ${remedy}`);
+  }
+  // As Windows' shell passes single quotes on, and as Python prints bytes.
+  const unquoted = /^b?'(\{.*\})'$/s.exec(text)?.[1] ?? /^"(\{\s*".*\})"$/s.exec(text)?.[1];
+  let inner = parseOrNothing(unquoted ?? (text.startsWith('"') ? text : ''));
+  while (typeof inner === 'string') inner = parseOrNothing(inner);
+  if (!isRecord(inner)) return;
+  const fault = unquoted ? 'is JSON in quotes. Leave them out' : 'is JSON that was encoded twice. Encode it once';
+  throw new WrappedJson(inner, `${subject} ${fault}, so that it starts with {.`);
 }
 
 /** For readers of what devices publish: anything else on the topic is passed over. */

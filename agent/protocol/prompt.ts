@@ -1,9 +1,11 @@
 /** The `prompt` and `cancel` messages. A prompt has the field names of OpenAI's chat completions. */
 import { z } from 'zod';
-import { MAX_STOP_LENGTH, MAX_STOP_STRINGS, RANGES, type Range } from '../engine/request.js';
+import { MAX_STOP_LENGTH, MAX_STOP_STRINGS, MOST_BIAS, NO_LIMIT, RANGES, type Range } from '../engine/request.js';
 import { isRecord } from '../util/values.js';
+import { sectionIn } from './dialect.js';
 import { booleanField, choiceField, integerField, numberField, section, textField } from './fields.js';
 import { mediaField } from './media.js';
+import { MESSAGE_DIALECT, PROMPT_DIALECT, withMinusOneAs } from './prompt-dialects.js';
 import { replyFields, toolCallSchema } from './tools.js';
 import { nameField } from './topics.js';
 
@@ -15,9 +17,6 @@ function joinTextParts(content: unknown): unknown {
   return Array.isArray(content) && content.every(isText) ? content.map((part) => part.text).join('') : content;
 }
 
-/** One of OpenAI's fields that passes only as null, which is how its libraries write what is absent. */
-const unsupported = z.never('is not supported').optional();
-
 /** Its first bytes tell its format, so `format` is passed over. */
 const inputAudio = z.object({ data: mediaField, format: textField().optional(), language: textField().optional() });
 
@@ -26,7 +25,7 @@ const contentPart = z.discriminatedUnion('type', [
   z.object({ type: z.literal('input_audio'), input_audio: inputAudio }),
 ]);
 
-const chatMessage = section({
+const chatMessage = sectionIn(MESSAGE_DIALECT, {
   role: choiceField(['system', 'developer', 'user', 'assistant', 'tool']),
   content: z
     .preprocess(
@@ -41,25 +40,13 @@ const chatMessage = section({
   reasoning_content: textField().optional(),
   tool_calls: z.array(toolCallSchema, 'must be a list').optional(),
   tool_call_id: textField().optional(),
-  audio: unsupported,
-  function_call: unsupported,
-}).refine(
-  ({ content, tool_calls, reasoning_content }) => content !== undefined || tool_calls?.length || reasoning_content,
-  {
-    path: ['content'],
-    message: 'is missing',
-  },
-);
-
-/** OpenAI's libraries send an answer back with what they have added to it. */
-function withoutEchoes(message: unknown): unknown {
-  if (!isRecord(message) || message.role !== 'assistant') return message;
-  const { refusal, annotations, parsed, ...said } = message;
-  return said;
-}
+}).refine(({ role, content }) => content !== undefined || role === 'assistant', {
+  path: ['content'],
+  message: 'is missing',
+});
 
 const stopStrings = z.preprocess(
-  (stop) => (typeof stop === 'string' ? [stop] : stop),
+  (stop) => (stop === '' ? [] : typeof stop === 'string' ? [stop] : stop),
   z
     .array(
       textField().min(1, 'must not be empty').max(MAX_STOP_LENGTH, `must have at most ${MAX_STOP_LENGTH} characters`),
@@ -72,23 +59,40 @@ export function within({ whole, min, max }: Range): z.ZodOptional<z.ZodType<numb
   return (whole ? integerField : numberField)(min, max).optional();
 }
 
-export const promptSchema = section({
+/** llama-server also takes pairs, in which `false` forbids a token. */
+function biasesByToken(biases: unknown): unknown {
+  if (!Array.isArray(biases) || !biases.every((pair) => Array.isArray(pair) && pair.length === 2)) return biases;
+  return Object.fromEntries(biases.map(([token, bias]) => [token, bias === false ? -MOST_BIAS : bias]));
+}
+
+const logitBias = z.preprocess(
+  biasesByToken,
+  z.record(
+    z.string().regex(/^(0|[1-9]\d{0,8})$/),
+    numberField(-MOST_BIAS, MOST_BIAS),
+    "must be an object of this model's token ids and their biases",
+  ),
+);
+
+const maxTokens = withMinusOneAs(NO_LIMIT, within(RANGES.maxTokens));
+
+// The order of the keys is part of a stored request's fingerprint, so a new key must not move the others.
+export const promptSchema = sectionIn(PROMPT_DIALECT, {
   id: requestId.optional(),
-  messages: z
-    .array(z.preprocess(withoutEchoes, chatMessage), 'must be a list of {"role", "content"}')
-    .min(1, 'must not be empty')
-    .optional(),
+  messages: z.array(chatMessage, 'must be a list of {"role", "content"}').min(1, 'must not be empty').optional(),
   prompt: textField().regex(/\S/, 'must not be empty').optional(),
-  max_tokens: within(RANGES.maxTokens),
-  max_completion_tokens: within(RANGES.maxTokens),
+  max_tokens: maxTokens,
+  max_completion_tokens: maxTokens,
   temperature: within(RANGES.temperature),
-  top_k: within(RANGES.topK),
+  top_k: withMinusOneAs(0, within(RANGES.topK)),
   top_p: within(RANGES.topP),
   min_p: within(RANGES.minP),
   repeat_penalty: within(RANGES.repeatPenalty),
+  repeat_last_n: within(RANGES.repeatLastN),
   presence_penalty: within(RANGES.presencePenalty),
   frequency_penalty: within(RANGES.frequencyPenalty),
-  seed: within(RANGES.seed),
+  logit_bias: logitBias.optional(),
+  seed: withMinusOneAs(undefined, within(RANGES.seed)),
   stop: stopStrings.optional(),
   ...replyFields,
   stream: booleanField().optional(),
@@ -107,15 +111,19 @@ export const promptSchema = section({
   safety_identifier: textField().optional(),
   service_tier: textField().optional(),
   modalities: z.array(z.literal('text', 'must be "text", since no model here speaks'), 'must be a list').optional(),
-  // Refused by name, where "the nearest known key" would mislead.
-  logit_bias: unsupported,
-  top_logprobs: unsupported,
-  functions: unsupported,
-  function_call: unsupported,
-}).refine(
-  ({ messages, prompt }) => (messages === undefined) !== (prompt === undefined),
-  'must have either "messages" or "prompt"',
-);
+  top_logprobs: integerField(0, 0).optional(),
+  // vLLM's switches. Here the last message's role decides, and they must agree with it.
+  continue_final_message: booleanField().optional(),
+  add_generation_prompt: booleanField().optional(),
+})
+  .refine(
+    ({ messages, prompt }) => (messages === undefined) !== (prompt === undefined),
+    'must have either "messages" or "prompt"',
+  )
+  .refine(({ messages, continue_final_message, add_generation_prompt }) => {
+    const continues = messages?.at(-1)?.role === 'assistant';
+    return continue_final_message !== !continues && add_generation_prompt !== continues;
+  }, "has a continue_final_message or add_generation_prompt that cannot be followed: the last message is continued if it is the assistant's, and answered otherwise");
 
 export type PromptMessage = z.output<typeof promptSchema>;
 

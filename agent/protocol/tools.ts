@@ -2,7 +2,9 @@
 import { z } from 'zod';
 import { MAX_NESTING, MAX_TOOLS, TOOL_NAME } from '../engine/request.js';
 import { isRecord, nestsDeeperThan } from '../util/values.js';
+import { sectionIn } from './dialect.js';
 import { booleanField, choiceField, section, textField } from './fields.js';
+import { withSchemaInPlace } from './prompt-dialects.js';
 
 const jsonSchemaField = z
   .custom<Record<string, unknown>>(isRecord, 'must be a JSON Schema object')
@@ -12,9 +14,14 @@ const name = textField().regex(TOOL_NAME, 'must be 1 to 64 letters, digits, _, .
 const type = choiceField(['function']);
 const described = { description: textField().optional(), strict: booleanField().optional() };
 
+export const TOOL_DIALECT = { ignored: ['cache_control'], neutral: { defer_loading: [false] } };
+
 const toolsField = z
   .array(
-    section({ type, function: section({ name, ...described, parameters: jsonSchemaField.optional() }) }),
+    sectionIn(TOOL_DIALECT, {
+      type,
+      function: sectionIn(TOOL_DIALECT, { name, ...described, parameters: jsonSchemaField.optional() }),
+    }),
     'must be a list of {"type": "function", "function"}',
   )
   .max(MAX_TOOLS, `must have at most ${MAX_TOOLS} tools`);
@@ -22,20 +29,23 @@ const toolsField = z
 // A call is sent back as it came, and OpenAI's libraries add keys of their own to it.
 export const toolCallSchema = z.object({
   id: textField(),
-  type: z.literal('function', 'must be "function"').default('function'),
+  type: z.preprocess((given) => given ?? undefined, z.literal('function', 'must be "function"').default('function')),
   function: z.object({ name, arguments: textField() }, 'must have "name" and "arguments"'),
 });
 
 export type ToolCallMessage = z.output<typeof toolCallSchema>;
 
 export const replyFields = {
-  response_format: section({
-    type: choiceField(['text', 'json_object', 'json_schema']),
-    json_schema: section({ name: textField().optional(), ...described, schema: jsonSchemaField }).optional(),
-  })
-    .refine(
-      (format) => (format.type === 'json_schema') === (format.json_schema !== undefined),
-      'must have "json_schema" if that is its type, and only then',
+  response_format: z
+    .preprocess(
+      withSchemaInPlace,
+      section({
+        type: choiceField(['text', 'json_object', 'json_schema']),
+        json_schema: section({ name: textField().optional(), ...described, schema: jsonSchemaField }).optional(),
+      }).refine(
+        (format) => (format.type === 'json_schema') === (format.json_schema !== undefined),
+        'must have "json_schema" if that is its type, and only then',
+      ),
     )
     .optional(),
   tools: toolsField.optional(),
@@ -48,6 +58,9 @@ export const replyFields = {
   parallel_tool_calls: booleanField().optional(),
   enable_thinking: booleanField().optional(),
   // How OpenAI's clients, and those of other servers, say the same.
-  reasoning_effort: choiceField(['none', 'minimal', 'low', 'medium', 'high', 'xhigh']).optional(),
-  chat_template_kwargs: section({ enable_thinking: booleanField().optional() }).optional(),
+  reasoning_effort: choiceField(['none', 'minimal', 'low', 'medium', 'high', 'xhigh', 'max']).optional(),
+  chat_template_kwargs: sectionIn(
+    { renamed: { thinking: (enable_thinking) => ({ enable_thinking }) } },
+    { enable_thinking: booleanField().optional() },
+  ).optional(),
 };

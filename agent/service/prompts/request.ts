@@ -4,6 +4,7 @@ import { HexlingError } from '../../errors.js';
 import type { Task } from '../../model/task.js';
 import { validate } from '../../protocol/fields.js';
 import type { Incoming } from '../../protocol/mqtt/subscriptions.js';
+import { checkPlainText, WrappedJson } from '../../protocol/payload.js';
 import { type Announcement, announcementSchema } from '../../protocol/upload.js';
 import type { MediaOwner } from '../../store/media-folder.js';
 import { isRecord } from '../../util/values.js';
@@ -80,6 +81,7 @@ function bodyOf(task: Task, payload: Buffer, limits: Limits): unknown {
   const typed = text.replaceAll('\r\n', '\n').trim();
   if (typed === '')
     throw new HexlingError('invalid_request', `${limits.subject} is empty. Send text or a JSON object.`);
+  checkPlainText(typed, limits.subject);
   return task === 'embed' ? { input: typed } : { prompt: typed };
 }
 
@@ -129,7 +131,8 @@ export function readRequest(message: Incoming, arrival: Arrival, config: Config,
   const { task, target, model } = arrival;
   const limits = limitsOf(config, task);
   const parsed = orError(() => ({ body: bodyOf(task, message.payload, limits) }));
-  const { id, route, error } = addressOf(message, 'body' in parsed ? parsed.body : undefined, target, config);
+  const addressed = 'body' in parsed ? parsed.body : parsed.error instanceof WrappedJson && parsed.error.body;
+  const { id, route, error } = addressOf(message, addressed, target, config);
   if (error) return { id, route, error };
   if ('error' in parsed) return { id, route, ...parsed };
 

@@ -18,8 +18,10 @@ function generationRequestOf(prompt: PromptMessage, { defaults, fingerprint }: R
     topP: prompt.top_p,
     minP: prompt.min_p,
     repeatPenalty: prompt.repeat_penalty,
+    repeatLastN: prompt.repeat_last_n,
     presencePenalty: prompt.presence_penalty,
     frequencyPenalty: prompt.frequency_penalty,
+    logitBias: prompt.logit_bias && new Map(Object.entries(prompt.logit_bias).map(([id, bias]) => [Number(id), bias])),
     // So that a second run, after a crash or on another board, continues the text that the client has already seen.
     seed: prompt.seed ?? (fingerprint ? Number.parseInt(fingerprint.slice(0, 8), 16) : undefined),
     stop: prompt.stop,

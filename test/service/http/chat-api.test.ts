@@ -89,7 +89,7 @@ describe("the chat API, through OpenAI's client", () => {
     const messages = [...ask.messages, { role: 'assistant', content: 'Hi', ...absent }, ...ask.messages];
     const unset = { logit_bias: null, top_logprobs: null, prompt_cache_key: 'a', safety_identifier: 'b' };
     expect((await chat.create({ ...ask, ...unset, messages })).choices).toMatchObject([{ finish_reason: 'stop' }]);
-    await expect(chat.create({ ...ask, logit_bias: { 7: 1 } })).rejects.toThrow('logit_bias is not supported');
+    await expect(chat.create({ ...ask, best_of: 2 })).rejects.toThrow('best_of is not supported');
     const content = [{ type: 'image_url', image_url: { url: 'data:,' } }];
     await expect(chat.create({ ...ask, messages: [{ role: 'user', content }] })).rejects.toThrow(/images.* not supp/);
   });

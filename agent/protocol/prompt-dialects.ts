@@ -1,0 +1,105 @@
+/** What prompts hold that were written for OpenAI, vLLM, llama-server, Ollama, OpenRouter or LiteLLM. */
+import { z } from 'zod';
+import { isRecord, parseOrNothing } from '../util/values.js';
+import { type Dialect, type Fields, isEmpty } from './dialect.js';
+
+/** The object, if nothing is set in it but these keys. */
+function only(value: unknown, ...keys: string[]): Fields | undefined {
+  const fits = isRecord(value) && Object.entries(value).every(([key, item]) => keys.includes(key) || !item);
+  return fits ? value : undefined;
+}
+
+function formatOf(schema: unknown): Fields {
+  const json_schema = { schema: typeof schema === 'string' ? parseOrNothing(schema) : schema };
+  return { response_format: { type: 'json_schema', json_schema } };
+}
+
+const USE_FORMAT = 'use response_format with a JSON Schema';
+
+export const PROMPT_DIALECT = {
+  ignored: [
+    ...['prediction', 'prompt_cache_options', 'prompt_cache_retention'],
+    ...['request_id', 'session_id', 'stream_interval', 'spaces_between_special_tokens', 'truncation_side'],
+    ...['cache_prompt', 'id_slot', 'n_keep', 'timings_per_token', 'return_progress', 'keep_alive', 'provider', 'usage'],
+    // The settings of samplers that have to be off.
+    ...['mirostat_tau', 'mirostat_eta', 'xtc_threshold', 'dynatemp_exponent', 'early_stopping'],
+    ...['dry_base', 'dry_allowed_length', 'dry_penalty_last_n', 'dry_sequence_breakers'],
+  ],
+  neutral: {
+    // OpenAI
+    ...{ audio: [], functions: [], function_call: ['none', 'auto'], moderation: [], verbosity: ['medium'] },
+    // vLLM
+    ...{ best_of: [1], use_beam_search: [false], length_penalty: [1], min_tokens: [0], ignore_eos: [false] },
+    ...{ stop_token_ids: [], allowed_token_ids: [], bad_words: [], include_stop_str_in_output: [false] },
+    ...{ skip_special_tokens: [true], add_special_tokens: [false], echo: [false], include_reasoning: [true] },
+    ...{ return_token_ids: [false], return_tokens_as_token_ids: [false], prompt_logprobs: [], priority: [0] },
+    ...{ truncate_prompt_tokens: [], thinking_token_budget: [-1], documents: [], chat_template: [] },
+    ...{ guided_choice: [], guided_regex: [], guided_grammar: [], mm_processor_kwargs: [], vllm_xargs: [] },
+    // llama-server
+    ...{ typical_p: [1], tfs_z: [1], top_n_sigma: [-1, 0], mirostat: [0], dynatemp_range: [0], min_keep: [0, 1] },
+    ...{ xtc_probability: [0], dry_multiplier: [0], n_probs: [0], post_sampling_probs: [false], grammar: [] },
+    ...{ reasoning_format: ['auto', 'deepseek'], reasoning_budget: [-1], samplers: [], lora: [] },
+    // Ollama, OpenRouter and LiteLLM
+    ...{ options: [], top_a: [0], transforms: [], plugins: [], extra_body: [] },
+  },
+  renamed: {
+    repetition_penalty: (repeat_penalty) => ({ repeat_penalty }),
+    n_predict: (max_tokens) => ({ max_tokens }),
+    cache_salt: (prompt_cache_key) => ({ prompt_cache_key }),
+    json_schema: formatOf,
+    guided_json: formatOf,
+    structured_outputs: (value) => (only(value, 'json')?.json ? formatOf((value as Fields).json) : undefined),
+    think: (value) => (typeof value === 'string' ? { reasoning_effort: value } : { enable_thinking: value }),
+    thinking(value) {
+      const type = only(value, 'type')?.type;
+      return type === 'enabled' || type === 'disabled' ? { enable_thinking: type === 'enabled' } : undefined;
+    },
+    reasoning(value) {
+      const reasoning = only(value, 'effort', 'enabled', 'summary');
+      return reasoning && { reasoning_effort: reasoning.effort, enable_thinking: reasoning.enabled };
+    },
+  },
+  remedies: {
+    functions: 'use tools',
+    function_call: 'use tool_choice',
+    stop_token_ids: 'use stop',
+    n_probs: 'use logprobs and top_logprobs',
+    truncate_prompt_tokens: 'use truncation',
+    options: 'give each option as a field of its own',
+    extra_body: 'give its fields beside the others',
+    ...{ thinking: 'use enable_thinking', reasoning: 'use reasoning_effort' },
+    ...{ grammar: USE_FORMAT, guided_grammar: USE_FORMAT, guided_regex: USE_FORMAT, guided_choice: USE_FORMAT },
+    structured_outputs: USE_FORMAT,
+  },
+} satisfies Dialect;
+
+/** Libraries send an answer back with what they, or the server that gave it, have added. */
+export const MESSAGE_DIALECT = {
+  ignored: [
+    ...['refusal', 'annotations', 'parsed', 'id', 'index', 'status', 'cache_control', 'provider_specific_fields'],
+    // Other forms of the thought, which only the server that made them can read.
+    ...['reasoning_details', 'reasoning_items', 'thinking_blocks'],
+  ],
+  neutral: { audio: [], function_call: [], images: [] },
+  renamed: {
+    reasoning: (reasoning_content) => ({ reasoning_content }),
+    thinking: (reasoning_content) => ({ reasoning_content }),
+    tool_name: (name) => ({ name }),
+  },
+  remedies: { function_call: 'use tool_calls', images: 'give each as an image_url part of content' },
+} satisfies Dialect;
+
+/** llama-server takes the schema beside `type`. */
+export function withSchemaInPlace(format: unknown): unknown {
+  if (!isRecord(format)) return format;
+  const { schema, ...rest } = format;
+  if (isEmpty(schema)) return isEmpty(rest) ? { type: 'text' } : rest;
+  const { type, json_schema, ...described } = rest;
+  const isMoved = (type === 'json_object' || type === 'json_schema') && isEmpty(json_schema);
+  return isMoved ? { type: 'json_schema', json_schema: { ...described, schema } } : format;
+}
+
+/** Other servers write -1 for "no limit" or "unset". */
+export function withMinusOneAs<T>(meant: number | undefined, field: z.ZodType<T>): z.ZodOptional<z.ZodType<T>> {
+  return z.preprocess((value) => (value === -1 || value === '-1' ? meant : value), field).optional();
+}
