@@ -10,6 +10,7 @@ import { type Pooling, readPooling } from './families/pooling.js';
 import { readRotation, trainedContext } from './families/rope.js';
 import { Settings, unsupported } from './families/settings.js';
 import { Tensors } from './families/tensors.js';
+import { DRAFT_TENSORS, ENCODER_KEYS, ENCODER_TENSORS } from './gguf/ollama.js';
 import { type GgufFile, readGguf } from './gguf/reader.js';
 import { defineLayer } from './layer.js';
 import type { KvType, Layer } from './ops.js';
@@ -138,6 +139,17 @@ async function textBody(gguf: GgufFile, family: FamilyName | 'bert', opened: Ope
   return { width: dimensions.width, vocabSize: embeddingTable(source).rows, ...contexts, ...built, ...pooled };
 }
 
+/** Parts that the text never passes through. Returns the warnings. */
+function leaveOutInnerParts({ path, metadata }: GgufFile, { settings, tensors }: Opened): string[] {
+  for (const name of metadata.keys()) {
+    const key = name.slice(name.indexOf('.') + 1);
+    if (ENCODER_KEYS.test(key)) settings.ignore(key);
+  }
+  const encoders = `running without the image or audio encoder inside ${path}; images need an mmproj file`;
+  const draft = `running without the MTP block of ${path}, which is in Ollama's older form`;
+  return [...(tensors.ignore(ENCODER_TENSORS) ? [encoders] : []), ...(tensors.ignore(DRAFT_TENSORS) ? [draft] : [])];
+}
+
 export async function openModel(path: string, options: ModelOptions = {}): Promise<Model> {
   const gguf = await readGguf(path, taskOf);
   const [family, task] = [familyOf(gguf.metadata), taskOf(gguf.metadata)];
@@ -151,9 +163,10 @@ export async function openModel(path: string, options: ModelOptions = {}): Promi
   const { kvType = 'f16' } = options;
   const opened = { settings, tensors, kvType };
   const body = family === 'whisper' ? whisperBody(opened) : await textBody(gguf, family, opened, options.context);
+  const warnings = [...body.warnings, ...leaveOutInnerParts(gguf, opened)];
   settings.refuseUnread();
   tensors.refuseUntaken();
   await tensors.fillVectors();
   const name = gguf.metadata.string('general.name', '') || basename(gguf.path, '.gguf');
-  return { name, family, task, gguf, fileBytes: gguf.fileBytes, kvType, ...body };
+  return { name, family, task, gguf, fileBytes: gguf.fileBytes, kvType, ...body, warnings };
 }

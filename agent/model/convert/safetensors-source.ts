@@ -5,7 +5,8 @@ import { HexlingError } from '../../errors.js';
 import { quoted } from '../gguf/format.js';
 import { type GgufValue, ggufValue } from '../gguf/metadata.js';
 import { readJson } from '../safetensors/json.js';
-import { readSafetensorsFolder, type SafeTensor } from '../safetensors/reader.js';
+import { haveSameBytes, readSafetensorsFolder, type SafeTensor } from '../safetensors/reader.js';
+import { refuseAdapter } from './adapter.js';
 import { planBert } from './bert.js';
 import { type Config, readConfig, unsupported } from './config.js';
 import { convertPooling } from './pooling.js';
@@ -17,7 +18,7 @@ import { planWhisper } from './whisper-folder.js';
 
 const { f32, u32, string } = ggufValue;
 
-/** Safe to leave out: a vision tower, cached rotary angles, and the copy of a tied embedding. */
+/** Safe to leave out: a vision tower, cached rotary angles, and an embedding model's output matrix. */
 const LEFT_OUT = /^visual\.|\.rotary_emb\.inv_freq$|^lm_head\.weight$/;
 
 function hyperparameters(config: Config, mtpBlocks: number): Record<string, GgufValue> {
@@ -76,31 +77,45 @@ async function planDecoder(folder: string): Promise<FolderPlan> {
     family,
     nameOf: (stored) => stored.replace(/^model\.(language_model\.)?/, ''),
     leftOut: LEFT_OUT,
+    tied: config.tie_word_embeddings ? { original: 'embed_tokens.weight', copy: 'lm_head.weight' } : undefined,
     contents(has) {
       // A fine-tune usually drops the MTP block and keeps the key that announces it.
       const mtpBlocks = family === 'qwen35' && has('mtp.fc.weight') ? config.mtp_num_hidden_layers || 1 : 0;
       const own = Object.entries({ ...hyperparameters(config, mtpBlocks), ...rope.keys });
       const prefixed = Object.fromEntries(own.map(([key, value]) => [`${family}.${key}`, value]));
       const keys = { ...prefixed, ...pooling, ...tokenizer };
-      return { keys, maps: tensorMaps(config, mtpBlocks), computed: rope.tensors };
+      // As in transformers, a stored head that differs from the embedding wins over config.json.
+      const tie_word_embeddings = config.tie_word_embeddings && (pooling !== undefined || !has('lm_head.weight'));
+      return { keys, maps: tensorMaps({ ...config, tie_word_embeddings }, mtpBlocks), computed: rope.tensors };
     },
   };
 }
 
 /** What follows from the small files alone, so that a model can be refused before its weights are downloaded. */
 export async function describeFolder(folder: string): Promise<FolderPlan> {
+  await refuseAdapter(folder);
   const raw = await readJson(join(folder, 'config.json'), z.looseObject({}));
   if (raw?.model_type === 'whisper') return planWhisper(folder, raw);
   return raw?.model_type === 'bert' ? planBert(folder, raw) : planDecoder(folder);
 }
 
+async function mergeTied(stored: Map<string, SafeTensor>, { tied }: FolderPlan): Promise<void> {
+  const copy = tied && stored.get(tied.copy);
+  if (!copy) return;
+  const original = stored.get(tied.original) ?? copy;
+  if (original !== copy && !(await haveSameBytes(original, copy))) return;
+  stored.set(tied.original, original);
+  stored.delete(tied.copy);
+}
+
 export async function safetensorsSource(folder: string, name: string): Promise<ModelSource> {
   const plan = await describeFolder(folder);
   const stored = new Map([...(await readSafetensorsFolder(folder))].map(([key, tensor]) => [plan.nameOf(key), tensor]));
+  await mergeTied(stored, plan);
   const { keys, maps, computed = [] } = plan.contents((key) => stored.has(key));
   const tensors = maps.map((map) => mapTensor(folder, map, stored.get(map.from)));
   const used = new Set(maps.map((map) => map.from));
-  const extra = [...stored.keys()].find((key) => !used.has(key) && !plan.leftOut.test(key));
+  const extra = [...stored.keys()].find((key) => !used.has(key) && !plan.leftOut?.test(key));
   if (extra !== undefined) throw unsupported(folder, `a ${plan.family} model with the tensor ${quoted(extra)}`);
 
   const metadata = new Map([

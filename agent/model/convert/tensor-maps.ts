@@ -21,7 +21,9 @@ export interface FolderPlan {
   /** A stored tensor's name as the maps have it. */
   nameOf(stored: string): string;
   /** Tensors that are safe to leave out. */
-  readonly leftOut: RegExp;
+  readonly leftOut?: RegExp;
+  /** Two names of one matrix. A folder may store either or both; a `copy` that differs stays a tensor of its own. */
+  readonly tied?: { readonly original: string; readonly copy: string };
   /** `has` tells which tensors are stored. `computed` ones are in no file. */
   contents(has: (name: string) => boolean): {
     keys: Readonly<Record<string, GgufValue>>;

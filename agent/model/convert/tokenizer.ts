@@ -7,7 +7,8 @@ import { HexlingError } from '../../errors.js';
 import { decodeText } from '../../util/text.js';
 import { quoted } from '../gguf/format.js';
 import { type GgufValue, ggufValue } from '../gguf/metadata.js';
-import { badFile, readJson, readSmallFile } from '../safetensors/json.js';
+import { readJson, readSmallFile } from '../safetensors/json.js';
+import { END_IDS_KEY } from '../tokenizer/special-tokens.js';
 import { NFC_KEY, splitRule } from '../tokenizer/split-rules.js';
 import { TOKEN_TYPE } from '../tokenizer/vocabulary.js';
 import { type Config, specialIdsSchema } from './config.js';
@@ -87,10 +88,10 @@ export function tokenTable(folder: string, size: number, base: readonly Token[],
   const table: Token[] = new Array(size);
   for (const token of [...base, ...added]) {
     if (!Number.isInteger(token.id) || token.id < 0 || token.id >= size) {
-      throw badFile(
-        join(folder, 'config.json'),
-        `vocab_size is ${size}, but the token ${quoted(token.text)} has the id ${token.id}`,
-      );
+      const fault = `vocab_size is ${size}, but the token ${quoted(token.text)} has the id ${token.id}`;
+      const remedy =
+        'use the tokenizer that the model was trained with, or give it rows with resize_token_embeddings()';
+      throw new HexlingError('invalid_model', `${join(folder, 'config.json')}: ${fault}; ${remedy}`);
     }
     const earlier = table[token.id];
     if (earlier?.text !== token.text || earlier.type !== TOKEN_TYPE.unknown) table[token.id] = token;
@@ -104,12 +105,12 @@ async function specialIds(folder: string, config: Config, settings: Settings, ta
   const valid = (...ids: (number | number[] | null | undefined)[]) => [
     ...new Set(ids.flat().filter((id): id is number => typeof id === 'number' && id in table)),
   ];
-  // GGUF has three keys for the tokens that end an answer.
-  const [eos, eot, eom] = valid(named(settings.eos_token), generation?.eos_token_id, config.eos_token_id);
+  const ends = valid(named(settings.eos_token), generation?.eos_token_id, config.eos_token_id);
+  const [eos, eot, eom] = ends;
   const [bos] = valid(named(settings.bos_token), config.bos_token_id, generation?.bos_token_id);
   const [padding] = valid(named(settings.pad_token), config.pad_token_id);
   const [unknown] = valid(named(settings.unk_token));
-  return { bos, eos, eot, eom, padding, unknown };
+  return { ids: { bos, eos, eot, eom, padding, unknown }, ends };
 }
 
 async function chatTemplate(folder: string, settings: Settings): Promise<string | undefined> {
@@ -133,10 +134,15 @@ export async function convertTokenizer(folder: string, config: Config, embeds = 
   // Each step takes a moment on a large vocabulary, and the agent may be serving.
   await nextTurn();
   const vocabulary = await readVocabulary(folder, json);
-  const table = tokenTable(folder, config.vocab_size, vocabulary.tokens, await addedTokens(folder, settings, json));
+  const template = await chatTemplate(folder, settings);
+  // Fine-tunes often add a pad token and no row for it. The model has never seen such a token, so it is plain text.
+  const isUsable = ({ id, text }: Token): boolean =>
+    id < config.vocab_size || [settings.bos_token, settings.eos_token].includes(text) || !!template?.includes(text);
+  const added = (await addedTokens(folder, settings, json)).filter(isUsable);
+  const table = tokenTable(folder, config.vocab_size, vocabulary.tokens, added);
   const appended = embeds && json ? trailingToken(json) : undefined;
   if (appended) Object.assign(settings, { eos_token: appended, add_eos_token: true });
-  const ids = await specialIds(folder, config, settings, table);
+  const { ids, ends } = await specialIds(folder, config, settings, table);
   const addBos =
     ids.bos === undefined ? false : (settings.add_bos_token ?? (json && addsLeadingToken(json) ? true : undefined));
   const { array, bool, string, strings, u32 } = ggufValue;
@@ -165,7 +171,8 @@ export async function convertTokenizer(folder: string, config: Config, embeds = 
     keys['tokenizer.ggml.add_space_prefix'] = bool(settings.add_prefix_space ?? vocabulary.addSpacePrefix ?? true);
   }
   for (const [role, id] of Object.entries(ids)) if (id !== undefined) keys[`tokenizer.ggml.${role}_token_id`] = u32(id);
-  const template = await chatTemplate(folder, settings);
+  // llama.cpp has keys for three of the tokens that end an answer. This one is Ollama's.
+  if (ends.length > 3) keys[END_IDS_KEY] = array('i32', ends);
   if (template !== undefined) keys['tokenizer.chat_template'] = string(template);
   return keys;
 }

@@ -70,8 +70,7 @@ export async function planWhisper(folder: string, raw: unknown): Promise<FolderP
   return {
     family: 'whisper',
     nameOf: (stored) => stored.replace(/^model\./, ''),
-    // A copy of the embedding.
-    leftOut: /^proj_out\.weight$/,
+    tied: { original: 'decoder.embed_tokens.weight', copy: 'proj_out.weight' },
     contents: () => ({ keys, maps }),
   };
 }

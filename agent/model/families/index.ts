@@ -8,6 +8,7 @@ import { phi3 } from './phi3.js';
 import { qwen2 } from './qwen2.js';
 import { qwen3 } from './qwen3.js';
 import { qwen35 } from './qwen35.js';
+import { unsupported } from './settings.js';
 
 /** The decoders. */
 export const FAMILIES = { llama, qwen2, qwen3, phi3, qwen35 } satisfies Record<string, Family>;
@@ -22,7 +23,16 @@ const ARCHITECTURES: readonly Architecture[] = [...FAMILY_NAMES, 'bert', 'whispe
 
 export function familyOf(metadata: Metadata): Architecture {
   const kind = metadata.string('general.type', 'model');
-  if (['adapter', 'imatrix', 'mmproj', 'clip-vision'].includes(kind)) {
+  if (kind === 'adapter') {
+    const remedy = "merge it into its base model with llama.cpp's llama-export-lora";
+    throw new HexlingError('unsupported_model', `${metadata.path} is a LoRA adapter file, not a model; ${remedy}`);
+  }
+  // A key outside the architecture's prefix, which would otherwise pass as a description.
+  const rotated = [...metadata.keys()].find((key) => /(^|\.)hadamard\./.test(key));
+  if (rotated !== undefined) {
+    throw unsupported(metadata.path, `its weights are stored under a Hadamard rotation (${quoted(rotated)})`);
+  }
+  if (['imatrix', 'mmproj', 'clip-vision'].includes(kind)) {
     const remedy = "use the model's main GGUF file";
     throw new HexlingError('unsupported_model', `${metadata.path} is a model's ${kind} file, not a model; ${remedy}`);
   }

@@ -28,6 +28,13 @@ export class Tensors {
     }
   }
 
+  /** Accepts the tensors whose names match, and says whether there are any. */
+  ignore(pattern: RegExp): boolean {
+    const names = [...this.gguf.tensors.keys()].filter((name) => pattern.test(name));
+    for (const name of names) this.taken.add(name);
+    return names.length > 0;
+  }
+
   /** Without `rows`, any number of them. */
   matrix(name: string, columns: number, rows = this.gguf.tensors.get(name)?.shape[1] ?? 1): Weight {
     const { type, path, offset } = this.take(name, [columns, rows]);

@@ -7,6 +7,7 @@ import { Cursor, readFully } from './cursor.js';
 import { alignUp, DEFAULT_ALIGNMENT, MAGIC, quoted } from './format.js';
 import { type Header, readHeader } from './header.js';
 import { damaged, type Metadata } from './metadata.js';
+import { restateKeys, restateTensors } from './ollama.js';
 import { locateTensors, type TensorInfo } from './tensors.js';
 
 export type { Metadata, TensorInfo };
@@ -95,7 +96,7 @@ async function readSplitPart(paths: readonly string[], index: number, named: Par
 export async function readGgufMetadata(path: string): Promise<Metadata> {
   const named = await readPart(resolve(path));
   const paths = partPaths(named.metadata);
-  return (paths.length === 1 ? named : await readSplitPart(paths, 0, named)).metadata;
+  return restateKeys((paths.length === 1 ? named : await readSplitPart(paths, 0, named)).metadata);
 }
 
 /**
@@ -107,11 +108,12 @@ export async function readGguf(path: string, checkMetadata?: (metadata: Metadata
   const paths = partPaths(named.metadata);
   const parts = paths.length === 1 ? [named] : [];
   while (parts.length < paths.length) parts.push(await readSplitPart(paths, parts.length, named));
-  const { metadata } = parts[0];
+  const metadata = restateKeys(parts[0].metadata);
   checkMetadata?.(metadata);
 
   const tensors = new Map<string, TensorInfo>();
-  for (const tensor of parts.flatMap((part) => locateTensors(part, part.fileBytes))) {
+  const located = parts.flatMap((part) => locateTensors(part, part.fileBytes));
+  for (const tensor of restateTensors(metadata, located)) {
     if (tensors.has(tensor.name)) throw damaged(tensor.path, `tensor ${quoted(tensor.name)} appears twice`);
     tensors.set(tensor.name, tensor);
   }

@@ -25,6 +25,10 @@ export class StringArray implements Iterable<string> {
     return this.records.length - 1;
   }
 
+  first(count: number): StringArray {
+    return new StringArray(this.bytes.subarray(0, this.records[count]), this.records.subarray(0, count + 1));
+  }
+
   /** String `index` is `bytes[start(index)]` up to, but without, `bytes[end(index)]`. */
   start(index: number): number {
     return this.records[index] + 8;

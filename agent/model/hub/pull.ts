@@ -2,6 +2,7 @@
 import { readdir, rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { HexlingError } from '../../errors.js';
+import { adapterError, isAdapterFile } from '../convert/adapter.js';
 import { convertModel, openSource } from '../convert/convert.js';
 import { asWeightType, DEFAULT_QUANT } from '../convert/recipes.js';
 import { describeFolder } from '../convert/safetensors-source.js';
@@ -34,7 +35,8 @@ const FINEST = ['BF16', 'F16', 'F32', 'Q8_0'];
 
 function hasSafetensors(files: readonly RemoteFile[]): boolean {
   return (
-    files.some(({ path }) => path === 'config.json') && files.some(({ path }) => /^[^/]+\.safetensors$/.test(path))
+    files.some(({ path }) => path === 'config.json') &&
+    files.some(({ path }) => /^[^/]+\.safetensors$/.test(path) && !isAdapterFile(path))
   );
 }
 
@@ -44,6 +46,8 @@ function receiptEntry(path: string, { digest }: RemoteFile): { path: string; sha
 
 function nothingSuitable({ repository, quant }: HubModel, files: readonly RemoteFile[]): HexlingError {
   const sets = ggufSets(files);
+  if (sets.length === 0 && !hasSafetensors(files) && files.some(({ path }) => isAdapterFile(path)))
+    return adapterError(repository);
   const bins = [...whisperBins(files).keys()];
   const offers = [
     ...(bins.length > 0 ? [`it has whisper.cpp's ${bins.join(', ')}`] : []),

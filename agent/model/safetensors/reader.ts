@@ -112,3 +112,21 @@ export async function readSafetensorsFolder(folder: string): Promise<Map<string,
   }
   return tensors;
 }
+
+const COMPARED_BYTES = 1 << 20;
+
+export async function haveSameBytes(a: SafeTensor, b: SafeTensor): Promise<boolean> {
+  if (a.dtype !== b.dtype || a.bytes !== b.bytes) return false;
+  const files = await Promise.all([open(a.path), open(b.path)]);
+  try {
+    for (let done = 0; done < a.bytes; done += COMPARED_BYTES) {
+      const [first, second] = files.map(() => Buffer.allocUnsafe(Math.min(COMPARED_BYTES, a.bytes - done)));
+      await readFully(files[0], a.path, first, a.offset + done);
+      await readFully(files[1], b.path, second, b.offset + done);
+      if (!first.equals(second)) return false;
+    }
+    return true;
+  } finally {
+    await Promise.all(files.map((file) => file.close()));
+  }
+}

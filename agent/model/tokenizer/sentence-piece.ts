@@ -34,7 +34,7 @@ export class SentencePieceEncoder implements PlainEncoder {
 
   constructor(vocabulary: Vocabulary) {
     const { metadata, tokens, types } = vocabulary;
-    const scores = perToken(metadata, 'tokenizer.ggml.scores', tokens.length, 0);
+    const scores = perToken(metadata, 'tokenizer.ggml.scores', 0);
     this.table = buildTable(vocabulary, unescapeSpaces);
     this.addsSpacePrefix = metadata.boolean('tokenizer.ggml.add_space_prefix', true);
     this.unknown = Array.prototype.indexOf.call(types, TOKEN_TYPE.unknown);

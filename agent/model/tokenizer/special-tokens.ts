@@ -15,6 +15,8 @@ const END_OF_TURN = [
   '</s>',
 ];
 
+export const END_IDS_KEY = 'tokenizer.ggml.eos_token_ids';
+
 /** Some files list control tokens as user-defined. Anybody could then write them into a message. */
 const LOOKS_LIKE_CONTROL = /^<[|｜].+[|｜]>$/;
 
@@ -83,7 +85,8 @@ export function readSpecialTokens(vocabulary: Vocabulary): SpecialTokens {
   const { metadata, tokens, types } = vocabulary;
   const isSentencePiece = metadata.string('tokenizer.ggml.model') === 'llama';
   const { bos, eos } = readEnds(vocabulary);
-  const namedEnds = [eos, namedToken(vocabulary, 'eot'), namedToken(vocabulary, 'eom')];
+  const listedEnds = Array.from(metadata.numbers(END_IDS_KEY, [])).filter((id) => id >= 0 && id < tokens.length);
+  const namedEnds = [eos, namedToken(vocabulary, 'eot'), namedToken(vocabulary, 'eom'), ...listedEnds];
   const endOfTurn = new Set(namedEnds.filter((id) => id !== undefined));
   const control = new Map<string, number>();
   const added = new Map<string, number>();

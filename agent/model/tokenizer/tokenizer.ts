@@ -1,6 +1,6 @@
 /** Text to token ids and back, from the vocabulary in a GGUF file. */
 import { HexlingError } from '../../errors.js';
-import { damaged, type Metadata } from '../gguf/metadata.js';
+import type { Metadata } from '../gguf/metadata.js';
 import { BytePairEncoder } from './byte-pair.js';
 import { SentencePieceEncoder } from './sentence-piece.js';
 import { type Part, readSpecialTokens, type SpecialTokens } from './special-tokens.js';
@@ -138,9 +138,6 @@ export function loadTokenizer(metadata: Metadata, embeddings = Infinity): Tokeni
       `${metadata.path}: its tokenizer is ${JSON.stringify(kind.slice(0, 40))}; use a model with gpt2 (byte-level BPE), llama (SentencePiece) or bert (WordPiece)`,
     );
   }
-  const vocabulary = readVocabulary(metadata);
-  if (vocabulary.tokens.length > embeddings) {
-    throw damaged(metadata.path, `it has ${vocabulary.tokens.length} tokens but ${embeddings} embeddings`);
-  }
+  const vocabulary = readVocabulary(metadata, embeddings);
   return new Tokenizer(vocabulary, new Encoder(vocabulary));
 }

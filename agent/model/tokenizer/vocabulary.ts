@@ -1,4 +1,6 @@
 /** What all tokenizers read from a GGUF file: each token's bytes and kind. */
+import { HexlingError } from '../../errors.js';
+import { quoted } from '../gguf/format.js';
 import { damaged, type Metadata } from '../gguf/metadata.js';
 import type { StringArray } from '../gguf/string-array.js';
 import { TokenTable } from './token-table.js';
@@ -30,16 +32,25 @@ export interface Vocabulary {
 }
 
 /** An array with one number per token. */
-export function perToken(metadata: Metadata, key: string, tokens: number, fallback: number): ArrayLike<number> {
+export function perToken(metadata: Metadata, key: string, fallback: number): ArrayLike<number> {
+  const tokens = metadata.strings('tokenizer.ggml.tokens').length;
   if (!metadata.has(key)) return new Int8Array(tokens).fill(fallback);
   const values = metadata.numbers(key);
   if (values.length === tokens) return values;
   throw damaged(metadata.path, `${key} has ${values.length} entries for ${tokens} tokens`);
 }
 
-export function readVocabulary(metadata: Metadata): Vocabulary {
+/** Added tokens past the model's `embeddings`, such as a fine-tune's pad token, are left out, and so are plain text. */
+export function readVocabulary(metadata: Metadata, embeddings = Infinity): Vocabulary {
   const tokens = metadata.strings('tokenizer.ggml.tokens');
-  return { metadata, tokens, types: perToken(metadata, 'tokenizer.ggml.token_type', tokens.length, TOKEN_TYPE.normal) };
+  const types = perToken(metadata, 'tokenizer.ggml.token_type', TOKEN_TYPE.normal);
+  for (let id = embeddings; id < tokens.length; id++) {
+    const isAdded = types[id] !== TOKEN_TYPE.normal && types[id] !== TOKEN_TYPE.byte;
+    if (isAdded && !metadata.string('tokenizer.chat_template', '').includes(tokens.at(id))) continue;
+    const fault = `it has ${tokens.length} tokens but ${embeddings} embeddings, and needs ${quoted(tokens.at(id))}`;
+    throw new HexlingError('invalid_model', `${metadata.path}: ${fault}; it was made with another model's tokenizer`);
+  }
+  return { metadata, tokens: tokens.first(Math.min(embeddings, tokens.length)), types };
 }
 
 /** Only normal tokens can be found in it, so no sequence of merges ever spells a control token. */
