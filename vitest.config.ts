@@ -5,8 +5,8 @@ const LONG = 'test/**/*.long.test.ts';
 
 export default defineConfig({
   test: {
-    // Vitest leaves one core free, which would halve the speed of a two-core machine.
-    maxWorkers: Math.max(2, availableParallelism() - 1),
+    // Many suites mostly wait for brokers and timers, so a small machine takes more workers than it has cores.
+    maxWorkers: Math.max(3, availableParallelism() - 1),
     projects: [
       {
         test: {
