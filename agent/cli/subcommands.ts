@@ -8,6 +8,7 @@ export async function registerSubcommands(program: Command): Promise<void> {
     import('./serve.js'),
     import('./ask.js'),
     import('./keygen.js'),
+    import('./provision.js'),
     import('./model.js'),
     import('./policy.js'),
     import('./rollout.js'),

@@ -50,7 +50,7 @@ export const configSchema = section({
     session_expiry_seconds: integerField(0, 2 ** 32 - 1).default(600),
     shared_subscriptions: choiceField(['auto', 'true', 'false']).default('auto'),
     few_subscriptions: booleanField().default(false),
-    group_connection: booleanField().default(true),
+    group_connection: booleanField().optional(),
     reply_prefixes: listField(topicPrefix).default([]),
     embedded_port: integerField(0, 65_535).optional(),
   }).prefault({}),

@@ -107,8 +107,8 @@ export class Peers {
     const { link, config } = this.agent;
     if (this.known.has(group) || !this.groups.includes(group)) return;
     this.known.add(group);
-    // Rules that fix the client id allow no second one.
-    if (config.mqtt.group_connection && !config.mqtt.client_id) link.holdSharesWithoutSession(group);
+    // Rules that fix the client id allow no second one, so then it must be asked for.
+    if (config.mqtt.group_connection ?? !config.mqtt.client_id) link.holdSharesWithoutSession(group);
   }
 
   private async consider({ payload, target, retained }: TargetMessage): Promise<void> {
