@@ -21,6 +21,7 @@ import { MtpSource } from './speculation/mtp-source.js';
 import { Speculator } from './speculation/speculator.js';
 import { openEmbeddingEngine } from './tasks/embed.js';
 import { openTranscriptionEngine } from './tasks/transcribe/engine.js';
+import { TextLogprobs } from './text-logprobs.js';
 import type { Completion, Engine, EngineOptions, EngineStatus, GenerationRequest, SamplingOptions } from './types.js';
 
 const DEFAULT_DRAFT_WINDOW = 1024;
@@ -65,7 +66,10 @@ class ChatEngine extends BaseEngine {
     checkOptions(request);
     checkBias(request, model.vocabSize);
     checkPrompt(request.prompt, model.vocabSize);
-    const reply = planReply(request, this.prompts);
+    const { textLogprobs } = request;
+    const scores =
+      textLogprobs === undefined ? undefined : new TextLogprobs(this.prompts.requireTokenizer(), textLogprobs);
+    const reply = planReply(scores?.watch(request) ?? request, this.prompts);
     const promptTokens = this.prompts.encode(request.prompt, request);
     const sequence = new Sequence(reply.request, {
       promptTokens,
@@ -73,11 +77,13 @@ class ChatEngine extends BaseEngine {
       tokenizer: this.prompts.tokenizer ?? NO_TEXT,
       context: model.context,
       sampling: this.sampling,
+      reply,
+      scores,
       submittedAt,
     });
     this.scheduler.add(sequence);
     controller.reviewIfDue();
-    return reply.finish(await sequence.result);
+    return { ...reply.finish(await sequence.result), ...(scores && { textLogprobs: scores.all }) };
   }
 
   status(): EngineStatus {

@@ -24,6 +24,11 @@ function inOrderOfIds(logits: Float32Array, ids: Int32Array): [Float32Array, Int
   return [Float32Array.from(order, (index) => logits[index]), order.map((index) => ids[index])];
 }
 
+function change(logits: Float32Array, ids: Int32Array | undefined, id: number, to: (logit: number) => number): void {
+  const index = ids ? ids.indexOf(id) : id;
+  if (index >= 0) logits[index] = to(logits[index]);
+}
+
 export class Sampler {
   private readonly settings: Required<SamplingOptions>;
   private readonly recent: number[];
@@ -66,10 +71,12 @@ export class Sampler {
 
   /**
    * Draws the answer's next token from a whole row, or from a top-k with its tokens. Penalties may be written into
-   * `row`; an entry of -Infinity is never drawn.
+   * `row`; an entry of -Infinity is never drawn. `mask` sees the row with its biases, and without penalties.
    */
-  next(row: Float32Array, topIds?: Int32Array): number {
+  next(row: Float32Array, topIds?: Int32Array, mask?: (row: Float32Array) => void): number {
     const [logits, ids] = topIds ? inOrderOfIds(row, topIds) : [row];
+    for (const [id, bias] of this.settings.logitBias) change(logits, ids, id, (logit) => logit + bias);
+    mask?.(logits);
     this.penalize(logits, ids);
     const index = this.settings.temperature === 0 ? argmax(logits) : this.draw(logits);
     const token = ids ? ids[index] : index;
@@ -80,19 +87,14 @@ export class Sampler {
   }
 
   private penalize(logits: Float32Array, ids?: Int32Array): void {
-    const { logitBias, repeatPenalty, presencePenalty, frequencyPenalty } = this.settings;
-    const change = (id: number, penalized: (logit: number) => number): void => {
-      const index = ids ? ids.indexOf(id) : id;
-      if (index >= 0) logits[index] = penalized(logits[index]);
-    };
-    for (const [id, bias] of logitBias) change(id, (logit) => logit + bias);
+    const { repeatPenalty, presencePenalty, frequencyPenalty } = this.settings;
     if (repeatPenalty !== 1) {
       for (const id of new Set(this.recent))
-        change(id, (logit) => logit * (logit > 0 ? 1 / repeatPenalty : repeatPenalty));
+        change(logits, ids, id, (logit) => logit * (logit > 0 ? 1 / repeatPenalty : repeatPenalty));
     }
     if (presencePenalty !== 0 || frequencyPenalty !== 0) {
       for (const [id, times] of this.timesAnswered)
-        change(id, (logit) => logit - (presencePenalty + times * frequencyPenalty));
+        change(logits, ids, id, (logit) => logit - (presencePenalty + times * frequencyPenalty));
     }
   }
 

@@ -1,10 +1,12 @@
 /** One request from submission to its end: its tokens, text and clocks. It knows nothing of queues or back ends. */
 import { HexlingError } from '../errors.js';
 import type { Tokenizer } from '../model/tokenizer/tokenizer.js';
+import { Budget } from './budget.js';
+import type { Reply } from './chat/reply.js';
 import type { Inputs } from './kv-cache.js';
 import { type LogitRow, topLogprobs } from './logits.js';
-import { DEFAULTS } from './request.js';
 import { Sampler } from './sampling.js';
+import type { TextLogprobs } from './text-logprobs.js';
 import { TextStream } from './text-stream.js';
 import type { Completion, FinishReason, GenerationRequest, SamplingOptions, Timings, TokenLogprob } from './types.js';
 
@@ -15,11 +17,15 @@ export interface SequenceSetup {
   readonly context: number;
   /** The model's own defaults. */
   readonly sampling?: SamplingOptions;
+  readonly reply?: Pick<Reply, 'stage' | 'thoughtEnd'>;
+  readonly scores?: TextLogprobs;
   /** On the clock of `performance.now()`. */
   readonly submittedAt: number;
 }
 
 const SPACE = 0x20;
+/** A logit that wins at any temperature and penalty, unless a grammar forbids its token. */
+const CERTAIN = 1e9;
 
 function perSecond(count: number, milliseconds: number): number {
   return milliseconds > 0 ? (1000 * count) / milliseconds : 0;
@@ -38,7 +44,7 @@ export class Sequence {
 
   private readonly sampler: Sampler;
   private readonly stream: TextStream;
-  private readonly maxLength: number;
+  private readonly budget: Budget;
   private readonly logprobs: TokenLogprob[][] = [];
   private text = '';
   private judged = 0;
@@ -64,7 +70,7 @@ export class Sequence {
     this.tokens = [...setup.promptTokens];
     this.sampler = new Sampler(request, setup.promptTokens, setup.sampling);
     this.stream = new TextStream(request.stop ?? []);
-    this.maxLength = Math.min(setup.context, this.tokens.length + (request.maxTokens ?? DEFAULTS.maxTokens));
+    this.budget = new Budget(request, setup.context - this.tokens.length, setup.reply?.thoughtEnd);
 
     request.signal?.addEventListener('abort', this.cancel);
     if (request.timeoutMs !== undefined) {
@@ -92,7 +98,7 @@ export class Sequence {
 
   /** Tokens that the answer may still take. */
   get room(): number {
-    return this.maxLength - this.tokens.length;
+    return this.budget.left;
   }
 
   /** The wait in the queue is over. The prompt's first `cachedTokens` need not be read. */
@@ -104,7 +110,9 @@ export class Sequence {
 
   /** How many of each row's highest logits the next `tokens` calls of `advance` need; Infinity for whole rows. */
   topKFor(tokens: number): number {
-    return this.request.logprobs || this.request.constraint ? Infinity : this.sampler.topKFor(tokens);
+    const mayClose = this.stage !== 'answering' && this.budget.closer(tokens - 1) !== undefined;
+    const needsAll = this.request.logprobs || this.setup.scores || this.request.constraint || mayClose;
+    return needsAll ? Infinity : this.sampler.topKFor(tokens);
   }
 
   /** Extends the answer by one token, given the logits that follow `tokens`. True if it goes on, and with `drafted`. */
@@ -122,10 +130,25 @@ export class Sequence {
     if (this.end()) this.reject(error);
   }
 
-  private draw({ logits, ids }: LogitRow, drafted?: number): number {
-    if (this.request.logprobs) this.logprobs.push(topLogprobs(logits, this.request.logprobs));
-    this.request.constraint?.mask(logits);
-    const token = this.sampler.next(logits, ids);
+  private get stage(): ReturnType<Reply['stage']> {
+    return this.setup.reply?.stage() ?? 'answering';
+  }
+
+  private choose({ logits, ids }: LogitRow): number {
+    const { logprobs, constraint } = this.request;
+    const { scores } = this.setup;
+    if (logprobs) this.logprobs.push(topLogprobs(logits, logprobs));
+    const sample = (): number => this.sampler.next(logits, ids, (row) => constraint?.mask(row));
+    if (this.stage !== 'thinking') return scores && this.stage !== 'calling' ? scores.score(logits, sample) : sample();
+    scores?.discard();
+    const closer = this.budget.closer();
+    if (closer !== undefined) logits[closer] = CERTAIN;
+    return sample();
+  }
+
+  private draw(row: LogitRow, drafted?: number): number {
+    const stageBefore = this.stage;
+    const token = this.choose(row);
     this.request.constraint?.accept(token);
     this.tokens.push(token);
     if (drafted !== undefined) this.judged++;
@@ -135,8 +158,9 @@ export class Sequence {
 
     const endsTurn = this.setup.tokenizer.endsTurn(token);
     if (!endsTurn) this.emit(this.stream.push(this.visibleBytes(token)));
+    this.budget.spend(token, [stageBefore, this.stage].includes('thinking'));
     if (endsTurn || this.stream.stopped) this.finish('stop');
-    else if (this.tokens.length >= this.maxLength) this.finish('length');
+    else if (this.room <= 0) this.finish('length');
     else this.awaitMask();
     return token;
   }
@@ -181,6 +205,7 @@ export class Sequence {
       cachedTokens: this.cachedTokens,
       speculation: { drafted: this.drafted, judged: this.judged, accepted: this.accepted },
       ...(this.request.logprobs ? { logprobs: this.logprobs } : {}),
+      ...(this.budget.thought > 0 && { reasoningTokens: this.budget.thought }),
       timings: this.timings(),
     });
   }

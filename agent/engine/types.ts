@@ -69,11 +69,15 @@ export interface GenerationRequest extends JobRequest, SamplingOptions, ReplyOpt
   /** Requests with one key share any prefix, with different keys nothing, and without one only whole messages. */
   readonly promptCacheKey?: string;
   readonly maxTokens?: number;
+  /** The limit without `maxTokens`. A thought does not count toward it. */
+  readonly answerTokens?: number;
   readonly stop?: readonly string[];
   /** Report this many of the likeliest tokens at each step, before sampling. */
   readonly logprobs?: number;
+  /** Score each token of the text, beside this many of the likeliest at its place. */
+  readonly textLogprobs?: number;
   /** Whole characters only, and never a part of a stop string. */
-  readonly onText?: (text: string) => void;
+  readonly onText?: (text: string, logprobs?: readonly TextLogprob[]) => void;
 }
 
 export type FinishReason = 'stop' | 'length' | 'cancelled' | 'tool_calls';
@@ -81,6 +85,16 @@ export type FinishReason = 'stop' | 'length' | 'cancelled' | 'tool_calls';
 export interface TokenLogprob {
   readonly id: number;
   readonly logprob: number;
+}
+
+export interface SpeltLogprob {
+  readonly token: string;
+  readonly logprob: number;
+  readonly bytes: Uint8Array;
+}
+
+export interface TextLogprob extends SpeltLogprob {
+  readonly alternatives: readonly SpeltLogprob[];
 }
 
 export interface Timings {
@@ -105,6 +119,9 @@ export interface Completion {
   /** Of the drafted tokens, those after a wrong one are not judged. */
   readonly speculation?: { readonly drafted: number; readonly judged: number; readonly accepted: number };
   readonly logprobs?: readonly (readonly TokenLogprob[])[];
+  readonly textLogprobs?: readonly TextLogprob[];
+  /** How many of `tokens` were a thought. */
+  readonly reasoningTokens?: number;
   readonly timings: Timings;
 }
 

@@ -1,5 +1,6 @@
 /** What a device publishes. Readers keep keys that they do not know, so that a newer agent can add some. */
 import { z } from 'zod';
+import { logprobsSchema } from './logprobs.js';
 import { toolCallSchema } from './tools.js';
 
 const answer = { id: z.string(), device: z.string() };
@@ -36,7 +37,14 @@ const progressSchema = z.looseObject({
   total: z.number(),
 });
 
-export const PART_FIELDS = ['reasoning_content', 'tool_calls', 'transcripts', 'segments', 'embeddings'] as const;
+export const PART_FIELDS = [
+  'reasoning_content',
+  'tool_calls',
+  'transcripts',
+  'segments',
+  'embeddings',
+  'logprobs',
+] as const;
 
 /** A piece of an answer that is too long for one `done` message. */
 export const partSchema = z.looseObject({
@@ -66,6 +74,7 @@ export const doneSchema = z.looseObject({
   text: z.string(),
   reasoning_content: z.string().optional(),
   tool_calls: z.array(toolCallSchema).optional(),
+  logprobs: logprobsSchema.optional(),
   /** What was heard in each audio part. */
   transcripts: z.array(z.string()).optional(),
   /** How many of the oldest messages `truncation` left out, if any. */
@@ -77,7 +86,11 @@ export const doneSchema = z.looseObject({
     total_tokens: z.int(),
     prompt_tokens_details: z.looseObject({ cached_tokens: z.int() }).optional(),
     completion_tokens_details: z
-      .looseObject({ accepted_prediction_tokens: z.int(), rejected_prediction_tokens: z.int() })
+      .looseObject({
+        accepted_prediction_tokens: z.int(),
+        rejected_prediction_tokens: z.int(),
+        reasoning_tokens: z.int().optional(),
+      })
       .optional(),
   }),
   timings: z.looseObject({

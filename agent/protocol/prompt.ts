@@ -4,6 +4,7 @@ import { MAX_STOP_LENGTH, MAX_STOP_STRINGS, MOST_BIAS, NO_LIMIT, RANGES, type Ra
 import { isRecord } from '../util/values.js';
 import { sectionIn } from './dialect.js';
 import { booleanField, choiceField, integerField, numberField, section, textField } from './fields.js';
+import { MOST_TOP_LOGPROBS } from './logprobs.js';
 import { mediaField } from './media.js';
 import { MESSAGE_DIALECT, PROMPT_DIALECT, withMinusOneAs } from './prompt-dialects.js';
 import { replyFields, toolCallSchema } from './tools.js';
@@ -102,16 +103,16 @@ export const promptSchema = sectionIn(PROMPT_DIALECT, {
   model: textField().optional(),
   user: textField().optional(),
   prompt_cache_key: textField().optional(),
-  // Taken so that a body written for OpenAI passes. They change nothing.
   n: integerField(1, 1).optional(),
-  logprobs: z.literal(false, 'is not supported').optional(),
+  logprobs: booleanField().optional(),
+  top_logprobs: integerField(0, MOST_TOP_LOGPROBS).optional(),
+  // Taken so that a body written for OpenAI passes. They change nothing.
   store: booleanField().optional(),
   metadata: z.unknown().optional(),
   stream_options: z.unknown().optional(),
   safety_identifier: textField().optional(),
   service_tier: textField().optional(),
   modalities: z.array(z.literal('text', 'must be "text", since no model here speaks'), 'must be a list').optional(),
-  top_logprobs: integerField(0, 0).optional(),
   // vLLM's switches. Here the last message's role decides, and they must agree with it.
   continue_final_message: booleanField().optional(),
   add_generation_prompt: booleanField().optional(),
@@ -120,6 +121,7 @@ export const promptSchema = sectionIn(PROMPT_DIALECT, {
     ({ messages, prompt }) => (messages === undefined) !== (prompt === undefined),
     'must have either "messages" or "prompt"',
   )
+  .refine(({ logprobs, top_logprobs }) => logprobs || !top_logprobs, 'has top_logprobs, which needs "logprobs": true')
   .refine(({ messages, continue_final_message, add_generation_prompt }) => {
     const continues = messages?.at(-1)?.role === 'assistant';
     return continue_final_message !== !continues && add_generation_prompt !== continues;

@@ -19,6 +19,15 @@ it.each([
   [{ temperature: 0.5 }, PROBABILITIES.map((p) => p * p)],
   [{ temperature: 0 }, [0, 1, 0, 0, 0]],
   [{ temperature: 1e-30 }, [0, 1, 0, 0, 0]],
+  [
+    {
+      logitBias: new Map([
+        [1, -100],
+        [0, Math.log(4)],
+      ]),
+    },
+    [0.2, 0, 0.1, 0.3, 0.15],
+  ],
   [{ topK: 2 }, [0, 0.4, 0, 0.3, 0]],
   [{ topK: 5000 }, PROBABILITIES],
   [{ topP: 0.8 }, [0, 0.4, 0, 0.3, 0.15]],
@@ -57,6 +66,10 @@ it('draws from a top-k of the size that it asks for just what it draws from the 
     repeatPenalty: fc.constantFrom(1, 1, 2, 0.5),
     presencePenalty: fc.constantFrom(0, 0, 1, -1),
     frequencyPenalty: fc.constantFrom(0, 0, 2, -1),
+    repeatLastN: fc.constantFrom(64, 0, 5, -1),
+    logitBias: fc
+      .array(fc.tuple(fc.nat(299), fc.constantFrom(-100, -1, -1, 3)), { maxLength: 3 })
+      .map((all) => new Map(all)),
     seed: fc.nat(),
   });
   let shortlists = 0;

@@ -13,6 +13,8 @@ export interface ReplyShape {
   readonly isJson?: boolean;
 }
 
+export type Stage = 'opening' | 'thinking' | 'answering' | 'calling';
+
 export interface Listeners {
   readonly onText?: (text: string) => void;
   readonly onReasoning?: (text: string) => void;
@@ -27,7 +29,7 @@ function settledLength(text: string, marker: string): number {
 }
 
 export class ReplyReader {
-  private stage: 'opening' | 'thinking' | 'answering' | 'calling';
+  stage: Stage;
   private held = '';
   private reasoning = '';
   private text = '';

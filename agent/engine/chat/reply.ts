@@ -8,12 +8,16 @@ import type { PromptEncoder } from '../prompt-encoder.js';
 import { MAX_NESTING, MAX_TOOLS, TOOL_NAME } from '../request.js';
 import { TextStream } from '../text-stream.js';
 import type { Completion, GenerationRequest } from '../types.js';
+import { END_THINK } from './conversation.js';
 import { replyGrammar } from './reply-grammar.js';
-import { ReplyReader, type ReplyShape } from './reply-reader.js';
+import { ReplyReader, type ReplyShape, type Stage } from './reply-reader.js';
 import type { Tool } from './types.js';
 
 export interface Reply {
   readonly request: GenerationRequest;
+  /** The tokens that end a thought. */
+  readonly thoughtEnd?: readonly number[];
+  stage(): Stage;
   finish(completion: Completion): Completion;
 }
 
@@ -73,6 +77,7 @@ function readAs(shape: ReplyShape, { stop = [], ...request }: GenerationRequest)
   const signal = AbortSignal.any([stopped.signal, ...(request.signal ? [request.signal] : [])]);
   return {
     request: { ...request, signal, onText: (piece) => reader.push(piece) },
+    stage: () => reader.stage,
     finish(done) {
       const read = reader.finish(done);
       pass(stream.flush());
@@ -84,11 +89,12 @@ function readAs(shape: ReplyShape, { stop = [], ...request }: GenerationRequest)
 export function planReply(request: GenerationRequest, prompts: PromptEncoder): Reply {
   const tools = callableTools(request);
   const thinking = 'messages' in request.prompt ? prompts.conversations.thinking(request.thinking) : 'never';
-  if (tools.length === 0 && !request.schema) {
-    return thinking === 'never' ? { request, finish: (done) => done } : readAs({ thinking }, request);
-  }
+  const isFree = tools.length === 0 && !request.schema;
+  if (isFree && thinking === 'never') return { request, stage: () => 'answering', finish: (done) => done };
+  const thoughtEnd = thinking === 'never' ? undefined : prompts.requireTokenizer().encode(`\n${END_THINK}`);
+  if (isFree) return { ...readAs({ thinking }, request), thoughtEnd };
   try {
-    return constrain(request, prompts, { thinking }, tools);
+    return { ...constrain(request, prompts, { thinking }, tools), thoughtEnd };
   } catch (error) {
     throw explainOverflow(error);
   }

@@ -1,6 +1,6 @@
 /** What a route is given, and how it has the device answer. */
-import { type ErrorCode, HexlingError } from '../../errors.js';
 import type { AnyDone } from '../../protocol/messages.js';
+import { errorOf } from '../../protocol/problem.js';
 import type { Agent } from '../agent.js';
 import type { Asked } from '../tasks/question.js';
 import type { Listeners } from '../tasks/run.js';
@@ -22,7 +22,7 @@ export async function answerCall<Done extends AnyDone>(
 ): Promise<Done> {
   const caller = { connection: `connection ${request.socket.remotePort}`, signal: gone, ...listeners };
   const final = await agent.prompts.answerDirectly(id, asked, caller);
-  if (final.type === 'error') throw new HexlingError(final.code as ErrorCode, final.message);
+  if (final.type === 'error') throw errorOf(final);
   gone.throwIfAborted();
   return final as Done;
 }

@@ -1,15 +1,17 @@
 /** `POST /v1/chat/completions`: one prompt through the device's queue, answered whole or as server-sent events. */
 import { randomUUID } from 'node:crypto';
+import type { TextLogprob } from '../../engine/types.js';
+import { logprobsOf } from '../../protocol/logprobs.js';
 import type { DoneMessage } from '../../protocol/messages.js';
 import type { PromptMessage } from '../../protocol/prompt.js';
 import { isRecord } from '../../util/values.js';
 import { answerCall, type RouteCall, sendEvent } from './call.js';
 import { sendJson } from './errors.js';
 
-function wholeChoice({ text, reasoning_content, tool_calls, finish_reason }: DoneMessage): object {
+function wholeChoice({ text, reasoning_content, tool_calls, logprobs, finish_reason }: DoneMessage): object {
   const content = text === '' && tool_calls ? null : text;
   const message = { role: 'assistant', content, refusal: null, reasoning_content, tool_calls };
-  return { index: 0, message, logprobs: null, finish_reason };
+  return { index: 0, message, logprobs: logprobs ? { ...logprobs, refusal: null } : null, finish_reason };
 }
 
 class ChunkStream {
@@ -18,20 +20,26 @@ class ChunkStream {
     private readonly heading: () => object,
   ) {}
 
-  add(delta: object, finish_reason: string | null = null): void {
-    if (!this.call.response.headersSent) this.sendDelta({ role: 'assistant', content: '' }, null);
-    this.sendDelta(delta, finish_reason);
+  add(delta: object, scores?: readonly TextLogprob[]): void {
+    this.begin();
+    this.sendChoice({ delta, ...(scores && { logprobs: { ...logprobsOf(scores), refusal: null } }) });
   }
 
-  end({ tool_calls, finish_reason, usage }: DoneMessage, withUsage: boolean): void {
-    if (tool_calls) this.add({ tool_calls: tool_calls.map((call, index) => ({ index, ...call })) });
-    this.add({}, finish_reason);
-    if (withUsage) this.send({ choices: [], usage });
+  end({ tool_calls = [], finish_reason, usage, truncated_messages }: DoneMessage, withUsage: boolean): void {
+    this.begin();
+    // Some clients read only the first call of a chunk.
+    for (const [index, call] of tool_calls.entries()) this.add({ tool_calls: [{ index, ...call }] });
+    this.sendChoice({ delta: {}, finish_reason }, { truncated_messages });
+    if (withUsage) this.send({ choices: [], usage, truncated_messages });
     this.call.response.end('data: [DONE]\n\n');
   }
 
-  private sendDelta(delta: object, finish_reason: string | null): void {
-    this.send({ choices: [{ index: 0, delta, logprobs: null, finish_reason }] });
+  private begin(): void {
+    if (!this.call.response.headersSent) this.sendChoice({ delta: { role: 'assistant', content: '' } });
+  }
+
+  private sendChoice(choice: object, fields?: object): void {
+    this.send({ choices: [{ index: 0, logprobs: null, finish_reason: null, ...choice }], ...fields });
   }
 
   private send(fields: object): void {
@@ -52,11 +60,11 @@ export async function completeChat(call: RouteCall): Promise<void> {
   };
   const stream = prompt.stream ? new ChunkStream(call, heading) : undefined;
   const final = await answerCall<DoneMessage>(call, id, asked, {
-    onText: (content) => stream?.add({ content }),
+    onText: (content, scores) => stream?.add({ content }, scores),
     onReasoning: (reasoning_content) => stream?.add({ reasoning_content }),
   });
 
-  const { usage, timings, transcripts } = final;
+  const { usage, timings, transcripts, truncated_messages } = final;
   if (stream) return stream.end(final, isRecord(prompt.stream_options) && prompt.stream_options.include_usage === true);
   const choices = [wholeChoice(final)];
   sendJson(response, 200, {
@@ -68,5 +76,6 @@ export async function completeChat(call: RouteCall): Promise<void> {
     usage,
     timings,
     transcripts,
+    truncated_messages,
   });
 }

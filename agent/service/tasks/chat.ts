@@ -1,5 +1,6 @@
 /** Answers a prompt. What it has as audio is transcribed first, and the model reads that as text. */
 import { HexlingError } from '../../errors.js';
+import { logprobsOf } from '../../protocol/logprobs.js';
 import type { DoneMessage } from '../../protocol/messages.js';
 import { audioPartsOf, type PromptMessage } from '../../protocol/prompt.js';
 import { type Answer, generate, type NamedRequest } from '../models/generate.js';
@@ -12,7 +13,9 @@ function generationRequestOf(prompt: PromptMessage, { defaults, fingerprint }: R
     model: prompt.model,
     promptCacheKey: prompt.prompt_cache_key || undefined,
     ...replyOptionsOf(prompt),
-    maxTokens: prompt.max_completion_tokens ?? prompt.max_tokens ?? defaults.max_tokens,
+    maxTokens: prompt.max_completion_tokens ?? prompt.max_tokens,
+    answerTokens: defaults.max_tokens,
+    textLogprobs: prompt.logprobs ? (prompt.top_logprobs ?? 0) : undefined,
     temperature: prompt.temperature,
     topK: prompt.top_k,
     topP: prompt.top_p,
@@ -29,12 +32,14 @@ function generationRequestOf(prompt: PromptMessage, { defaults, fingerprint }: R
 }
 
 function doneOf({ heading }: Run, answer: Answer, hearingMs: number): DoneMessage {
-  const { text, reasoning, toolCalls, finishReason, model, promptTokens, tokens, speculation, timings } = answer;
+  const { text, reasoning, toolCalls, finishReason, model, promptTokens, tokens, reasoningTokens, timings } = answer;
+  const { drafted = 0, accepted = 0 } = answer.speculation ?? {};
   return {
     ...heading,
     text,
     ...(reasoning && { reasoning_content: reasoning }),
     ...(toolCalls && { tool_calls: toolCalls.map(toolCallMessageOf) }),
+    ...(answer.textLogprobs && { logprobs: logprobsOf(answer.textLogprobs) }),
     finish_reason: finishReason,
     model,
     ...(answer.sha256 && { model_sha256: answer.sha256 }),
@@ -43,10 +48,11 @@ function doneOf({ heading }: Run, answer: Answer, hearingMs: number): DoneMessag
       completion_tokens: tokens.length,
       total_tokens: promptTokens.length + tokens.length,
       ...(answer.cachedTokens && { prompt_tokens_details: { cached_tokens: answer.cachedTokens } }),
-      ...(speculation?.drafted && {
+      ...((drafted || reasoningTokens) && {
         completion_tokens_details: {
-          accepted_prediction_tokens: speculation.accepted,
-          rejected_prediction_tokens: speculation.drafted - speculation.accepted,
+          accepted_prediction_tokens: accepted,
+          rejected_prediction_tokens: drafted - accepted,
+          ...(reasoningTokens && { reasoning_tokens: reasoningTokens }),
         },
       }),
     },
