@@ -2,11 +2,11 @@
 import { parentPort, workerData } from 'node:worker_threads';
 import { type ErrorCode, HexlingError, messageOf } from '../../errors.js';
 import type { Layer } from '../../model/ops.js';
+import { collectGarbage } from '../../util/collect-garbage.js';
 import type { LayerState, RunRequest, SessionOptions } from '../backend.js';
 import { batchOf } from './batch.js';
 import { chooseVariant } from './choose-variant.js';
 import { Claims } from './claims.js';
-import { collectGarbage } from './collect-garbage.js';
 import { abort, type Pace, work } from './jobs.js';
 import { instantiateKernels } from './kernels.js';
 import { planLayer } from './layer-plan.js';

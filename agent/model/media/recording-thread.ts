@@ -1,6 +1,7 @@
 /** The worker behind a `Recording`. It replies once to each command. */
 import { parentPort, workerData } from 'node:worker_threads';
 import type { ErrorCode } from '../../errors.js';
+import { collectGarbage } from '../../util/collect-garbage.js';
 import { type Audio, openAudio } from './audio.js';
 import { type AudioSource, explainAudioError } from './audio-file.js';
 import { SAMPLE_RATE } from './log-mel.js';
@@ -36,4 +37,5 @@ async function obey(command: Command): Promise<unknown> {
   return audio?.seconds;
 }
 
-parentPort?.on('message', (command: Command) => void reply(() => obey(command)));
+// Each window leaves megabytes of dead samples. They are collected while the model listens to it.
+parentPort?.on('message', (command: Command) => void reply(() => obey(command)).then(collectGarbage));
