@@ -5,6 +5,7 @@
 #include "ops.h"
 
 #define DIGIT_BITS 9
+#define MAX_GROUPS (HTP_MAX_ATTENTION_HEAD_SIZE / HTP_LANES)
 #define CHUNK_TILES 4 /* tiles whose softmax weights share an exponent */
 
 /* 32 multipliers, in pairs. */
@@ -44,8 +45,9 @@ INLINE floats from_digits(digit_sums sums, vec exponent) {
 
 INLINE htp_cache_tile *tile_of(const op_job *job, uint32_t row, uint32_t kv_head, uint32_t tile) {
   const htp_op *op = job->op;
-  uint32_t index = kv_head * op->attention.head_tiles + tile;
-  return (htp_cache_tile *)(state_of(job, row) + index * htp_cache_tile_vectors(op->attention.head_size));
+  uint32_t ring = op->attention.head_tiles, index = kv_head * ring + (tile < ring ? tile : tile % ring);
+  vec *cache = slot_in(op->attention.shared ? job->shared_cache : op->state, job, row);
+  return (htp_cache_tile *)(cache + index * htp_cache_tile_vectors(op->attention.head_size));
 }
 
 /* Rounds a head to 16-bit floats, so that saved state loses nothing, and then to integers. Returns their exponent. */
@@ -67,7 +69,7 @@ static void store_position(const op_job *job, uint32_t row, uint32_t kv_head) {
   const htp_op *op = job->op;
   uint32_t size = op->attention.head_size, position = (uint32_t)job->positions[row], lane = position % HTP_LANES;
   htp_cache_tile *tile = tile_of(job, row, kv_head, position / HTP_LANES);
-  vec integers[HTP_MAX_GROUPS];
+  vec integers[MAX_GROUPS];
 
   vec exponent = to_cache_integers(part_of(job, op->attention.key, row, kv_head, size), size, integers);
   store_lanes(&tile->key_exponents[lane], exponent, 1);
@@ -91,19 +93,32 @@ static void store_heads(const void *context, uint32_t worker, uint32_t first, ui
     for (uint32_t row = 0; row < job->rows; row++) store_position(job, row, kv_head);
 }
 
-/* One query head of one row, and the `length` positions that it sees. */
+/* One query head of one row. Counted from the start of `first_tile`, it sees the positions from `skipped` to `length`. */
 typedef struct {
   const op_job *job;
-  uint32_t row, head, kv_head, length;
+  uint32_t row, head, kv_head, first_tile, skipped, length;
   floats *scores; /* a vector per tile */
 } query;
+
+INLINE const htp_cache_tile *seen_tile(const query *q, uint32_t index) {
+  return tile_of(q->job, q->row, q->kv_head, q->first_tile + index);
+}
+
+/* The dot products of a tile's keys over as many groups from `first` on as 32 bits hold. */
+INLINE floats score_part(const htp_cache_tile *tile, const digits *multipliers, uint32_t first, uint32_t groups,
+                         vec exponent) {
+  digit_sums sums = {splat(0), splat(0)};
+  for (uint32_t g = first; g < smaller(groups, first + HTP_MAX_GROUPS); g++)
+    sums = add_terms(sums, tile->groups[g].keys, &multipliers[g]);
+  return from_digits(sums, exponent + *(const vec *)tile->key_exponents);
+}
 
 /* Fills in the scores and returns the highest. */
 static floats score_positions(const query *q) {
   const htp_op *op = q->job->op;
   uint32_t size = op->attention.head_size, groups = htp_vectors(size);
   const word *head = part_of(q->job, op->input, q->row, q->head, size);
-  digits multipliers[HTP_MAX_GROUPS];
+  digits multipliers[MAX_GROUPS];
   floats largest = splat(0);
   for (uint32_t g = 0, i = 0; g < groups; g++, i += HTP_LANES) {
     multipliers[g].vector = multiply(load_lanes(head + i, size - i), splat(op->attention.scale));
@@ -115,11 +130,11 @@ static floats score_positions(const query *q) {
   floats lowest = splat(FLOAT_LARGEST | FLOAT_SIGN);
   vec highest = ordered(lowest);
   for (uint32_t t = 0; t < htp_vectors(q->length); t++) {
-    const htp_cache_tile *tile = tile_of(q->job, q->row, q->kv_head, t);
-    prefetch(tile_of(q->job, q->row, q->kv_head, t + 1), htp_cache_tile_vectors(size));
-    digit_sums sums = {splat(0), splat(0)};
-    for (uint32_t g = 0; g < groups; g++) sums = add_terms(sums, tile->groups[g].keys, &multipliers[g]);
-    floats scores = from_digits(sums, exponent + *(const vec *)tile->key_exponents);
+    const htp_cache_tile *tile = seen_tile(q, t);
+    prefetch(seen_tile(q, t + 1), htp_cache_tile_vectors(size));
+    floats scores = score_part(tile, multipliers, 0, groups, exponent);
+    if (groups > HTP_MAX_GROUPS) scores = add(scores, score_part(tile, multipliers, HTP_MAX_GROUPS, groups, exponent));
+    if (t == 0 && q->skipped > 0) scores = choose(first_lanes(q->skipped), lowest, scores);
     q->scores[t] = choose(first_lanes(q->length - t * HTP_LANES), scores, lowest);
     highest = maximum(highest, ordered(q->scores[t]));
   }
@@ -132,7 +147,7 @@ static void add_chunk(const query *q, uint32_t first, uint32_t count, floats *ou
   digits multipliers[CHUNK_TILES];
   vec exponents[CHUNK_TILES], largest = splat(INT16_MIN);
   for (uint32_t t = 0; t < count; t++) {
-    tiles[t] = tile_of(q->job, q->row, q->kv_head, first + t);
+    tiles[t] = seen_tile(q, first + t);
     exponents[t] = choose(is_zero(q->scores[first + t]), splat(0), *(const vec *)tiles[t]->value_exponents);
     largest = maximum(largest, exponent_of(q->scores[first + t]) + exponents[t]);
   }
@@ -149,7 +164,7 @@ static void add_chunk(const query *q, uint32_t first, uint32_t count, floats *ou
 static void attend(const query *q) {
   const htp_op *op = q->job->op;
   uint32_t size = op->attention.head_size, tiles = htp_vectors(q->length);
-  floats shift = negate(score_positions(q)), total = splat(0), sums[HTP_MAX_GROUPS];
+  floats shift = negate(score_positions(q)), total = splat(0), sums[MAX_GROUPS];
   for (uint32_t t = 0; t < tiles; t++) {
     q->scores[t] = exponential(add(q->scores[t], shift));
     total = add(total, q->scores[t]);
@@ -168,11 +183,14 @@ static void attend_tasks(const void *context, uint32_t worker, uint32_t first, u
   for (uint32_t task = first; task < end; task++) {
     uint32_t head = task / job->rows, row = task - head * job->rows;
     floats *scores = job->worker_scratch + worker * job->worker_vectors;
-    attend(&(query){job, row, head, head / sharing, (uint32_t)job->positions[row] + 1, scores});
+    uint32_t seen = (uint32_t)job->positions[row] + 1, window = job->op->attention.window;
+    uint32_t oldest = window > 0 && seen > window ? seen - window : 0, skipped = oldest % HTP_LANES;
+    uint32_t first_tile = oldest / HTP_LANES % job->op->attention.head_tiles;
+    attend(&(query){job, row, head, head / sharing, first_tile, skipped, seen - oldest + skipped, scores});
   }
 }
 
 void attention(const op_job *job) {
-  share_out(store_heads, job, job->op->attention.kv_heads, job->rows == 1 ? 4 : 1);
+  if (!job->op->attention.shared) share_out(store_heads, job, job->op->attention.kv_heads, job->rows == 1 ? 4 : 1);
   share_out(attend_tasks, job, job->op->attention.heads * job->rows, 1);
 }

@@ -1,4 +1,4 @@
-/* Causal convolution along the sequence, then SiLU. A task is 32 channels through all rows. */
+/* Causal convolution along the sequence, with or without SiLU. A task is 32 channels through all rows. */
 #include "ops.h"
 
 static void convolve_channels(const void *context, uint32_t worker, uint32_t first, uint32_t end) {
@@ -17,7 +17,7 @@ static void convolve_channels(const void *context, uint32_t worker, uint32_t fir
         history[tap] = newer;
         newer = older;
       }
-      row_of(job, op->output, row)[channels] = silu(sum);
+      row_of(job, op->output, row)[channels] = op->conv.silu ? silu(sum) : sum;
     }
   }
 }

@@ -73,6 +73,44 @@ floats softplus(floats x) {
   return add(maximum(x, splat(0)), multiply(z, factor));
 }
 
+floats hyperbolic_tangent(floats x) {
+  /* Below a half, Taylor's series in x²; above, 1 − 2 sigmoid(−2 |x|), which would cancel near zero. */
+  static const int32_t SERIES[] = {Q30(21844.0 / 6081075), Q30(-1382.0 / 155925), Q30(62.0 / 2835), Q30(-17.0 / 315),
+                                   Q30(2.0 / 15),          Q30(-1.0 / 3),         Q30(1)};
+  const int32_t half = 0x3f000000, one = 0x3f800000, two = 0x40000000;
+  floats size = magnitude(x);
+  vec fixed = to_fixed(minimum(size, splat(half)), splat(-30)) << 1;
+  floats near = multiply(x, from_unsigned(polynomial(multiply_q31(fixed, fixed), SERIES, COUNT(SERIES)), splat(-30)));
+  floats far = add(splat(one), multiply(negate(splat(two)), sigmoid(multiply(size, negate(splat(two))))));
+  return choose(above(splat(half), size), near, far | (x & FLOAT_SIGN));
+}
+
+/* Past 16, either form of GELU is x or 0, and powers of x stay finite. */
+INLINE floats within_16(floats x) { return minimum(magnitude(x), splat(0x41800000)) | (x & FLOAT_SIGN); }
+
+floats gelu(floats x) {
+  /* Abramowitz and Stegun 26.2.17: Φ(−|x|) = e^(−x²/2) × a polynomial in t = 1 / (1 + p |x|). */
+#define D 0.3989422804014327
+  static const int32_t SERIES[] = {Q30(D * 1.330274429),  Q30(D * -1.821255978), Q30(D * 1.781477937),
+                                   Q30(D * -0.356563782), Q30(D * 0.319381530),  0};
+#undef D
+  const int32_t minus_half = (int32_t)0xbf000000, one = 0x3f800000;
+  floats size = magnitude(within_16(x)), p = from_unsigned(splat(Q31(0.2316419)), splat(-31));
+  vec t = minimum(to_fixed(reciprocal(add(splat(one), multiply(p, size))), splat(-29)), splat(Q29(1) - 1)) << 2;
+  floats density = exponential(multiply(multiply(size, size), splat(minus_half)));
+  floats tail = multiply(density, from_fixed(polynomial(t, SERIES, COUNT(SERIES)), splat(-30)));
+  return multiply(x, choose(above(splat(0), x), tail, add(splat(one), negate(tail))));
+}
+
+floats gelu_tanh(floats x) {
+  /* (1 + tanh y) / 2 = sigmoid(2 y). */
+#define K 1.5957691216057308
+  floats linear = from_unsigned(splat(Q30(K)), splat(-30)), cubic = from_unsigned(splat(Q30(K * 0.044715)), splat(-30));
+#undef K
+  floats near = within_16(x);
+  return multiply(x, sigmoid(multiply(near, add(linear, multiply(cubic, multiply(near, near))))));
+}
+
 /* The sine of an angle in 2^−32 turns. */
 static floats sine_of_turns(vec turns) {
 #define H 1.5707963267948966

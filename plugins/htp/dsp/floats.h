@@ -74,9 +74,14 @@ floats inverse_root(floats positive);
 floats exponential(floats x);
 floats sigmoid(floats x);
 floats softplus(floats x);
+floats hyperbolic_tangent(floats x);
 void sine_and_cosine(floats angle, floats *sine, floats *cosine);
 
 INLINE floats silu(floats x) { return multiply(x, sigmoid(x)); }
+
+/* These two are within 2 × 10^−7 of |x|. */
+floats gelu(floats x);
+floats gelu_tanh(floats x);
 
 /* These leave their result in every lane. */
 floats total_of(floats x);

@@ -11,6 +11,10 @@ typedef struct {
   const htp_op *op;
   uint32_t rows;
   const int32_t *slots, *positions, *tokens;
+  const word *side;
+  uint32_t side_width;
+  const uint32_t *picked; /* which of the run's rows these are, or null for all */
+  htp_address shared_cache;
   vec *values;
   vec *worker_scratch;
   uint32_t worker_vectors;
@@ -29,9 +33,11 @@ INLINE word *part_of(const op_job *job, htp_value value, uint32_t row, uint32_t 
   return (word *)row_of(job, value, row) + index * length;
 }
 
-INLINE vec *state_of(const op_job *job, uint32_t row) {
-  return (vec *)at(job->op->state) + (uint32_t)job->slots[row] * job->op->slot_vectors;
+INLINE vec *slot_in(htp_address state, const op_job *job, uint32_t row) {
+  return (vec *)at(state) + (uint32_t)job->slots[row] * job->op->slot_vectors;
 }
+
+INLINE vec *state_of(const op_job *job, uint32_t row) { return slot_in(job->op->state, job, row); }
 
 void embed(const op_job *job);
 void rmsnorm(const op_job *job);
@@ -41,6 +47,8 @@ void attention(const op_job *job);
 void gate(const op_job *job);
 void conv(const op_job *job);
 void delta(const op_job *job);
+void scaled_add(const op_job *job);
+void side(const op_job *job);
 
 /* Matrix products so far whose tiles went through VTCM. */
 uint32_t matmul_staged_products(void);

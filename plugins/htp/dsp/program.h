@@ -10,6 +10,7 @@
 #define HTP_LANES 32          /* 32-bit lanes in a vector; also the weights in a block */
 #define HTP_MAX_HEAD_SIZE 256 /* longer dot products could overflow 32 bits */
 #define HTP_MAX_GROUPS (HTP_MAX_HEAD_SIZE / HTP_LANES)
+#define HTP_MAX_ATTENTION_HEAD_SIZE (2 * HTP_MAX_HEAD_SIZE) /* it sums a longer head in parts */
 #define HTP_BATCH 4 /* rows that share one load of the weights; only more than that are worth staging */
 #define HTP_LAYER_MAGIC 0x4c505448u
 
@@ -89,7 +90,11 @@ static inline uint32_t htp_cache_tile_vectors(uint32_t head_size) { return 2 + 3
 #define HTP_CACHE_BITS 15
 #define HTP_CACHE_MIN_EXPONENT (-24)
 
-typedef enum { HTP_EMBED, HTP_RMSNORM, HTP_MATMUL, HTP_ROPE, HTP_ATTENTION, HTP_GATE, HTP_CONV, HTP_DELTA } htp_op_kind;
+typedef enum {
+  HTP_EMBED, HTP_RMSNORM, HTP_MATMUL, HTP_ROPE, HTP_ATTENTION, HTP_GATE, HTP_CONV, HTP_DELTA, HTP_ADD, HTP_SIDE,
+} htp_op_kind;
+
+typedef enum { HTP_LINEAR, HTP_SILU, HTP_SIGMOID, HTP_GELU, HTP_GELU_TANH, HTP_TANH } htp_activation;
 
 /* Floats are passed as their bits: the DSP has no use for them in a scalar register. */
 typedef struct {
@@ -112,24 +117,34 @@ typedef struct {
       htp_value quantized;
       uint32_t already_quantized; /* by the product before */
     } matmul;
-    /* For adjacent pairs each frequency comes twice, first negated. */
+    /* For adjacent pairs each frequency comes twice, first negated. Each `period` of positions has its magnitude. */
     struct {
-      htp_address frequencies;
-      uint32_t count, head_size, halves, magnitude;
+      htp_address frequencies, magnitudes;
+      uint32_t count, head_size, halves, period;
     } rope;
-    /* State: htp_cache_tile [KV head][tile]. */
+    /* State: htp_cache_tile [KV head][tile], where a window's tiles are a ring. A shared cache is the stage's. */
     struct {
       htp_value key, value;
-      uint32_t heads, kv_heads, head_size, scale, head_tiles;
+      uint32_t heads, kv_heads, head_size, scale, head_tiles, window, shared;
     } attention;
+    /* The activation of `input`, times `factor` unless that has no width. */
     struct {
-      htp_value gate;
-      uint32_t sigmoid;
+      htp_value factor;
+      uint32_t activation;
     } gate;
+    /* An `addend` that is absent has no width. */
+    struct {
+      htp_value addend;
+      htp_address bias;
+      uint32_t scale;
+    } add;
+    struct {
+      uint32_t offset;
+    } side;
     /* Kernel and state: floats [32 channels][tap, oldest first][lane]. */
     struct {
       htp_address kernel;
-      uint32_t taps;
+      uint32_t taps, silu;
     } conv;
     /* State: floats [value head][32 value dimensions][key dimension][lane]. */
     struct {

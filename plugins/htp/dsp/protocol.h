@@ -46,8 +46,9 @@ typedef struct {
   uint32_t worker_vectors; /* of scratch that each worker has to itself, in front of the values */
   uint32_t layer_count, rows, output_count;
   uint32_t vtcm_bytes; /* that staging could use */
-  /* Offsets in the inbox: the layers' addresses, four lists of 32-bit integers, and the input rows. */
-  uint32_t layers, slots, positions, tokens, outputs, input;
+  /* Offsets in the inbox: the layers' addresses, four lists of 32-bit integers, the input rows and the side input. */
+  uint32_t layers, slots, positions, tokens, outputs, input, side;
+  uint32_t side_width;
   htp_vote vote;
 } htp_run;
 
@@ -62,6 +63,7 @@ typedef struct {
 /* In the inbox, for each layer of a run. */
 typedef struct {
   htp_address layer;
+  htp_address cache;   /* that it shares with another layer, which may have moved since this one was loaded */
   uint32_t paced_us;   /* the least time that it may take */
   uint32_t us_per_mib; /* the same, for each MiB that it reads */
 } htp_stage;

@@ -13,11 +13,12 @@ static void rotate_rows(const void *context, uint32_t worker, uint32_t first, ui
   (void)worker;
   for (uint32_t row = first; row < end; row++) {
     floats position = from_fixed(splat(job->positions[row]), splat(0));
+    floats scale = splat(((const word *)at(op->rope.magnitudes))[(uint32_t)job->positions[row] / op->rope.period]);
     for (uint32_t i = 0; i < count; i += HTP_LANES) {
       floats sine, cosine;
       sine_and_cosine(multiply(position, frequencies[i / HTP_LANES]), &sine, &cosine);
-      sine = multiply(sine, splat(op->rope.magnitude));
-      cosine = multiply(cosine, splat(op->rope.magnitude));
+      sine = multiply(sine, scale);
+      cosine = multiply(cosine, scale);
       for (uint32_t head = 0; head < op->input.width; head += op->rope.head_size) {
         word *values = (word *)row_of(job, op->input, row) + head + i;
         floats x = load_bytes(values);

@@ -41,11 +41,14 @@ static void run_op(const op_job *job) {
   case HTP_GATE: gate(job); break;
   case HTP_CONV: conv(job); break;
   case HTP_DELTA: delta(job); break;
+  case HTP_ADD: scaled_add(job); break;
+  case HTP_SIDE: side(job); break;
   }
 }
 
 static void run_layer(op_job *job, const htp_layer *layer, const htp_stage *stage) {
   *job->pacer = pace_layer(stage);
+  job->shared_cache = stage->cache;
   for (uint32_t i = 0; i < layer->op_count && job->rows > 0; i++) {
     job->op = &layer->ops[i];
     run_op(job);
@@ -63,6 +66,8 @@ htp_status run_split(const htp_run *run, uint32_t sequence, vtcm_grant vtcm) {
       .slots = at(run->inbox + run->slots),
       .positions = at(run->inbox + run->positions),
       .tokens = at(run->inbox + run->tokens),
+      .side = at(run->inbox + run->side),
+      .side_width = run->side_width,
       .worker_scratch = at(run->scratch),
       .worker_vectors = run->worker_vectors,
       .values = (vec *)at(run->scratch) + worker_count() * run->worker_vectors,
@@ -84,6 +89,7 @@ htp_status run_split(const htp_run *run, uint32_t sequence, vtcm_grant vtcm) {
         copy_vectors(job.values + row * width, result + outputs[row] * width, width);
       job.positions += run->rows;
       job.tokens += run->rows;
+      job.picked = outputs;
       job.rows = run->output_count;
     } else {
       copy_vectors(job.values, result, job.rows * width);

@@ -71,9 +71,11 @@ static bool compile_embed(compiler *c, const hx_op *from, htp_op *op) {
 
 static bool compile_norm(compiler *c, const hx_op *from, htp_op *op) {
   uint32_t length = from->norm.size;
+  htp_address gain;
+  float *gains = place(c, length * sizeof(float), &gain);
+  for (uint32_t i = 0; gains && i < length; i++) gains[i] = from->norm.gain.count ? from->norm.gain.data[i] : 1;
   *op = (htp_op){HTP_RMSNORM, c->values[from->norm.input], c->values[from->norm.output],
-                 .rmsnorm = {place_floats(c, from->norm.gain), length, bits_of(1.0f / (float)length),
-                             bits_of(from->norm.epsilon)}};
+                 .rmsnorm = {gain, length, bits_of(1.0f / (float)length), bits_of(from->norm.epsilon)}};
   return true;
 }
 
@@ -93,38 +95,88 @@ static bool compile_rope(compiler *c, const hx_op *from, htp_op *op) {
   const float *frequencies = from->rope.frequencies.data;
   bool halves = from->rope.halves;
   uint32_t count = from->rope.frequencies.count * (halves ? 1 : 2);
+  uint32_t period = from->rope.temperature != 0 ? from->rope.period : UINT32_MAX;
+  uint32_t periods = 1 + (c->session->context + c->session->max_rows) / period;
   *op = (htp_op){HTP_ROPE, c->values[from->rope.value], c->values[from->rope.value],
-                 .rope = {0, count, from->rope.head_size, halves, bits_of(from->rope.magnitude)}};
+                 .rope = {0, 0, count, from->rope.head_size, halves, period}};
+  float *magnitudes = place(c, periods * sizeof(float), &op->rope.magnitudes);
+  for (uint32_t i = 0; magnitudes && i < periods; i++)
+    magnitudes[i] = (float)(from->rope.magnitude * (1 + from->rope.temperature * log1p(i)));
   float *lanes = place(c, count * sizeof(float), &op->rope.frequencies);
   for (uint32_t i = 0; lanes && i < count; i++)
     lanes[i] = halves ? frequencies[i] : i % 2 ? frequencies[i / 2] : -frequencies[i / 2];
   return true;
 }
 
-static bool check_head_size(const compiler *c, uint32_t size) {
-  return size <= HTP_MAX_HEAD_SIZE ||
-         hx_fail("layer %s has heads of %u values, and htp runs up to %d; place it on another back end", c->layer->name,
-                 size, HTP_MAX_HEAD_SIZE);
+static bool check_head_size(const compiler *c, uint32_t size, uint32_t most) {
+  return size <= most || hx_fail("layer %s has heads of %u values, and htp runs up to %u; place it on another back end",
+                                 c->layer->name, size, most);
+}
+
+static htp_value value_if_any(const compiler *c, hx_value value) {
+  return value == HX_NO_VALUE ? (htp_value){0} : c->values[value];
+}
+
+/* A run stores all its rows before any attends, so a ring holds a window and a run. */
+static uint32_t cached_positions(const hx_session *session, uint32_t window) {
+  return window > 0 && (uint64_t)window + session->max_rows < session->context ? window + session->max_rows
+                                                                               : session->context;
+}
+
+/* A stage names one shared cache. */
+static bool check_one_owner(const compiler *c, const hx_op *op) {
+  for (const hx_op *other = c->layer->ops; other < op; other++)
+    if (other->kind == HX_ATTENTION && other->attention.cache == HX_SHARED_CACHE)
+      return hx_fail("layer %s shares two caches, and htp runs one; place it on another back end", c->layer->name);
+  return true;
 }
 
 static bool compile_attention(compiler *c, const hx_op *from, htp_op *op) {
-  uint32_t size = from->attention.head_size, tiles = htp_vectors(c->session->context);
+  uint32_t size = from->attention.head_size, window = from->attention.window;
+  uint32_t tiles = htp_vectors(cached_positions(c->session, window));
+  bool shared = from->attention.cache == HX_SHARED_CACHE;
   *op = (htp_op){HTP_ATTENTION, c->values[from->attention.query], c->values[from->attention.output],
-                 .attention = {c->values[from->attention.key], c->values[from->attention.value], from->attention.heads,
-                               from->attention.kv_heads, size, bits_of(from->attention.scale), tiles}};
-  place_state(c, op, (uint64_t)from->attention.kv_heads * tiles * htp_cache_tile_vectors(size));
-  return check_head_size(c, size);
+                 .attention = {value_if_any(c, from->attention.key), value_if_any(c, from->attention.value),
+                               from->attention.heads, from->attention.kv_heads, size, bits_of(from->attention.scale),
+                               tiles, window, shared}};
+  uint64_t slot_vectors = (uint64_t)from->attention.kv_heads * tiles * htp_cache_tile_vectors(size);
+  if (shared) op->slot_vectors = (uint32_t)slot_vectors;
+  else place_state(c, op, slot_vectors);
+  return check_head_size(c, size, HTP_MAX_ATTENTION_HEAD_SIZE) && (!shared || check_one_owner(c, from));
 }
 
+static const htp_activation ACTIVATIONS[] = {
+    [HX_LINEAR] = HTP_LINEAR, [HX_SILU] = HTP_SILU,           [HX_SIGMOID] = HTP_SIGMOID,
+    [HX_GELU] = HTP_GELU,     [HX_GELU_TANH] = HTP_GELU_TANH, [HX_TANH] = HTP_TANH,
+};
+
 static bool compile_glu(compiler *c, const hx_op *from, htp_op *op) {
-  *op = (htp_op){HTP_GATE, c->values[from->glu.input], c->values[from->glu.output],
-                 .gate = {c->values[from->glu.gate], from->glu.activation == HX_SIGMOID}};
+  *op = (htp_op){HTP_GATE, c->values[from->glu.gate], c->values[from->glu.output],
+                 .gate = {c->values[from->glu.input], ACTIVATIONS[from->glu.activation]}};
+  return true;
+}
+
+static bool compile_activation(compiler *c, const hx_op *from, htp_op *op) {
+  *op = (htp_op){HTP_GATE, c->values[from->activation.input], c->values[from->activation.output],
+                 .gate = {.activation = ACTIVATIONS[from->activation.activation]}};
+  return true;
+}
+
+static bool compile_add(compiler *c, const hx_op *from, htp_op *op) {
+  *op = (htp_op){HTP_ADD, c->values[from->add.input], c->values[from->add.output],
+                 .add = {value_if_any(c, from->add.addend), place_floats(c, from->add.bias), bits_of(from->add.scale)}};
+  return true;
+}
+
+static bool compile_side(compiler *c, const hx_op *from, htp_op *op) {
+  *op = (htp_op){HTP_SIDE, .output = c->values[from->side.output], .side = {from->side.offset}};
   return true;
 }
 
 static bool compile_conv(compiler *c, const hx_op *from, htp_op *op) {
   uint32_t taps = from->conv.taps;
-  *op = (htp_op){HTP_CONV, c->values[from->conv.input], c->values[from->conv.output], .conv = {0, taps}};
+  *op = (htp_op){HTP_CONV, c->values[from->conv.input], c->values[from->conv.output],
+                 .conv = {0, taps, from->conv.silu}};
   float(*kernel)[HTP_LANES] = place(c, (uint64_t)op->input.vectors * taps * HTP_VECTOR_BYTES, &op->conv.kernel);
   for (uint32_t channel = 0; kernel && channel < op->input.width; channel++)
     for (uint32_t tap = 0; tap < taps; tap++)
@@ -142,7 +194,7 @@ static bool compile_delta(compiler *c, const hx_op *from, htp_op *op) {
   op->delta.decay = place_floats(c, from->delta.decay);
   op->delta.alpha_bias = place_floats(c, from->delta.alpha_bias);
   place_state(c, op, (uint64_t)from->delta.value_heads * htp_vectors(size) * size);
-  return check_head_size(c, size);
+  return check_head_size(c, size, HTP_MAX_HEAD_SIZE);
 }
 
 static bool all_finite(hx_floats floats) {
@@ -157,6 +209,7 @@ static bool has_finite_vectors(const hx_op *op) {
   case HX_NORM: return all_finite(op->norm.gain);
   case HX_MATMUL: return all_finite(op->matmul.bias);
   case HX_ROPE: return all_finite(op->rope.frequencies);
+  case HX_ADD: return all_finite(op->add.bias);
   case HX_CONV: return all_finite(op->conv.kernel);
   case HX_DELTA: return all_finite(op->delta.decay) && all_finite(op->delta.alpha_bias);
   default: return true;
@@ -166,7 +219,8 @@ static bool has_finite_vectors(const hx_op *op) {
 static bool (*const COMPILERS[])(compiler *, const hx_op *, htp_op *) = {
     [HX_EMBED] = compile_embed, [HX_NORM] = compile_norm,           [HX_MATMUL] = compile_matmul,
     [HX_ROPE] = compile_rope,   [HX_ATTENTION] = compile_attention, [HX_GLU] = compile_glu,
-    [HX_CONV] = compile_conv,   [HX_DELTA] = compile_delta,
+    [HX_CONV] = compile_conv,   [HX_DELTA] = compile_delta,         [HX_ACTIVATION] = compile_activation,
+    [HX_ADD] = compile_add,     [HX_SIDE] = compile_side,
 };
 
 static bool lay_out(compiler *c) {
@@ -186,7 +240,7 @@ static bool lay_out(compiler *c) {
     if (overwritten) c->quantized_source = HX_NO_VALUE;
   }
   if (!program) return true;
-  htp_value input = layer->input == HX_NO_VALUE ? (htp_value){0} : c->values[layer->input];
+  htp_value input = value_if_any(c, layer->input);
   *program = (htp_layer){HTP_LAYER_MAGIC, !layer->row_wise, layer->op_count, input, c->values[layer->output]};
   memcpy(program->ops, ops, layer->op_count * sizeof(htp_op));
   return true;

@@ -11,6 +11,11 @@
 /* Of about 3.5 GB of addresses. The inbox, the outbox and the scratch take the rest. */
 #define SESSION_BYTES UINT64_C(3300000000)
 #define IDLE_MS 1000
+/* All that the text families need. */
+#define DECODER_OPS                                                                                              \
+  (HX_PLAIN_OPS | HX_BIT(HX_ACTIVATION) | HX_BIT(HX_ADD) | HX_BIT(HX_SIDE) | HX_BIT(HX_GAINLESS_NORM) |          \
+   HX_BIT(HX_TEMPERATURE_ROPE) | HX_BIT(HX_WINDOW_ATTENTION) | HX_BIT(HX_SHARED_ATTENTION) |                     \
+   HX_BIT(HX_LINEAR_GLU) | HX_BIT(HX_LINEAR_CONV) | HX_BIT(HX_WITH_GELU) | HX_BIT(HX_WITH_TANH))
 
 /* Voltage corners in HAP's numbering, for the core and the bus alike, and how long waking from sleep may take. */
 static const htp_vote VOTES[] = {
@@ -33,7 +38,7 @@ static bool open_session(const hx_session *options, hx_capabilities *capabilitie
            dsp.domain == FASTRPC_CDSP1 ? " on cdsp1" : "", emulator_wanted() ? ", emulated by qemu-hexagon" : "");
   capabilities->unit = HX_NPU;
   capabilities->emulated = emulator_wanted();
-  capabilities->ops = HX_PLAIN_OPS;
+  capabilities->ops = DECODER_OPS;
   capabilities->weight_types = HTP_WEIGHT_TYPES;
   capabilities->memory_bytes = SESSION_BYTES;
   hx_fact("vtcm_bytes", dsp.vtcm_bytes);

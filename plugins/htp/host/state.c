@@ -75,11 +75,13 @@ static void convert_head(const conversion *c, htp_cache_tile *tile, bool of_valu
 static void convert_attention(const conversion *c) {
   uint32_t size = c->op->attention.head_size;
   size_t tile_bytes = htp_cache_tile_vectors(size) * HTP_VECTOR_BYTES;
+  uint32_t tiles = used_tiles(c->op, c->length), window = c->op->attention.window;
+  uint32_t oldest = window > 0 && c->length > window ? c->length - window : 0;
   uint16_t *head = c->saved;
   for (int of_values = 0; of_values < 2; of_values++)
-    for (uint32_t position = 0; position < c->length; position++)
+    for (uint32_t position = oldest; position < c->length; position++)
       for (uint32_t kv_head = 0; kv_head < c->op->attention.kv_heads; kv_head++, head += size) {
-        char *tile = c->packed + (kv_head * htp_vectors(c->length) + position / HTP_LANES) * tile_bytes;
+        char *tile = c->packed + (kv_head * tiles + position / HTP_LANES % tiles) * tile_bytes;
         convert_head(c, (htp_cache_tile *)tile, of_values, position % HTP_LANES, head);
       }
 }

@@ -38,11 +38,28 @@ static bool reserve_outbox(const hx_layer *layer, uint32_t rows) {
   return buffer_reserve(&outbox, HTP_BOX_HEADER_BYTES + padded_bytes(rows, layer->output_width));
 }
 
+/* The first columns of the side input, as far as the layer reads them. */
+static uint32_t side_columns(const hx_layer *layer) {
+  uint32_t end = 0;
+  for (const hx_op *op = layer->ops; op < layer->ops + layer->op_count; op++)
+    if (op->kind == HX_SIDE && op->side.offset + op->side.width > end) end = op->side.offset + op->side.width;
+  return end;
+}
+
+/* The cache that the layer shares during this run, or 0. */
+static htp_address shared_cache(const hx_layer *layer) {
+  for (const hx_op *op = layer->ops; op < layer->ops + layer->op_count; op++)
+    if (op->kind == HX_ATTENTION && op->attention.cache == HX_SHARED_CACHE)
+      return ((const compiled_layer *)op->attention.owner->user)->ops[op->attention.owner_op].state;
+  return 0;
+}
+
 bool step_prepare(const hx_layer *layer, const hx_session *session) {
   /* An output head gets few rows. A run that brings it more makes its own room. */
   uint32_t rows = layer->is_head && session->max_outputs < session->max_rows ? session->max_outputs : session->max_rows;
-  uint64_t inbox_bytes =
-      plan_inbox(HX_MAX_LAYERS, session->max_rows).input + padded_bytes(session->max_rows, layer->input_width);
+  uint64_t inbox_bytes = plan_inbox(HX_MAX_LAYERS, session->max_rows).input +
+                         padded_bytes(session->max_rows, layer->input_width) +
+                         padded_bytes(session->max_rows, side_columns(layer));
   return buffer_reserve(&inbox, inbox_bytes) && reserve_outbox(layer, rows) && reserve_scratch(layer, session, rows);
 }
 
@@ -66,6 +83,7 @@ static bool fill_inbox(const hx_run *run, const htp_run *plan) {
   for (uint32_t i = 0; i < run->layer_count; i++) {
     uint64_t paced_us = run->bytes_per_second ? run->layers[i]->step_bytes * 1000000 / run->bytes_per_second : 0;
     stages[i].layer = ((compiled_layer *)run->layers[i]->user)->weights.dsp;
+    stages[i].cache = shared_cache(run->layers[i]);
     stages[i].paced_us = paced_us < LONGEST_PACE_US ? (uint32_t)paced_us : LONGEST_PACE_US;
     uint64_t us_per_mib = paced_us ? ((uint64_t)stages[i].paced_us << 20) / run->layers[i]->step_bytes : 0;
     stages[i].us_per_mib = us_per_mib < UINT32_MAX ? (uint32_t)us_per_mib : UINT32_MAX;
@@ -78,6 +96,9 @@ static bool fill_inbox(const hx_run *run, const htp_run *plan) {
   for (uint32_t row = 0; width > 0 && row < run->rows; row++)
     memcpy(inbox.host + plan->input + padded_bytes(row, (uint32_t)width), run->input + row * width,
            width * sizeof(float));
+  for (size_t row = 0, columns = plan->side_width; columns > 0 && row < run->rows; row++)
+    memcpy((float *)(inbox.host + plan->side) + row * columns, run->side + row * run->side_width,
+           columns * sizeof(float));
   return buffer_end(&inbox, HOST_WRITES);
 }
 
@@ -111,8 +132,12 @@ bool step_run(const hx_run *run, const hx_session *session, htp_vote vote) {
   if (!reserve_outbox(last, run->output_count)) return false;
 
   htp_run plan = plan_inbox(run->layer_count, run->rows);
+  for (uint32_t i = 0; i < run->layer_count; i++)
+    if (side_columns(run->layers[i]) > plan.side_width) plan.side_width = side_columns(run->layers[i]);
+  plan.side = plan.input + (uint32_t)padded_bytes(run->rows, run->layers[0]->input_width);
+  plan.inbox_bytes = plan.side + (uint32_t)padded_bytes(run->rows, plan.side_width);
+  if (!buffer_reserve(&inbox, plan.inbox_bytes)) return false;
   plan.inbox = inbox.dsp;
-  plan.inbox_bytes = plan.input + (uint32_t)padded_bytes(run->rows, run->layers[0]->input_width);
   plan.outbox = outbox.dsp;
   plan.outbox_bytes = HTP_BOX_HEADER_BYTES + (uint32_t)padded_bytes(run->output_count, last->output_width);
   plan.scratch = scratch.dsp;
@@ -133,9 +158,14 @@ bool step_run(const hx_run *run, const hx_session *session, htp_vote vote) {
   return empty_outbox(run);
 }
 
+uint32_t used_tiles(const htp_op *op, uint32_t length) {
+  return htp_vectors(length) < op->attention.head_tiles ? htp_vectors(length) : op->attention.head_tiles;
+}
+
 state_parts used_parts(const htp_op *op, uint32_t length) {
   if (op->kind != HTP_ATTENTION) return (state_parts){op->slot_vectors > 0, op->slot_vectors};
-  return (state_parts){op->attention.kv_heads, htp_vectors(length) * htp_cache_tile_vectors(op->attention.head_size)};
+  uint32_t tile_vectors = htp_cache_tile_vectors(op->attention.head_size);
+  return (state_parts){op->attention.shared ? 0 : op->attention.kv_heads, used_tiles(op, length) * tile_vectors};
 }
 
 static htp_address part_address(const htp_op *op, uint32_t slot, uint32_t part, state_parts parts) {

@@ -22,6 +22,9 @@ typedef struct {
 
 state_parts used_parts(const htp_op *op, uint32_t length);
 
+/* Of each KV head. A ring that has gone round uses all. */
+uint32_t used_tiles(const htp_op *op, uint32_t length);
+
 /* Has the DSP copy those parts to or from `packed`, where they lie end to end. */
 bool step_transfer(const htp_op *op, uint32_t slot, state_parts parts, htp_address packed, bool from_slot,
                    htp_vote vote);

@@ -6,7 +6,7 @@ import type { RunRequest, SessionOptions } from '../../../agent/backend/backend.
 import { PluginBackend, type PluginOptions } from '../../../agent/backend/plugin/plugin-backend.js';
 import type { Model } from '../../../agent/model/model.js';
 import { packagePath } from '../../../agent/util/package-path.js';
-import { FURTHER_FORMS, OPTIONAL } from '../../backend/op-cases.js';
+import { OPTIONAL } from '../../backend/op-cases.js';
 import { scratchFolder } from '../../support/cli.js';
 import { tool } from '../../support/requirements.js';
 
@@ -91,4 +91,12 @@ export class EmulatedBoard {
 }
 
 /** The op suite's cases that `htp` declines. */
-export const HTP_SKIPS = [...OPTIONAL, ...FURTHER_FORMS, /^norm: .* no gain/, /^(embed|matmul) (?!Q\d)/];
+export const HTP_SKIPS = [
+  ...OPTIONAL,
+  /^(embed|matmul) (?!Q\d)/,
+  /^embed: by position/,
+  /^norm: (layer|rms, .* bias)/,
+  /^rope: (three|a patch)/,
+  /^layer: a layer norm/,
+  /^int8 |(cross|unmasked) attention/,
+];

@@ -72,21 +72,25 @@ describe.skipIf(!canEmulate)('the largest sums on htp', () => {
       }
     }));
 
-  test.each([MOST, -65_504])('attention on heads of 256 and 140 positions that all hold %d', (size) =>
+  test.each([
+    [256, MOST],
+    [256, -65_504],
+    [512, -65_504],
+  ])('attention on heads of %d and 140 positions that all hold %d', (headSize, size) =>
     check(async () => {
       const values = { query: 'x', key: 'x', value: 'x', output: 'y' };
-      await rig.loadOps(256, {
+      await rig.loadOps(headSize, {
         op: 'attention',
         cache: 'own',
         kvType: 'f16',
         ...values,
         heads: 1,
         kvHeads: 1,
-        headSize: 256,
+        headSize,
         scale: 1,
       });
       // The last key is half the others, so a score that had wrapped around would let its value win.
-      const input = rowsOf([...new Array(139).fill(size), size / 2], 256);
+      const input = rowsOf([...new Array(139).fill(size), size / 2], headSize);
       const { actual } = await rig.run({ spans: [[0, 0, 140]], input });
       expect(actual.filter((value) => !(Math.abs(value / size - 1) < 1e-4))).toHaveLength(0);
     }),

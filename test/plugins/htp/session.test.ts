@@ -265,10 +265,10 @@ describe.skipIf(!canEmulate)('an htp session', () => {
   });
 
   test('refuses heads that are too wide for it, and goes on', async () => {
-    const shape = { family: 'qwen3', type: 'Q8_0', blocks: 1, heads: 1, kvHeads: 1, headSize: 288 } as const;
+    const shape = { family: 'qwen3', type: 'Q8_0', blocks: 1, heads: 1, kvHeads: 1, headSize: 544 } as const;
     const { layers } = await openModel(await generateModel(shape));
     const { backend } = await new EmulatedBoard().load({ ...model, layers: [layers[0]] });
-    await expect(backend.load(layers[1])).rejects.toThrow('heads of 288 values, and htp runs up to 256');
+    await expect(backend.load(layers[1])).rejects.toThrow('heads of 544 values, and htp runs up to 512');
     expect((await backend.run({ ...wholeModel(model, 0), last: 0 })).counters.mappings).toBe(1 + 3);
   });
 });
