@@ -1,6 +1,6 @@
 /** How large a layer's values get, for a back end that computes with fixed scales. The CPU finds out, an op at a time. */
 import { defineLayer, inputsOf, isHead, outputOf, outputWidth, runsWhole } from '../model/layer.js';
-import { type AttentionOp, type Layer, type Op, RESIDUAL } from '../model/ops.js';
+import { type AttentionOp, AXES, type Layer, type Op, RESIDUAL } from '../model/ops.js';
 import { median } from '../util/median.js';
 import type { Backend, RunOutput, RunRequest, SessionOptions } from './backend.js';
 
@@ -24,6 +24,7 @@ export interface Sample {
   readonly positions: Int32Array;
   readonly tokens: Int32Array;
   readonly input: Float32Array;
+  readonly coordinates?: Int32Array;
   /** A decoder's first token has values a hundred times the others', so it runs elsewhere and does not count. */
   readonly skipsFirst?: boolean;
   /** The saved state of the layer's cross attention. */
@@ -164,7 +165,8 @@ export class PeakMeter {
       }
       const [slots, outputs] = [new Int32Array(positions.length), Int32Array.from(positions.keys())];
       const request = { first: alone.id, last: alone.id, slots, positions, tokens, input: NONE, side, outputs };
-      result.set((await this.run(alone, request)).output, start * outputWidth(alone));
+      const coordinates = sample.coordinates?.slice(start * AXES, end * AXES);
+      result.set((await this.run(alone, { ...request, coordinates })).output, start * outputWidth(alone));
     }
     return result;
   }

@@ -4,6 +4,7 @@ import { HexlingError } from '../errors.js';
 import { isRecurrent } from '../model/layer.js';
 import { type Model, openModel } from '../model/model.js';
 import { requireTask } from '../model/task.js';
+import { withGridRope } from '../model/vision/grid-rope.js';
 import { Device } from '../runtime/device.js';
 import { LoadedModel, sessionFor } from '../runtime/loaded-model.js';
 import type { EngineSettings } from '../runtime/settings.js';
@@ -23,6 +24,9 @@ import { openEmbeddingEngine } from './tasks/embed.js';
 import { openTranscriptionEngine } from './tasks/transcribe/engine.js';
 import { TextLogprobs } from './text-logprobs.js';
 import type { Completion, Engine, EngineOptions, EngineStatus, GenerationRequest, SamplingOptions } from './types.js';
+import { imagesIn, PromptImages } from './vision/prompt-images.js';
+import { sightOf } from './vision/sight.js';
+import { Vision } from './vision/vision.js';
 
 const DEFAULT_DRAFT_WINDOW = 1024;
 
@@ -38,15 +42,20 @@ class ChatEngine extends BaseEngine {
   private readonly speculator: Speculator;
   private readonly scheduler: Scheduler;
   private readonly sampling: SamplingOptions;
+  /** Those of the latest `configure` that succeeded. */
+  private settings: EngineSettings;
 
   constructor(
     private readonly loaded: LoadedModel,
     private readonly prompts: PromptEncoder,
     private readonly cache: KvCache,
     plan: SlotPlan,
-    { draftWindow = DEFAULT_DRAFT_WINDOW, draftTokens, onEvent }: EngineOptions,
+    /** Or what a request with an image is told. */
+    private readonly vision: Vision | string,
+    { draftWindow = DEFAULT_DRAFT_WINDOW, draftTokens, onEvent, settings = {} }: EngineOptions,
   ) {
     super();
+    this.settings = settings;
     const { model, runner } = loaded;
     const block = plan.drafts && model.mtp ? new MtpRunner(model.mtp, runner) : undefined;
     const mtp = block && new MtpSource(block, draftWindow, onEvent);
@@ -66,14 +75,18 @@ class ChatEngine extends BaseEngine {
     checkOptions(request);
     checkBias(request, model.vocabSize);
     checkPrompt(request.prompt, model.vocabSize);
-    const { textLogprobs } = request;
+    const { prompt, textLogprobs } = request;
+    const messages = 'messages' in prompt ? prompt.messages : [];
+    const images = imagesIn(messages);
+    const measured = images.length > 0 ? await this.requireVision().measure(images, request.promptCacheKey) : undefined;
     const scores =
       textLogprobs === undefined ? undefined : new TextLogprobs(this.prompts.requireTokenizer(), textLogprobs);
     const reply = planReply(scores?.watch(request) ?? request, this.prompts);
-    const promptTokens = this.prompts.encode(request.prompt, request);
+    const promptTokens = this.prompts.encode(prompt, { ...request, measured });
     const sequence = new Sequence(reply.request, {
       promptTokens,
       messageEnds: this.prompts.messageEnds(promptTokens),
+      images: measured && new PromptImages(messages, measured, promptTokens),
       tokenizer: this.prompts.tokenizer ?? NO_TEXT,
       context: model.context,
       sampling: this.sampling,
@@ -81,7 +94,9 @@ class ChatEngine extends BaseEngine {
       scores,
       submittedAt,
     });
-    this.scheduler.add(sequence);
+    const schedule = (): void => this.scheduler.add(sequence);
+    if (sequence.images) this.requireVision().encoder.encode(sequence, sequence.images, schedule);
+    else schedule();
     controller.reviewIfDue();
     return { ...reply.finish(await sequence.result), ...(scores && { textLogprobs: scores.all }) };
   }
@@ -90,7 +105,7 @@ class ChatEngine extends BaseEngine {
     const { loaded, cache, speculator } = this;
     const { parallel, unfinished, totals } = this.scheduler;
     const running = Math.min(parallel, unfinished.length);
-    return {
+    const status = {
       model: loaded.model.name,
       modelPath: loaded.model.gguf.path,
       context: loaded.model.context,
@@ -107,15 +122,27 @@ class ChatEngine extends BaseEngine {
         draftSources: speculator.sources,
       },
     };
+    return this.tower?.addTo(status) ?? status;
   }
 
   async configure(settings: EngineSettings): Promise<void> {
-    await this.loaded.controller.configure(settings);
-    this.followSettings();
+    const { controller } = this.loaded;
+    // The language model first, as only it can give way to a lower limit on memory.
+    await controller.configure(settings);
+    try {
+      await this.tower?.configure(settings);
+      this.settings = settings;
+    } catch (error) {
+      await controller.configure(this.settings);
+      throw error;
+    } finally {
+      this.followSettings();
+    }
   }
 
-  replan(): Promise<void> {
-    return this.loaded.controller.review();
+  async replan(): Promise<void> {
+    await this.loaded.controller.review();
+    await this.tower?.replan();
   }
 
   /** Requests that hold a slot above a lowered limit finish in it. */
@@ -125,8 +152,17 @@ class ChatEngine extends BaseEngine {
     this.cache.limit = usableSlots;
   }
 
-  close(): Promise<void> {
-    return this.loaded.close();
+  async close(): Promise<void> {
+    await Promise.all([this.loaded.close(), this.tower?.close()]);
+  }
+
+  private get tower(): Vision | undefined {
+    return typeof this.vision === 'string' ? undefined : this.vision;
+  }
+
+  private requireVision(): Vision {
+    if (typeof this.vision === 'string') throw new HexlingError('invalid_request', this.vision);
+    return this.vision;
   }
 }
 
@@ -143,10 +179,13 @@ function isRefusal(error: unknown): boolean {
 }
 
 /** With as many slots as there is room for. */
-async function openChatEngine(model: Model, options: EngineOptions): Promise<Engine> {
-  // Before the weights, so that an unusable vocabulary is refused quickly.
-  const prompts = new PromptEncoder(model);
-  const { device = new Device(options), prefixReuse = true } = options;
+async function loadChatEngine(
+  model: Model,
+  prompts: PromptEncoder,
+  vision: Vision | string,
+  options: EngineOptions & { device: Device },
+): Promise<Engine> {
+  const { device, prefixReuse = true } = options;
   const toDraft = model.mtp ? layersToDraft(model.mtp, model.layers) : [];
   let plan = planSlots(
     model,
@@ -160,8 +199,8 @@ async function openChatEngine(model: Model, options: EngineOptions): Promise<Eng
   for (;;) {
     const cache = new KvCache({ slots: plan.slots, recurrent: model.layers.some(isRecurrent), prefixReuse });
     try {
-      const loaded = await LoadedModel.load(placed, cache, { ...options, ...plan, device });
-      const engine = new ChatEngine(loaded, prompts, cache, plan, options);
+      const loaded = await LoadedModel.load(placed, cache, { ...options, ...plan });
+      const engine = new ChatEngine(loaded, prompts, cache, plan, vision, options);
       engine.followSettings();
       return engine;
     } catch (error) {
@@ -170,6 +209,21 @@ async function openChatEngine(model: Model, options: EngineOptions): Promise<Eng
       plan = { ...plan, slots, parallel: Math.min(plan.parallel, slots) };
     }
   }
+}
+
+async function openChatEngine(model: Model, given: EngineOptions): Promise<Engine> {
+  // Before the weights, so that an unusable vocabulary is refused quickly.
+  const prompts = new PromptEncoder(model);
+  const options = { ...given, device: given.device ?? new Device(given) };
+  const sight = await sightOf(model, options.device, options);
+  if (!sight.tower) return loadChatEngine(model, prompts, sight.refusal, options);
+  const seeing = withGridRope(model, sight.tower);
+  // First, as the language model takes slots for whatever memory is left.
+  const vision = await Vision.load(model, sight.tower, prompts.requireTokenizer(), options);
+  return loadChatEngine(seeing, prompts, vision, options).catch(async (error: unknown) => {
+    await vision.close();
+    throw error;
+  });
 }
 
 const OPENERS = { chat: openChatEngine, embed: openEmbeddingEngine, transcribe: openTranscriptionEngine };

@@ -11,11 +11,20 @@ const SHARED_TURNOVERS = 4;
 /** Prompts that share a document inside one message mostly part within this many tokens of their end. */
 const TYPICAL_QUESTION = 64;
 
+/** Tokens that stand for an image. They are the same for every image, so its key tells two apart. */
+export interface MediaSpan {
+  readonly start: number;
+  readonly end: number;
+  readonly key: string;
+}
+
 export interface Inputs {
   /** Only ever appended to, so slots can share the array. */
   readonly tokens: readonly number[];
   /** The lengths at which a message ends, ascending. The last is the prompt's own. */
   readonly messageEnds: readonly number[];
+  /** Ascending. */
+  readonly media?: readonly MediaSpan[];
   /** Inputs with different keys share nothing. */
   readonly cacheKey?: string;
 }
@@ -31,10 +40,22 @@ const NO_INPUTS: Inputs = { tokens: [], messageEnds: [] };
 
 /**
  * How much of `length` common tokens another request may use. What is reused shows in `cached_tokens` and in the time.
- * If that could be part of a message, a sender could guess another's text token by token.
+ * If that could be part of a message, a sender could guess another's text token by token. An image cannot be guessed
+ * in pieces, so its end counts like a message's.
  */
-function shareable({ messageEnds, cacheKey }: Inputs, length: number): number {
-  return cacheKey === undefined ? (messageEnds.findLast((end) => end <= length) ?? 0) : length;
+function shareable({ messageEnds, media = [], cacheKey }: Inputs, length: number): number {
+  if (cacheKey !== undefined) return length;
+  return Math.max(
+    messageEnds.findLast((end) => end <= length) ?? 0,
+    media.findLast(({ end }) => end <= length)?.end ?? 0,
+  );
+}
+
+/** Where the first image starts that only one of the two has. */
+function partingOfMedia({ media: ours = [] }: Inputs, { media: theirs = [] }: Inputs): number {
+  let same = 0;
+  while (same < ours.length && ours[same].key === theirs[same]?.key && ours[same].start === theirs[same].start) same++;
+  return Math.min(ours[same]?.start ?? Infinity, theirs[same]?.start ?? Infinity);
 }
 
 export class Slot {
@@ -57,8 +78,9 @@ export class Slot {
   common(other: Inputs): number {
     const { inputs } = this;
     if (this.outdated || inputs.cacheKey !== other.cacheKey) return 0;
+    const most = Math.min(this.computed, partingOfMedia(inputs, other));
     let count = 0;
-    while (count < this.computed && inputs.tokens[count] === other.tokens[count]) count++;
+    while (count < most && inputs.tokens[count] === other.tokens[count]) count++;
     // The last token is always read, for its logits.
     return Math.min(shareable(inputs, count), other.tokens.length - 1);
   }
@@ -85,6 +107,8 @@ function snapshotPoints(inputs: Inputs, reused: number, seenBefore: number): Sna
     { length: seenBefore, shared: true },
     // The system prompt.
     { length: messageEnds[0], shared: true },
+    // The next question may be about the same picture.
+    { length: inputs.media?.at(-1)?.end ?? 0, shared: false },
     // A template may write the coming answer differently once it is history.
     { length: messageEnds.at(-2) ?? 0, shared: false },
     { length: tokens.length - TYPICAL_QUESTION, shared: false },

@@ -9,6 +9,10 @@ import { Conversations } from './chat/conversation.js';
 import { truncate } from './chat/truncation.js';
 import type { ReplyOptions } from './chat/types.js';
 import type { ChatMessage, Prompt } from './types.js';
+import { expandImages, type Measured } from './vision/prompt-images.js';
+
+/** `measured` is for messages with images. */
+type EncodeOptions = ReplyOptions & { readonly measured?: Measured };
 
 export class PromptEncoder {
   readonly tokenizer?: Tokenizer;
@@ -33,7 +37,7 @@ export class PromptEncoder {
     throw new HexlingError('unsupported_model', 'the model has no vocabulary; give it token ids');
   }
 
-  encode(prompt: Prompt, options: ReplyOptions = {}): number[] {
+  encode(prompt: Prompt, options: EncodeOptions = {}): number[] {
     const ids = 'tokens' in prompt ? [...prompt.tokens] : this.encodeText(prompt, options);
     if (ids.length === 0) throw new HexlingError('invalid_request', 'the prompt is empty; give some text to continue');
     if (ids.length >= this.context) throw this.tooLong(ids.length);
@@ -41,7 +45,7 @@ export class PromptEncoder {
   }
 
   /** Without the oldest turns, as far as that leaves `maxTokens` for the answer, or half the context if that is less. */
-  truncate(messages: readonly ChatMessage[], options: ReplyOptions, maxTokens: number): readonly ChatMessage[] {
+  truncate(messages: readonly ChatMessage[], options: EncodeOptions, maxTokens: number): readonly ChatMessage[] {
     return truncate(messages, this.context - Math.min(maxTokens, this.context >> 1), (kept) => {
       try {
         return this.encode({ messages: kept }, options).length;
@@ -60,7 +64,7 @@ export class PromptEncoder {
     return ids.flatMap((id, at) => ((at > 0 && marks?.has(id)) || at === ids.length - 1 ? at + 1 : []));
   }
 
-  private encodeText(prompt: Exclude<Prompt, { tokens: unknown }>, options: ReplyOptions): number[] {
+  private encodeText(prompt: Exclude<Prompt, { tokens: unknown }>, options: EncodeOptions): number[] {
     const tokenizer = this.requireTokenizer();
     let parts: Part[];
     if ('text' in prompt) {
@@ -69,6 +73,7 @@ export class PromptEncoder {
       // Templates are slow on long lists, and each message costs at least a token.
       if (prompt.messages.length >= this.context) throw this.tooLong(prompt.messages.length, 'at least ');
       parts = this.conversations.render(prompt.messages, options);
+      if (options.measured) parts = expandImages(parts, prompt.messages, options.measured, tokenizer);
     }
 
     // This runs on the event loop, so the work is bounded by the context and not by the prompt.

@@ -45,6 +45,8 @@ export const MAX_STOP_STRINGS = 16;
 export const MAX_STOP_LENGTH = 256;
 /** In one request for embeddings, as at OpenAI. */
 export const MAX_TEXTS = 2048;
+/** In one request. A context of the usual size holds 60. */
+export const MAX_IMAGES = 256;
 export const MAX_TOOLS = 128;
 export const TOOL_NAME = /^[\w.-]{1,64}$/;
 /** Of a schema, and of an earlier call's arguments. */

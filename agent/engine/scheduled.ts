@@ -29,6 +29,26 @@ function outputCount({ sequence, end, draft }: Scheduled): number {
   return end === sequence.tokens.length ? 1 + draft.length : 0;
 }
 
+/** What images add to a batch. Text beside them has three equal coordinates. */
+function imageRows(scheduled: readonly Scheduled[]): Pick<Batch, 'embeddings' | 'coordinates'> {
+  if (!scheduled.some(({ sequence }) => sequence.images)) return {};
+  const embeddings = new Map<number, Float32Array>();
+  const coordinates: number[][] = [];
+  for (const each of scheduled) {
+    const { images } = each.sequence;
+    for (let index = each.start; index < each.start + rowCount(each); index++) {
+      const embedding = images?.embeddingAt(index);
+      if (embedding) embeddings.set(coordinates.length, embedding);
+      coordinates.push(images?.coordinatesAt(index) ?? [index, index, index]);
+    }
+  }
+  const hasGrid = scheduled.some(({ sequence }) => sequence.images?.hasGrid);
+  return {
+    ...(embeddings.size > 0 && { embeddings }),
+    ...(hasGrid && { coordinates: Int32Array.from(coordinates.flat()) }),
+  };
+}
+
 export function toBatch(scheduled: readonly Scheduled[], prefill?: Scheduled): Batch {
   const [slots, positions, tokens, outputs, speculative]: number[][] = [[], [], [], [], []];
   const drawing = scheduled.filter((each) => outputCount(each) > 0);
@@ -48,6 +68,7 @@ export function toBatch(scheduled: readonly Scheduled[], prefill?: Scheduled): B
     tokens: Int32Array.from(tokens),
     outputs: Int32Array.from(outputs),
     speculative: Int32Array.from(speculative),
+    ...imageRows(scheduled),
     promptRows: prefill ? rowCount(prefill) : 0,
     draws: drawing.length,
     topK: Math.max(0, ...drawing.map((each) => each.sequence.topKFor(outputCount(each)))),

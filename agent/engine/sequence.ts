@@ -9,10 +9,12 @@ import { Sampler } from './sampling.js';
 import type { TextLogprobs } from './text-logprobs.js';
 import { TextStream } from './text-stream.js';
 import type { Completion, FinishReason, GenerationRequest, SamplingOptions, Timings, TokenLogprob } from './types.js';
+import type { PromptImages } from './vision/prompt-images.js';
 
 export interface SequenceSetup {
   readonly promptTokens: readonly number[];
   readonly messageEnds: readonly number[];
+  readonly images?: PromptImages;
   readonly tokenizer: Pick<Tokenizer, 'bytesOf' | 'endsTurn' | 'addsSpacePrefix'>;
   readonly context: number;
   /** The model's own defaults. */
@@ -51,6 +53,8 @@ export class Sequence {
   private accepted = 0;
   private cachedTokens = 0;
   private startedAt?: number;
+  private seenFrom?: number;
+  private seenUntil?: number;
   private firstTokenAt?: number;
   private lastTokenAt?: number;
   private mask?: Promise<void>;
@@ -85,7 +89,12 @@ export class Sequence {
   }
 
   get inputs(): Inputs {
-    return { tokens: this.tokens, messageEnds: this.setup.messageEnds, cacheKey: this.request.promptCacheKey };
+    const { messageEnds, images } = this.setup;
+    return { tokens: this.tokens, messageEnds, media: images?.spans, cacheKey: this.request.promptCacheKey };
+  }
+
+  get images(): PromptImages | undefined {
+    return this.setup.images;
   }
 
   get isConstrained(): boolean {
@@ -99,6 +108,13 @@ export class Sequence {
   /** Tokens that the answer may still take. */
   get room(): number {
     return this.budget.left;
+  }
+
+  /** Times the work on its images, which is no wait in a queue. */
+  async seeing(work: () => Promise<void>): Promise<void> {
+    this.seenFrom = performance.now();
+    await work();
+    this.seenUntil = performance.now();
   }
 
   /** The wait in the queue is over. The prompt's first `cachedTokens` need not be read. */
@@ -212,7 +228,9 @@ export class Sequence {
 
   private timeOut(): void {
     const progress = this.answered > 0 ? `after ${this.answered} tokens` : 'while reading the prompt';
-    const stage = this.startedAt === undefined ? 'in the queue' : progress;
+    const waiting =
+      this.seenFrom !== undefined && this.seenUntil === undefined ? 'while encoding its images' : 'in the queue';
+    const stage = this.startedAt === undefined ? waiting : progress;
     const remedy = 'raise timeout_ms or ask for less';
     this.fail(new HexlingError('timeout', `the request's ${this.request.timeoutMs} ms ran out ${stage}; ${remedy}`));
   }
@@ -229,9 +247,11 @@ export class Sequence {
   private timings(): Timings {
     const now = performance.now();
     const { submittedAt, promptTokens } = this.setup;
-    const { startedAt = now, firstTokenAt = now, lastTokenAt = now } = this;
+    const { startedAt = now, firstTokenAt = now, lastTokenAt = now, seenFrom = now, seenUntil = now } = this;
+    const imageMs = seenUntil - seenFrom;
     return {
-      queueMs: startedAt - submittedAt,
+      queueMs: startedAt - submittedAt - imageMs,
+      ...(this.images && { imageMs }),
       firstTokenMs: this.answered > 0 ? firstTokenAt - submittedAt : 0,
       prefillTps: perSecond(this.answered > 0 ? promptTokens.length - this.cachedTokens : 0, firstTokenAt - startedAt),
       // The first token comes out of prefill.

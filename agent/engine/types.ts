@@ -3,6 +3,7 @@
 import type { AudioSource } from '../model/media/audio-file.js';
 import type { KvType } from '../model/ops.js';
 import type { Task } from '../model/task.js';
+import type { Detail } from '../model/vision/layout.js';
 import type { Device } from '../runtime/device.js';
 import type { LoadOptions } from '../runtime/loaded-model.js';
 import type { EngineSettings } from '../runtime/settings.js';
@@ -12,9 +13,18 @@ import type { ReplyOptions, ToolCall } from './chat/types.js';
 
 export type { BackendStatus, EngineEvent } from '../runtime/status.js';
 
+export interface Image {
+  /** The bytes of a JPEG, PNG or WebP file. */
+  readonly data: Uint8Array;
+  /** `low` by default: one tile, or a few hundred tokens. */
+  readonly detail?: Detail;
+}
+
 export interface ChatMessage {
   readonly role: string;
   readonly content: string;
+  /** Of a message with images: those and its text, in their order. `content` is then the text alone. */
+  readonly parts?: readonly (string | Image)[];
   /** Of an assistant's message. */
   readonly reasoning?: string;
   readonly toolCalls?: readonly ToolCall[];
@@ -99,6 +109,8 @@ export interface TextLogprob extends SpeltLogprob {
 
 export interface Timings {
   readonly queueMs: number;
+  /** For decoding and encoding its images, if it has any. */
+  readonly imageMs?: number;
   /** From submission. */
   readonly firstTokenMs: number;
   readonly prefillTps: number;
@@ -206,10 +218,20 @@ export interface BatchingStatus extends TokenTotals {
   readonly draftSources: readonly string[];
 }
 
+export interface VisionStatus {
+  readonly projectorPath: string;
+  /** Of the tower's own layers. */
+  readonly placement: string;
+  /** Images that went through the tower, and those whose rows were known. */
+  readonly encoded: number;
+  readonly reused: number;
+}
+
 export interface EngineStatus
   extends Pick<ModelStatus, 'placement' | 'backends'>,
     Partial<Omit<ModelStatus, 'placement' | 'backends'>> {
   readonly batching?: BatchingStatus;
+  readonly vision?: VisionStatus;
   readonly model: string;
   readonly modelPath?: string;
   readonly context: number;
@@ -220,6 +242,8 @@ export interface EngineStatus
 
 export interface EngineOptions extends Omit<LoadOptions, 'slots' | 'maxOutputs'>, SlotOptions {
   readonly modelPath: string;
+  /** A vision model's projector. By default the one in the model's file or beside it; `false` for text alone. */
+  readonly mmproj?: string | false;
   /** A model of another task is then refused before its weights are read. */
   readonly task?: Task;
   readonly context?: number;

@@ -6,10 +6,12 @@ import type { Graph } from '../model/graph.js';
 import { isStateful } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 
-export type Rows = Pick<RunRequest, 'slots' | 'positions' | 'tokens' | 'outputs' | 'speculative'>;
+export type Rows = Pick<RunRequest, 'slots' | 'positions' | 'tokens' | 'outputs' | 'speculative' | 'coordinates'>;
 
 /** `topK` is a wish: the result has `ids` if the back end granted it. `chain` is for `Runner.maxChain`. */
 export interface Batch extends Rows, Pick<RunRequest, 'topK' | 'chain'>, Partial<Pick<RunRequest, 'input'>> {
+  /** By row: what stands in place of the first layer's result, as an image's rows do for a token's embedding. */
+  readonly embeddings?: ReadonlyMap<number, Float32Array>;
   /** How many of the rows are prefill. */
   readonly promptRows: number;
   /** The tokens that will be drawn from the result, which count against a limit. */

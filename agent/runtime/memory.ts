@@ -21,16 +21,20 @@ export function neverFits(error: unknown): boolean {
   return error instanceof Error && (error.cause === TOO_LARGE || neverFits(error.cause));
 }
 
+export function outOfMemory(message: string, isTooLarge: boolean): HexlingError {
+  return new HexlingError('out_of_memory', message, { cause: isTooLarge ? TOO_LARGE : undefined });
+}
+
 /** `taken` is what other models may have come to use. */
 export interface Room extends MemoryRoom {
   readonly taken?: number;
 }
 
-type Subject = Pick<Model, 'name' | 'layers' | 'whisper'>;
+type Subject = Pick<Model, 'name' | 'layers' | 'whisper'> & { readonly hostBytes?: number };
 
 /** Counts every layer as on the CPU: a board's accelerators share its memory, and a fault moves their layers there. */
-export function memoryNeed({ layers }: Subject, session: SessionOptions): number {
-  return cpuMemoryBytes(layers, session) + HEADROOM_BYTES;
+export function memoryNeed({ layers, hostBytes = 0 }: Subject, session: SessionOptions): number {
+  return cpuMemoryBytes(layers, session) + hostBytes + HEADROOM_BYTES;
 }
 
 function largestContext(model: Subject, session: SessionOptions, bytes: number): number {
@@ -56,10 +60,9 @@ export function requireMemory(model: Subject, session: SessionOptions, room: Roo
     context >= SMALLEST_CONTEXT && !model.whisper
       ? `the largest context that fits is ${context} (--context ${context})`
       : `no context fits, so ${room.limitFile ? 'raise that limit' : 'free some memory'} or use a smaller model or weight type`;
-  throw new HexlingError(
-    'out_of_memory',
+  throw outOfMemory(
     `${model.name} needs ${formatBytes(need)} with a context of ${session.context} (${parts}), but ${formatBytes(room.availableBytes)} is free of ${whose}; ${remedy}`,
-    { cause: need > room.availableBytes + (room.taken ?? Infinity) ? TOO_LARGE : undefined },
+    need > room.availableBytes + (room.taken ?? Infinity),
   );
 }
 

@@ -2,11 +2,36 @@
  * Takes a batch through layers that keep no state, a few at a time. Its rows cannot be cut, but between two steps other
  * models get the device, and a fault costs one step.
  */
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import type { Backends } from './backends.js';
 import { type Batch, everyRow } from './batch.js';
 import type { Runner } from './runner.js';
 
 /** A step is cut to about this long, though never to less than a layer. */
 export const LONGEST_STEP_MS = 200;
+
+/** A step that is shorter than this holds up nobody. */
+const LEAST_YIELD_MS = 20;
+
+/**
+ * Takes steps until one has a result. An encoder's attention cannot be cut and takes as long as many tokens of a chat,
+ * so while another model is at work, that one gets as much time again.
+ */
+export async function stepUntil(
+  { device, closed }: Backends,
+  signal: AbortSignal | undefined,
+  step: () => Promise<Float32Array | undefined>,
+): Promise<Float32Array> {
+  for (;;) {
+    const { result, owedMs } = await device.compute(closed, async (contended) => {
+      signal?.throwIfAborted();
+      const startedAt = performance.now();
+      return { result: await step(), owedMs: contended ? performance.now() - startedAt : 0 };
+    });
+    await (owedMs > LEAST_YIELD_MS ? sleep(owedMs, undefined, { signal }) : nextTurn());
+    if (result) return result;
+  }
+}
 
 export class Pass {
   /** Of a row in a layer, in the latest step. */

@@ -1,5 +1,6 @@
 /** Cuts a request that is too large for a back end into several, and puts their results together. */
 import type { RunOutput, RunRequest } from '../backend/backend.js';
+import { AXES } from '../model/ops.js';
 
 /** Speculative rows cannot be cut: a request that has some must fit. */
 export function cutToSize(request: RunRequest, maxRows: number, maxOutputs: number): RunRequest[] {
@@ -16,6 +17,7 @@ export function cutToSize(request: RunRequest, maxRows: number, maxOutputs: numb
       positions: request.positions.subarray(start, end),
       tokens: request.tokens.subarray(start, end),
       input: request.input.subarray(start * width, end * width),
+      coordinates: request.coordinates?.subarray(start * AXES, end * AXES),
       outputs: outputs.map((row) => row - start),
       chain: end === rows ? request.chain : 0,
     });

@@ -7,6 +7,7 @@ import { backendKinds } from '../backend/registry.js';
 import type { Model } from '../model/model.js';
 import type { Layer } from '../model/ops.js';
 import { formatBytes } from '../model/progress.js';
+import type { Tower } from '../model/vision/tower.js';
 import { type Ability, assignLayers } from '../placement/assign.js';
 import { compilerMemoryIn, compilerPeak } from '../placement/compiler-memory.js';
 import { bytesOn } from '../placement/cost-model.js';
@@ -16,8 +17,14 @@ import { type Backends, footprintOf } from './backends.js';
 import { type Budget, budgetOf } from './memory.js';
 import { blaming, type EngineSettings, SettingError } from './settings.js';
 
-/** `draftLayers` are loaded beside the model. They count against a memory limit, and give way to one that is too low. */
-export type PlacedModel = Model & { readonly draftLayers?: readonly Layer[] };
+export interface PlacedModel extends Model {
+  /** Loaded beside the model. They count against a memory limit, and give way to one that is too low. */
+  readonly draftLayers?: readonly Layer[];
+  /** What its engine holds outside the back ends. */
+  readonly hostBytes?: number;
+  /** If its layers are those of a vision tower. */
+  readonly tower?: Tower;
+}
 
 export interface ResolvedSettings extends Budget {
   readonly settings: EngineSettings;

@@ -5,7 +5,7 @@ import type { Model } from '../model/model.js';
 import type { Layer } from '../model/ops.js';
 import { memoryNeed } from './memory.js';
 
-const DEFAULT_PARALLEL = 4;
+export const DEFAULT_PARALLEL = 4;
 /** Beyond those of running requests, for prefixes and rollbacks. */
 const MOST_SPARE_SLOTS = 4;
 const MOST_SLOTS = 64;

@@ -7,6 +7,7 @@ import { stepBytes } from '../backend/plugin/deadline.js';
 import { HexlingError } from '../errors.js';
 import type { Graph } from '../model/graph.js';
 import { isHead, isRecurrent, isRowWise, isStateful, outputWidth, runsWhole } from '../model/layer.js';
+import { AXES } from '../model/ops.js';
 import { formatSplits, type PhasePlacement, type Split, splitsOf } from '../placement/notation.js';
 import { type Backends, compilesSplits, type Instance } from './backends.js';
 import { type Batch, bytesRead, everyRow } from './batch.js';
@@ -30,7 +31,8 @@ function keepOutputs(batch: Batch): Batch {
   for (let row = 1; row < slots.length; row++)
     if (slots[row] === slots[row - 1]) positions[row] = positions[row - 1] + 1;
   const tokens = outputs.map((row) => batch.tokens[row]);
-  return { ...batch, slots, positions, tokens, outputs: everyRow(outputs.length), speculative: undefined };
+  const coordinates = batch.coordinates?.filter((_, at) => outputs.includes(Math.floor(at / AXES)));
+  return { ...batch, slots, positions, tokens, coordinates, outputs: everyRow(outputs.length), speculative: undefined };
 }
 
 function pickRows(values: Float32Array, rows: Int32Array, width: number): Float32Array {
@@ -90,6 +92,8 @@ export class Splits {
       result = joinPieces(pieces);
       this.check(slice, result, { ...batch, outputs });
       hidden ??= result.hidden;
+      if (last === 0)
+        for (const [row, values] of whole.embeddings ?? []) result.output.set(values, row * values.length);
       if (whole.wantsHidden && last === head - 1) {
         hidden = result.output;
         result = { output: pickRows(hidden, batch.outputs, outputWidth(layers[last])) };
@@ -118,6 +122,7 @@ export class Splits {
       input,
       outputs,
       speculative,
+      coordinates: batch.coordinates,
     };
     const maxRows = this.maxRowsOn(on);
     if (slots.length > maxRows && layers.slice(first, last + 1).some(runsWhole)) {
@@ -145,8 +150,9 @@ export class Splits {
       const split = { ...whole, first: Math.max(start, whole.first), last: Math.min(end, whole.last) };
       const isCut = limiter.isLimited && !compilesSplits(split.on) && !batch.chain;
       const headApart = batch.wantsHidden && !split.on.capabilities.returnsHidden;
+      const isApart = (next: number) => (headApart && next === layers.length - 1) || (batch.embeddings && next === 1);
       const joins = (next: number): boolean =>
-        next <= split.last && layers[next].id === layers[next - 1].id + 1 && !(headApart && next === layers.length - 1);
+        next <= split.last && layers[next].id === layers[next - 1].id + 1 && !isApart(next);
       for (let first = split.first, last = first; first <= split.last; first = ++last) {
         for (let ms = isCut ? msOf(first) : 0; joins(last + 1); last++) {
           if (isCut) ms += msOf(last + 1);

@@ -3,7 +3,7 @@ import { readdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { HexlingError } from '../../errors.js';
 import { quoted } from '../gguf/format.js';
-import { type Metadata, readGguf, readGgufMetadata } from '../gguf/reader.js';
+import { type GgufFile, type Metadata, readGguf, readGgufMetadata } from '../gguf/reader.js';
 import { planTower, type Tower, type TowerKind } from './tower.js';
 
 /** The family that each kind of tower feeds, and the token that stands for one of its rows in a prompt. */
@@ -73,8 +73,8 @@ function misfitOf({ kind, outputWidth }: Tower, model: Metadata): string | undef
   return hasToken(model, placeholder) ? undefined : `the model has no token ${placeholder}`;
 }
 
-async function planFor(model: Metadata, path: string): Promise<ReturnType<typeof planTower>> {
-  const gguf = await readGguf(path, kindOf);
+async function planFor(model: Metadata, projector: string | GgufFile): Promise<ReturnType<typeof planTower>> {
+  const gguf = typeof projector === 'string' ? await readGguf(projector, kindOf) : projector;
   const planned = planTower(gguf, kindOf(gguf.metadata));
   const misfit = misfitOf(planned.tower, model);
   if (!misfit) return planned;
@@ -87,8 +87,8 @@ export async function checkProjector(modelPath: string, projectorPath: string): 
   await planFor(await readGgufMetadata(modelPath), projectorPath);
 }
 
-export async function openTower(model: Metadata, projectorPath: string): Promise<Tower> {
-  const { tower, fill } = await planFor(model, projectorPath);
+export async function openTower(model: Metadata, projector: string | GgufFile): Promise<Tower> {
+  const { tower, fill } = await planFor(model, projector);
   await fill();
   return tower;
 }

@@ -172,7 +172,7 @@ function towerLayers(
     }
   }
   layers.push(defineLayer(layers.length, 'head', joinedWidth, [norm('v.post_ln'), ...project()]));
-  return layers.map((layer) => ({ ...layer, phase: 'prefill' }));
+  return layers;
 }
 
 /** Checks the header in full. The tower's vectors hold zeros until `fill` has read them. */

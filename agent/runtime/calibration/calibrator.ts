@@ -5,11 +5,11 @@ import { dirname, join } from 'node:path';
 import { z } from 'zod';
 import { CPU } from '../../backend/names.js';
 import { type LayerPeaks, PeakMeter, sessionForPeaks } from '../../backend/peaks.js';
-import type { Model } from '../../model/model.js';
 import type { Layer } from '../../model/ops.js';
 import { VersionedFile } from '../../store/versioned-file.js';
 import { Mutex } from '../../util/mutex.js';
 import type { Backends } from '../backends.js';
+import type { PlacedModel } from '../resolve-settings.js';
 import { courseFor } from './samples.js';
 
 /** Raise it when the samples or the measuring change. */
@@ -53,7 +53,7 @@ export class Calibrator {
   private readonly mutex = new Mutex();
 
   constructor(
-    private readonly model: Model,
+    private readonly model: PlacedModel,
     private readonly backends: Backends,
   ) {}
 

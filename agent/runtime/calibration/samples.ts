@@ -7,6 +7,8 @@ import type { Model } from '../../model/model.js';
 import type { Layer } from '../../model/ops.js';
 import { hasVocabulary, loadTokenizer, type Tokenizer } from '../../model/tokenizer/tokenizer.js';
 import { packagePath } from '../../util/package-path.js';
+import type { PlacedModel } from '../resolve-settings.js';
+import { pictureCourse } from './picture.js';
 import { speechCourse } from './speech.js';
 
 /** Gives a layer's output for a sample. */
@@ -46,7 +48,8 @@ async function textsFor(model: Model): Promise<number[][]> {
   return texts.map((ids) => ids.slice(0, LONGEST_TEXT));
 }
 
-export async function courseFor(model: Model): Promise<Course> {
+export async function courseFor(model: PlacedModel): Promise<Course> {
+  if (model.tower) return pictureCourse(model.tower);
   const texts = await textsFor(model);
   if (model.whisper) return speechCourse(model.whisper, texts[0]);
   const rows = {

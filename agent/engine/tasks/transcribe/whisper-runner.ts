@@ -1,5 +1,4 @@
 /** Runs Whisper on one window: the encoder a layer at a time, then the decoder a token at a time. A fault costs a few steps. */
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { recycleOutput } from '../../../backend/output-buffer.js';
 import { runsWhole } from '../../../model/layer.js';
 import type { Layer } from '../../../model/ops.js';
@@ -8,12 +7,11 @@ import { AUDIO_ROWS, TAPS, type Whisper } from '../../../model/whisper/layers.js
 import { unfold } from '../../../model/whisper/unfold.js';
 import { type Batch, batchOf, everyRow } from '../../../runtime/batch.js';
 import type { SlotLengths } from '../../../runtime/layer-mover.js';
+import { stepUntil } from '../../../runtime/pass.js';
 import type { Runner } from '../../../runtime/runner.js';
 
 /** Of the layers in which a row needs no other. */
 const CHUNK_ROWS = 128;
-/** A step that is shorter than this holds up nobody. */
-const LEAST_YIELD_MS = 20;
 
 /** What the decoder's one slot holds. It is cheap to make again, so it does not move with its layers. */
 export class DecoderState implements SlotLengths {
@@ -138,20 +136,7 @@ export class WhisperRunner {
     if (await runner.restore(decoder[1 + block], 0, { length: 0, ops })) this.state.filled++;
   }
 
-  /**
-   * Takes steps until one has a result. The encoder's attention cannot be cut and takes as long as many tokens of a chat,
-   * so while another model is at work, that one gets as much time again.
-   */
-  private async until(step: () => Promise<Float32Array | undefined>): Promise<Float32Array> {
-    const { device, closed } = this.runner.backends;
-    for (;;) {
-      const { result, owedMs } = await device.compute(closed, async (contended) => {
-        this.signal?.throwIfAborted();
-        const startedAt = performance.now();
-        return { result: await step(), owedMs: contended ? performance.now() - startedAt : 0 };
-      });
-      await (owedMs > LEAST_YIELD_MS ? sleep(owedMs, undefined, { signal: this.signal }) : nextTurn());
-      if (result) return result;
-    }
+  private until(step: () => Promise<Float32Array | undefined>): Promise<Float32Array> {
+    return stepUntil(this.runner.backends, this.signal, step);
   }
 }

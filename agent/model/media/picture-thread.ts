@@ -1,0 +1,65 @@
+/** The worker behind `Pictures`. libvips runs as WebAssembly, so a crafted file cannot reach the agent's memory. */
+import { parentPort } from 'node:worker_threads';
+import Vips from 'wasm-vips';
+import { HexlingError } from '../../errors.js';
+import { badPicture, checkPicture, checkPixels, type Size } from './picture-file.js';
+import type { Reply } from './recording-thread.js';
+
+/** Without a size it asks for the picture's own, and with one for its pixels at that size. */
+export interface Command {
+  readonly file: Uint8Array;
+  readonly size?: Size;
+}
+
+/** EXIF's orientations from this one on turn the picture by a quarter. */
+const FIRST_SIDEWAYS = 5;
+const WHITE = [255, 255, 255];
+
+// Its warnings are about faults that cameras' files have every day.
+const silent = (): void => {};
+const vips = await Vips({ dynamicLibraries: [], print: silent, printErr: silent });
+vips.concurrency(1);
+vips.Cache.max(0);
+
+/** Images are not garbage collected. `keep` has one deleted when `work` ends. */
+function withImages<T>(work: (keep: (image: Vips.Image) => Vips.Image) => T): T {
+  const images: Vips.Image[] = [];
+  try {
+    return work((image) => images[images.push(image) - 1]);
+  } finally {
+    for (const image of images) image.delete();
+  }
+}
+
+function measure(file: Uint8Array): Size {
+  return withImages((keep) => {
+    const header = keep(vips.Image.newFromBuffer(file, 'access=sequential'));
+    const field = (name: string): number => (header.getTypeof(name) ? header.getInt(name) : 0);
+    const { width, height } = header;
+    const size = field('orientation') >= FIRST_SIDEWAYS ? { width: height, height: width } : { width, height };
+    checkPixels(size, checkPicture(file) === 'WebP' || field('interlaced') + field('jpeg-multiscan') > 0);
+    return size;
+  });
+}
+
+function decode(file: Uint8Array, { width, height }: Size): Uint8Array {
+  measure(file);
+  return withImages((keep) => {
+    // By default a cut file would be filled up with grey, and the model would describe that.
+    const options = { height, size: 'force', option_string: 'fail_on=error' };
+    const coloured = keep(keep(vips.Image.thumbnailBuffer(file, width, options)).colourspace('srgb'));
+    const opaque = coloured.hasAlpha() ? keep(coloured.flatten({ background: WHITE })) : coloured;
+    return opaque.writeToMemory() as Uint8Array;
+  });
+}
+
+function obey({ file, size }: Command): Reply<Size | Uint8Array> {
+  try {
+    return { value: size ? decode(file, size) : measure(file) };
+  } catch (error) {
+    const { code, message } = error instanceof HexlingError ? error : badPicture('is cut short or damaged');
+    return { code, message };
+  }
+}
+
+parentPort?.on('message', (command: Command) => parentPort?.postMessage(obey(command)));
