@@ -11,6 +11,7 @@ import { planBert } from './bert.js';
 import { type Config, readConfig, unsupported } from './config.js';
 import { convertPooling } from './pooling.js';
 import { convertRope } from './rope.js';
+import { convertSampling } from './sampling.js';
 import { type ModelSource, readRows, type SourceTensor } from './source.js';
 import { type FolderPlan, type TensorMap, tensorMaps } from './tensor-maps.js';
 import { convertTokenizer } from './tokenizer.js';
@@ -73,6 +74,7 @@ async function planDecoder(folder: string): Promise<FolderPlan> {
   // An embedding model has no use for an output matrix, and often lacks it.
   const config = pooling ? { ...read, tie_word_embeddings: true } : read;
   const [rope, tokenizer] = [convertRope(config), await convertTokenizer(folder, config, pooling !== undefined)];
+  const sampling = pooling ? {} : await convertSampling(folder);
   return {
     family,
     nameOf: (stored) => stored.replace(/^model\.(language_model\.)?/, ''),
@@ -83,7 +85,7 @@ async function planDecoder(folder: string): Promise<FolderPlan> {
       const mtpBlocks = family === 'qwen35' && has('mtp.fc.weight') ? config.mtp_num_hidden_layers || 1 : 0;
       const own = Object.entries({ ...hyperparameters(config, mtpBlocks), ...rope.keys });
       const prefixed = Object.fromEntries(own.map(([key, value]) => [`${family}.${key}`, value]));
-      const keys = { ...prefixed, ...pooling, ...tokenizer };
+      const keys = { ...prefixed, ...pooling, ...sampling, ...tokenizer };
       // As in transformers, a stored head that differs from the embedding wins over config.json.
       const tie_word_embeddings = config.tie_word_embeddings && (pooling !== undefined || !has('lm_head.weight'));
       return { keys, maps: tensorMaps({ ...config, tie_word_embeddings }, mtpBlocks), computed: rope.tensors };

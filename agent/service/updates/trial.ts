@@ -8,6 +8,8 @@ import type { Task } from '../../model/task.js';
 import type { Checks, Trial } from '../../protocol/trial.js';
 import { sum } from '../../util/sum.js';
 
+/** Without the penalties that a model's file may set, so that every release of the agent judges alike. */
+const GREEDY = { temperature: 0, repeatPenalty: 1, presencePenalty: 0, frequencyPenalty: 0 };
 const TRIAL = { prompt: { messages: [{ role: 'user', content: 'Hi' }] }, maxTokens: 4, temperature: 0 };
 /** It repeats nothing, so no draft helps. */
 const TIMED_TEXT = 'One red fox ran up a hill, sat by an old oak, and saw six men go to sea.';
@@ -43,7 +45,7 @@ async function reproduce(engine: Engine, expected: readonly Probe[], job: JobReq
 async function checkCases(engine: Engine, { cases = [] }: Checks, job: JobRequest): Promise<void> {
   for (const [index, { prompt, system, pattern, schema, max_tokens }] of cases.entries()) {
     const messages = [...(system ? [{ role: 'system', content: system }] : []), { role: 'user', content: prompt }];
-    const request = { prompt: { messages }, maxTokens: max_tokens, temperature: 0, schema, ...job };
+    const request = { prompt: { messages }, maxTokens: max_tokens, ...GREEDY, schema, ...job };
     const { text, finishReason } = await engine.generate(request);
     // Not the answer itself, since whoever reads reports may not read answers.
     if (schema && finishReason !== 'stop') throw failure(`the JSON for case ${index + 1} of the checks never ended`);
