@@ -89,14 +89,14 @@ export const MESSAGE_DIALECT = {
   remedies: { function_call: 'use tool_calls', images: 'give each as an image_url part of content' },
 } satisfies Dialect;
 
-/** llama-server takes the schema beside `type`. */
+/** llama-server and the Responses API take the schema beside `type`. */
 export function withSchemaInPlace(format: unknown): unknown {
   if (!isRecord(format)) return format;
-  const { schema, ...rest } = format;
-  if (isEmpty(schema)) return isEmpty(rest) ? { type: 'text' } : rest;
-  const { type, json_schema, ...described } = rest;
-  const isMoved = (type === 'json_object' || type === 'json_schema') && isEmpty(json_schema);
-  return isMoved ? { type: 'json_schema', json_schema: { ...described, schema } } : format;
+  const { type, schema, json_schema, ...described } = format;
+  if (isEmpty(format)) return { type: 'text' };
+  const isMoved = type === 'json_schema' ? isRecord(schema) : type === 'json_object' && !isEmpty(schema);
+  if (isMoved && isEmpty(json_schema)) return { type: 'json_schema', json_schema: { ...described, schema } };
+  return isEmpty(schema) ? { type, json_schema, ...described } : format;
 }
 
 /** Other servers write -1 for "no limit" or "unset". */

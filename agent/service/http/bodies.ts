@@ -2,6 +2,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { HexlingError } from '../../errors.js';
 import type { Task } from '../../model/task.js';
+import { checkPlainText } from '../../protocol/payload.js';
 import type { Config } from '../config/schema.js';
 import {
   type Asked,
@@ -38,11 +39,18 @@ export class Bodies {
     return { textBytes: prompts.max_bytes, ...media, subject: 'The request' };
   }
 
-  async question(task: Task, call: Call): Promise<Asked> {
+  async json(task: Task, call: Call): Promise<{ value: unknown; bytes: number }> {
     const { limits } = this;
     requireType(call.request, 'application/json');
     const body = await this.read(task, call);
-    return readQuestion(task, jsonOf(task, textOf(task, body, limits), limits), body.length, limits);
+    const text = textOf(task, body, limits);
+    checkPlainText(text.trim(), limits.subject);
+    return { value: jsonOf(task, text, limits), bytes: body.length };
+  }
+
+  async question(task: Task, call: Call): Promise<Asked> {
+    const { value, bytes } = await this.json(task, call);
+    return readQuestion(task, value, bytes, this.limits);
   }
 
   async form(task: Task, call: Call): Promise<FormData> {

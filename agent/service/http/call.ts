@@ -5,10 +5,12 @@ import type { Agent } from '../agent.js';
 import type { Asked } from '../tasks/question.js';
 import type { Listeners } from '../tasks/run.js';
 import type { Bodies, Call } from './bodies.js';
+import type { RecentItems } from './responses/recent-items.js';
 
 export interface RouteCall extends Call {
   readonly agent: Agent;
   readonly bodies: Bodies;
+  readonly recentItems: RecentItems;
   /** Aborts when the caller hangs up. */
   readonly gone: AbortSignal;
 }
@@ -28,8 +30,8 @@ export async function answerCall<Done extends AnyDone>(
 }
 
 /** The stream begins with its first event, so that a refusal before that still has a status. */
-export function sendEvent({ response }: Call, event: object): void {
+export function sendEvent({ response }: Call, event: object, name?: string): void {
   if (!response.headersSent)
     response.writeHead(200, { 'content-type': 'text/event-stream', 'cache-control': 'no-cache' });
-  response.write(`data: ${JSON.stringify(event)}\n\n`);
+  response.write(`${name ? `event: ${name}\n` : ''}data: ${JSON.stringify(event)}\n\n`);
 }

@@ -15,7 +15,6 @@ export class HttpRefusal extends Error {
 
 const STATUSES: Partial<Record<ErrorCode, number>> = {
   invalid_request: 400,
-  context_exceeded: 400,
   unsupported_model: 400,
   model_not_found: 404,
   payload_too_large: 413,
@@ -30,9 +29,17 @@ const WORTH_RETRYING = [429, 503];
 function refusalOf(error: unknown): HttpRefusal {
   if (error instanceof HttpRefusal) return error;
   const code = error instanceof HexlingError ? error.code : 'internal';
-  // Programs that trim their history look for OpenAI's name.
-  const name = code === 'context_exceeded' ? 'context_length_exceeded' : code;
-  return new HttpRefusal(STATUSES[code] ?? 500, name, messageOf(error));
+  if (code !== 'context_exceeded') return new HttpRefusal(STATUSES[code] ?? 500, code, messageOf(error));
+  // Programs that trim their history look for OpenAI's code, or for these words of its message.
+  const { counts, message } = error as HexlingError;
+  const opening = counts ? `This model's maximum context length is ${counts.context_tokens} tokens: ` : '';
+  return new HttpRefusal(400, 'context_length_exceeded', opening + message);
+}
+
+export function errorObjectOf(error: unknown): { message: string; type: string; param: null; code: string } {
+  const { status, code, message } = refusalOf(error);
+  const type = status >= 500 ? 'server_error' : status === 429 ? 'rate_limit_error' : 'invalid_request_error';
+  return { message, type, param: null, code, ...(error instanceof HexlingError && error.counts) };
 }
 
 export function sendJson(response: ServerResponse, status: number, body: object): void {
@@ -44,9 +51,8 @@ export function sendJson(response: ServerResponse, status: number, body: object)
 
 /** As the response, or as the last event of a stream that has begun. */
 export function sendError(response: ServerResponse, error: unknown): void {
-  const { status, code, message } = refusalOf(error);
-  const type = status >= 500 ? 'server_error' : status === 429 ? 'rate_limit_error' : 'invalid_request_error';
-  const body = { error: { message, type, param: null, code } };
+  const { status } = refusalOf(error);
+  const body = { error: errorObjectOf(error) };
   if (response.headersSent) return void response.end(`data: ${JSON.stringify(body)}\n\n`);
   if (WORTH_RETRYING.includes(status)) response.setHeader('retry-after', '1');
   else response.setHeader('x-should-retry', 'false');

@@ -14,7 +14,10 @@ import type { RouteCall } from './call.js';
 import { completeChat } from './completions.js';
 import { limitConnections } from './connections.js';
 import { createEmbeddings } from './embeddings.js';
-import { HttpRefusal, sendError, sendJson } from './errors.js';
+import { HttpRefusal, sendError } from './errors.js';
+import { listModels, showHealth, showModel } from './models.js';
+import { RecentItems } from './responses/recent-items.js';
+import { createResponse } from './responses/route.js';
 
 const HOST = '127.0.0.1';
 const SPARE_CONNECTIONS = 512;
@@ -26,24 +29,29 @@ const ARRIVAL_MS = 30_000;
 
 type Handler = (call: RouteCall) => void | Promise<void>;
 
-const listModels: Handler = ({ agent, response }) => {
-  const data = agent.models.inForce.map(({ name }) => ({ id: name, object: 'model', created: 0, owned_by: 'hexling' }));
-  sendJson(response, 200, { object: 'list', data });
-};
+const ONE_MODEL = '/v1/models/';
+/** These need no key, so that a supervisor can ask. */
+const HEALTH = ['/health', '/v1/health'];
+
+const pathOf = ({ url = '' }: IncomingMessage): string => url.split('?')[0].replace(/\/$/, '');
 
 const ROUTES = new Map<string, readonly [method: string, handler: Handler]>([
   ['/v1/chat/completions', ['POST', completeChat]],
+  ['/v1/responses', ['POST', createResponse]],
   ['/v1/embeddings', ['POST', createEmbeddings]],
   ['/v1/audio/transcriptions', ['POST', (call) => createTranscript(call, false)]],
   ['/v1/audio/translations', ['POST', (call) => createTranscript(call, true)]],
   ['/v1/models', ['GET', listModels]],
+  [`${ONE_MODEL}ID`, ['GET', (call) => showModel(call, pathOf(call.request).slice(ONE_MODEL.length))]],
+  ...HEALTH.map((path) => [path, ['GET', showHealth]] as const),
 ]);
 
-function handlerFor({ url = '', method }: IncomingMessage, response: ServerResponse): Handler {
-  const route = ROUTES.get(url.split('?')[0]);
+function handlerFor(request: IncomingMessage, response: ServerResponse): Handler {
+  const [path, { method }] = [pathOf(request), request];
+  const route = ROUTES.get(path.startsWith(ONE_MODEL) ? `${ONE_MODEL}ID` : path);
   if (!route) throw new HttpRefusal(404, 'unknown_url', `No such path. Use one of ${[...ROUTES.keys()].join(', ')}.`);
   const [allowed, handler] = route;
-  if (method === allowed) return handler;
+  if (method === allowed || (method === 'HEAD' && allowed === 'GET')) return handler;
   response.setHeader('allow', allowed);
   throw new HttpRefusal(405, 'method_not_allowed', `This path does not take ${method}. Use ${allowed}.`);
 }
@@ -61,13 +69,14 @@ export async function listen(agent: Agent, port: number): Promise<() => Promise<
   const { http, prompts } = agent.config;
   const key = http.key_file === undefined ? undefined : await readKey(http.key_file);
   const bodies = new Bodies(agent.config);
+  const recentItems = new RecentItems();
   const server = createServer({ requestTimeout: ARRIVAL_MS, keepAliveTimeout: IDLE_MS }, async (request, response) => {
     if (!request.socket.writable) return void request.resume();
     const hangUp = new AbortController();
     response.on('close', () => hangUp.abort());
     try {
-      admit(request, key);
-      await handlerFor(request, response)({ agent, bodies, request, response, gone: hangUp.signal });
+      admit(request, HEALTH.includes(pathOf(request)) ? undefined : key);
+      await handlerFor(request, response)({ agent, bodies, recentItems, request, response, gone: hangUp.signal });
     } catch (error) {
       if (!hangUp.signal.aborted) sendError(response, error);
     }
