@@ -9,20 +9,14 @@ import { zodResponseFormat } from 'openai/helpers/zod';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { z } from 'zod';
 import { HexlingError } from '../../../agent/errors.js';
-import { type TestAgentOptions, testAgent, testObserver } from '../../support/agent.js';
+import { testObserver } from '../../support/agent.js';
 import { scratchFolder } from '../../support/cli.js';
+import { serveHttp as serve } from '../../support/http.js';
 import { until } from '../../support/observer.js';
 import { encoderFor, RecitingEngine, TEMPLATES } from '../../support/reciting-engine.js';
 import { objectOf } from '../../support/schemas.js';
 
 const ask = { model: 'any', messages: [{ role: 'user', content: 'one two three' }] };
-
-async function serve({ config, engine }: TestAgentOptions = {}) {
-  const started = await testAgent({ engine, config: { mqtt: { embedded_port: 0 }, http: { port: 0 }, ...config } });
-  const baseURL = started.logs.map((line) => JSON.parse(line)).find(({ msg }) => msg === 'Serving the chat API').url;
-  const openai = new OpenAI({ baseURL, apiKey: 'secret', maxRetries: 0 });
-  return { ...started, baseURL, openai, chat: openai.chat.completions };
-}
 
 function post(url: string, headers: object, body: string, method = 'POST') {
   return new Promise((resolve, reject) => {
