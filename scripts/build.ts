@@ -4,6 +4,7 @@ import { chmodSync } from 'node:fs';
 import { packagePath } from '../agent/util/package-path.js';
 import { buildKernels } from './build-kernels.js';
 import { buildPlugins } from './build-plugins.js';
+import { writeBuildNotices } from './packaging/notices.js';
 import { recordBuild } from './record-build.js';
 
 execFileSync(packagePath('node_modules/.bin/tsc'), ['-p', packagePath('tsconfig.build.json')], { stdio: [0, 2, 2] });
@@ -13,3 +14,4 @@ for (const [kind, { reason, remedy }] of await buildPlugins(packagePath('plugins
 }
 await buildKernels();
 recordBuild();
+writeBuildNotices();

@@ -10,8 +10,17 @@ function modified(path) {
   return statSync(`${root}${path}`, { throwIfNoEntry: false })?.mtimeMs ?? 0;
 }
 
-if (modified('node_modules/.package-lock.json') < modified('package-lock.json')) {
+// `npm install` has just brought everything up to date, and writes the lock file last.
+const isStale =
+  process.env.npm_command !== 'install' && modified('node_modules/.package-lock.json') < modified('package-lock.json');
+
+if (isStale || !modified('node_modules/.bin/tsx')) {
+  // The npm that runs this hands its own options down.
+  const here = ['--global=false', '--location=project', '--prefix', root, '--dry-run=false'];
   // npm's report goes to stderr: stdout is for results.
-  const { status } = spawnSync('npm', ['ci', '--include=dev', '--ignore-scripts'], { cwd: root, stdio: [0, 2, 2] });
+  const { status } = spawnSync('npm', ['ci', ...here, '--include=dev', '--ignore-scripts'], {
+    cwd: root,
+    stdio: [0, 2, 2],
+  });
   process.exitCode = status ?? 1;
 }

@@ -82,6 +82,7 @@ point() {
 
 unit=/etc/systemd/system/hexling.service
 [ -e "$root$unit" ] && first= || first=yes
+[ "$(readlink "$root$unit")" = /dev/null ] && masked=yes || masked=
 put "$root/etc/sysusers.d/hexling.conf" <"$source/systemd/hexling.sysusers"
 put "$root/etc/udev/rules.d/60-hexling.rules" <"$source/systemd/60-hexling.rules"
 [ -e "$root/etc/hexling/hexling.yaml" ] || put "$root/etc/hexling/hexling.yaml" <"$source/systemd/hexling.yaml"
@@ -96,8 +97,9 @@ for each in "$home"/releases/*; do
   case releases/${each##*/} in "$release" | "$(readlink "$home/previous" || true)") ;; *) rm -rf "$each" ;; esac
 done
 
-sed -e "s|/usr/bin/hexling|$prefix/current/bin/hexling|" -e "s|/usr/lib/hexling|$prefix/current|" \
-  "$source/systemd/hexling.service" | put "$root$unit"
+[ -n "$masked" ] ||
+  sed -e "s|/usr/bin/hexling|$prefix/current/bin/hexling|" -e "s|/usr/lib/hexling|$prefix/current|" \
+    "$source/systemd/hexling.service" | put "$root$unit"
 if [ -n "$first" ]; then
   mkdir -p "$root/etc/systemd/system/multi-user.target.wants"
   ln -sfn "$unit" "$root/etc/systemd/system/multi-user.target.wants/hexling.service"
@@ -110,7 +112,8 @@ if [ -z "$root" ] && [ -d /run/systemd/system ]; then
   udevadm trigger --sysname-match='fastrpc-*' --sysname-match='kgsl-*' --sysname-match='renderD*' \
     --sysname-match=system || true
   systemctl daemon-reload
-  systemctl --no-block try-restart hexling.service
+  [ -n "$masked" ] || systemctl --no-block try-restart hexling.service
 fi
 echo "Installed $home/$release"
+[ -z "$masked" ] || echo 'The service is masked. To run it, unmask it and install again.'
 [ -z "$first" ] || echo 'Name your broker in /etc/hexling/hexling.yaml, then run: systemctl start hexling'
