@@ -55,7 +55,15 @@ async function convert(spec: string, flags: ConvertFlags, job: JobOptions): Prom
     return convertModel(path, out, flags.quant ?? DEFAULT_QUANT, { ...job, name });
   }
   const { fitToBudget } = await import('../tools/precision/fit-budget.js');
-  return fitToBudget(path, out, Math.round(budgetMb * 1e6), { ...job, name, weightTypes, calibrationText, threads });
+  const { convertProjector } = await import('../model/convert/projector.js');
+  const fitted = await fitToBudget(path, out, Math.round(budgetMb * 1e6), {
+    ...job,
+    name,
+    weightTypes,
+    calibrationText,
+    threads,
+  });
+  return { ...fitted, projector: await convertProjector(path, out, DEFAULT_QUANT, { ...job, name }) };
 }
 
 /** Lets Ctrl-C remove the gigabytes of half-written files first. A second one ends the process at once. */
@@ -73,11 +81,13 @@ function print(result: Converted | Fitted, { out, json }: ConvertFlags): void {
   const counts: Record<string, number> = {};
   for (const type of result.types.values()) counts[type] = (counts[type] ?? 0) + 1;
   const estimate = 'estimatedKlDivergence' in result ? result.estimatedKlDivergence : undefined;
+  const { projector } = result;
   if (json) {
     const tensors = Object.fromEntries(result.types);
     printJson({
       path: resolve(out),
       file_bytes: result.bytes,
+      mmproj: projector && { path: resolve(projector.path), file_bytes: projector.bytes },
       types: counts,
       tensors,
       estimated_kl_divergence: estimate,
@@ -86,6 +96,8 @@ function print(result: Converted | Fitted, { out, json }: ConvertFlags): void {
   }
   const types = Object.entries(counts).map(([type, count]) => `${count} ${type}`);
   printLine(`${out}: ${formatBytes(result.bytes)}, tensors ${types.join(', ')}`);
+  if (projector)
+    printLine(`${projector.path}: ${formatBytes(projector.bytes)}, the vision tower; keep it beside the model`);
   if (estimate === undefined) return;
   printLine(
     `Estimated KL divergence ${estimate.toPrecision(2)}. This is an estimate: measure with \`hexling perplexity --against\`.`,

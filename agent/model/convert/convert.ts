@@ -5,6 +5,7 @@ import { HexlingError } from '../../errors.js';
 import { explainDiskError, isFolder } from '../disk.js';
 import type { JobOptions } from '../progress.js';
 import type { WeightType } from '../weight-types.js';
+import { convertProjector, type WrittenProjector } from './projector.js';
 import { uniformTypes } from './recipes.js';
 import { safetensorsSource } from './safetensors-source.js';
 import { ggufSource, type ModelSource } from './source.js';
@@ -14,6 +15,8 @@ import { type TensorTypes, writeModel } from './write-model.js';
 export interface Converted {
   readonly bytes: number;
   readonly types: TensorTypes;
+  /** Of a vision model. */
+  readonly projector?: WrittenProjector;
 }
 
 export interface ConvertOptions extends JobOptions {
@@ -54,5 +57,7 @@ export async function convertModel(
   await checkOutput(path, out);
   const source = await openSource(path, options.name);
   const types = uniformTypes(source.tensors, quant);
-  return { types, bytes: await writeModel(source, types, out, options) };
+  // First, so that the model is never there without it.
+  const projector = await convertProjector(path, out, quant, options);
+  return { types, projector, bytes: await writeModel(source, types, out, options) };
 }

@@ -19,8 +19,8 @@ import { planWhisper } from './whisper-folder.js';
 
 const { f32, u32, string } = ggufValue;
 
-/** Safe to leave out: a vision tower, cached rotary angles, and an embedding model's output matrix. */
-const LEFT_OUT = /^visual\.|\.rotary_emb\.inv_freq$|^lm_head\.weight$/;
+/** Safe to leave out: a vision tower, which has a file of its own, cached rotary angles, and an embedding model's output matrix. */
+const LEFT_OUT = /^(visual|vision_model|connector)\.|\.rotary_emb\.inv_freq$|^lm_head\.weight$/;
 
 function hyperparameters(config: Config, mtpBlocks: number): Record<string, GgufValue> {
   const window = config.sliding_window || Infinity;
@@ -77,7 +77,7 @@ async function planDecoder(folder: string): Promise<FolderPlan> {
   const sampling = pooling ? {} : await convertSampling(folder);
   return {
     family,
-    nameOf: (stored) => stored.replace(/^model\.(language_model\.)?/, ''),
+    nameOf: (stored) => stored.replace(/^model\.(language_model\.|text_model\.)?/, ''),
     leftOut: LEFT_OUT,
     tied: config.tie_word_embeddings ? { original: 'embed_tokens.weight', copy: 'lm_head.weight' } : undefined,
     contents(has) {
@@ -110,8 +110,8 @@ async function mergeTied(stored: Map<string, SafeTensor>, { tied }: FolderPlan):
   stored.delete(tied.copy);
 }
 
-export async function safetensorsSource(folder: string, name: string): Promise<ModelSource> {
-  const plan = await describeFolder(folder);
+export async function safetensorsSource(folder: string, name: string, given?: FolderPlan): Promise<ModelSource> {
+  const plan = given ?? (await describeFolder(folder));
   const stored = new Map([...(await readSafetensorsFolder(folder))].map(([key, tensor]) => [plan.nameOf(key), tensor]));
   await mergeTied(stored, plan);
   const { keys, maps, computed = [] } = plan.contents((key) => stored.has(key));

@@ -21,6 +21,7 @@ import {
   tokenizerJsonSchema,
   trailingToken,
 } from './tokenizer-json.js';
+import { PREPROCESSOR_FILES } from './tower-folder.js';
 import type { Token, Vocabulary } from './vocabulary.js';
 
 /** Every file that the converter reads, but for the weights and their index. */
@@ -36,6 +37,7 @@ export const SMALL_FILES = [
   'added_tokens.json',
   'chat_template.jinja',
   'chat_template.json',
+  ...PREPROCESSOR_FILES,
   MODULES_FILE,
   POOLING_FILE,
 ];

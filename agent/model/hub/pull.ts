@@ -8,8 +8,10 @@ import { asWeightType, DEFAULT_QUANT } from '../convert/recipes.js';
 import { describeFolder } from '../convert/safetensors-source.js';
 import { SMALL_FILES } from '../convert/tokenizer.js';
 import { writeModel } from '../convert/write-model.js';
-import { withLock } from '../disk.js';
+import { sizeOf, withLock } from '../disk.js';
+import { readGgufMetadata } from '../gguf/reader.js';
 import { INDEX_FILE, SINGLE_FILE, shardNames } from '../safetensors/reader.js';
+import { couldSee, projectorPathOf, projectorsAmong } from '../vision/projector.js';
 import { WEIGHT_TYPE_NAMES, type WeightType } from '../weight-types.js';
 import { describeChoices, type GgufSet, ggufSets, pickGguf } from './pick-gguf.js';
 import { pickWhisperBin, whisperBins } from './pick-whisper-bin.js';
@@ -84,7 +86,7 @@ class Pull {
     const hub = new Repository(repository, this.options);
     const files = await hub.list();
     const set = pickGguf(repository, ggufSets(files), quant);
-    if (set) return this.fetchGguf(hub, set, receiptKey(this.model));
+    if (set) return this.fetchGguf(hub, set, files, receiptKey(this.model));
     const converts = type !== undefined && hasSafetensors(files);
     const bin = converts ? undefined : pickWhisperBin(files, quant);
     if (bin) return this.fetchWhisperBin(hub, bin);
@@ -104,7 +106,7 @@ class Pull {
       FINEST.find((quant) => sets.some((each) => each.quant === quant)),
     );
     if (!set) throw nothingSuitable(this.model, files);
-    return this.fetchGguf(hub, set, SOURCE_KEY);
+    return this.fetchGguf(hub, set, files, SOURCE_KEY);
   }
 
   private async find(key: string, skipsHashes = false): Promise<string | undefined> {
@@ -112,9 +114,21 @@ class Pull {
     return path && (skipsHashes || (await verifyPulled(path, this.options))) ? path : undefined;
   }
 
-  private async fetchGguf(hub: Repository, { files }: GgufSet, key: string): Promise<string> {
+  private async fetchGguf(
+    hub: Repository,
+    { files }: GgufSet,
+    all: readonly RemoteFile[],
+    key: string,
+  ): Promise<string> {
     await hub.fetch(files, this.folder);
-    const entries = files.map((file) => receiptEntry(basename(file.path), file));
+    const [best] = projectorsAmong(
+      files[0].path,
+      all.map(({ path }) => path),
+    );
+    const isOfUse = best !== undefined && couldSee(await readGgufMetadata(join(this.folder, basename(files[0].path))));
+    const projector = all.filter(({ path }) => isOfUse && path === best);
+    if (isOfUse) await hub.fetch(projector, this.folder);
+    const entries = [...files, ...projector].map((file) => receiptEntry(basename(file.path), file));
     return writeReceipt(this.folder, key, entries[0].path, entries);
   }
 
@@ -167,11 +181,14 @@ class Pull {
     const file = `${name}-${type}.gguf`;
     await this.removePartial();
     const converted = receiptKey({ ...this.model, quant: type });
-    if (!(await this.find(converted))) {
+    const isThere = await this.find(converted);
+    if (!isThere)
       await convertModel(join(this.folder, SOURCE_FOLDER), join(this.folder, file), type, { ...this.options, name });
-      await writeReceipt(this.folder, converted, file, [{ path: file }]);
-    }
-    return writeReceipt(this.folder, receiptKey(this.model), file, [{ path: file }]);
+    const projector = projectorPathOf(file);
+    const hasProjector = (await sizeOf(join(this.folder, projector))) !== undefined;
+    const written = [{ path: file }, ...(hasProjector ? [{ path: projector }] : [])];
+    if (!isThere) await writeReceipt(this.folder, converted, file, written);
+    return writeReceipt(this.folder, receiptKey(this.model), file, written);
   }
 }
 

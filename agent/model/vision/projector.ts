@@ -64,6 +64,12 @@ function hasToken(model: Metadata, token: string): boolean {
   return false;
 }
 
+/** Whether a tower that we run could belong to the model, so that its projector is worth fetching. */
+export function couldSee(model: Metadata): boolean {
+  const actual = model.string('general.architecture', '');
+  return Object.values(TOWERS).some(({ family, placeholder }) => family === actual && hasToken(model, placeholder));
+}
+
 function misfitOf({ kind, outputWidth }: Tower, model: Metadata): string | undefined {
   const { family, placeholder } = TOWERS[kind];
   const actual = model.string('general.architecture');
