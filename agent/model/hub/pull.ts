@@ -125,7 +125,9 @@ class Pull {
       files[0].path,
       all.map(({ path }) => path),
     );
-    const isOfUse = best !== undefined && couldSee(await readGgufMetadata(join(this.folder, basename(files[0].path))));
+    const model = join(this.folder, basename(files[0].path));
+    // What is wrong with the model itself is said when it is opened.
+    const isOfUse = best !== undefined && (await readGgufMetadata(model).then(couldSee, () => false));
     const projector = all.filter(({ path }) => isOfUse && path === best);
     if (isOfUse) await hub.fetch(projector, this.folder);
     const entries = [...files, ...projector].map((file) => receiptEntry(basename(file.path), file));
