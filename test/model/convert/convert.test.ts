@@ -42,14 +42,18 @@ it("lets DeepSeek's attn_factor cancel YaRN's magnitude", async () => {
   expect(layers[1].ops.find((op) => op.op === 'rope')?.magnitude).toBeCloseTo(1, 6);
 });
 
-it('takes the language model out of a Qwen3.5 with a vision tower', async () => {
+it('takes the language model out of a Qwen3.5 whose fine-tune dropped the vision tower', async () => {
   const entries = Object.entries(checkpointTensors('qwen35')).map(([key, tensor]) => [
     key.replace(/^model\./, 'model.language_model.'),
     tensor,
   ]);
-  const tensors = { ...Object.fromEntries(entries), 'model.visual.pos_embed.weight': vector(1, 2) };
+  const tensors = Object.fromEntries(entries);
   const files = {
-    'config.json': { model_type: 'qwen3_5', text_config: configOf('qwen35'), vision_config: { hidden_act: 'gelu' } },
+    'config.json': {
+      model_type: 'qwen3_5',
+      text_config: configOf('qwen35'),
+      vision_config: { hidden_act: 'gelu_pytorch_tanh' },
+    },
   };
   expect(isSameFile(await convert('qwen35', { tensors, files }), await convert('qwen35'))).toBe(true);
 });
