@@ -1,85 +1,181 @@
-/** Messages, tools and the thinking switch in the form that chat templates expect, and what a template can do. */
+/** A request's messages, tools and thinking switch as a prompt, and where in its reply that leaves the model. */
 import { HexlingError } from '../../errors.js';
 import type { ChatTemplate } from '../../model/chat-template.js';
+import { importValue, JsonText, wellFormed } from '../../model/jinja/import.js';
+import { toJson } from '../../model/jinja/print.js';
 import type { Part } from '../../model/tokenizer/special-tokens.js';
 import { isRecord, nestsDeeperThan, parseOrNothing } from '../../util/values.js';
 import { MAX_NESTING } from '../request.js';
 import type { ChatMessage } from '../types.js';
+import { FaithfulTemplate } from './faithful-template.js';
+import { joinPieces, type Message, type Piece } from './rewrites.js';
+import { type ThoughtFormat, thoughtFormatOf } from './thought-formats.js';
 import { type ToolFormat, toolFormatOf } from './tool-formats.js';
-import type { ReplyOptions, Tool, ToolCall } from './types.js';
+import type { ReplyOptions, ToolCall } from './types.js';
 
 export const [THINK, END_THINK] = ['<think>', '</think>'];
 
-/** Whether the model may begin with `<think>`, or the prompt has written that for it. */
+/** Whether the model may begin a thought, or the prompt has done that for it. */
 export type Thinking = 'never' | 'possible' | 'begun';
 
-function callForTemplate({ id, name, arguments: written }: ToolCall): object {
-  const values = written.trim() === '' ? {} : parseOrNothing(written);
-  if (isRecord(values) && !nestsDeeperThan(values, MAX_NESTING)) {
-    return { id, type: 'function', function: { name, arguments: values } };
-  }
-  const cause = `the arguments of the earlier call of ${JSON.stringify(name.slice(0, 64))} are not a JSON object`;
-  throw new HexlingError('invalid_request', `${cause}; send the call back as it came`);
+export interface Opening {
+  readonly thinking: Thinking;
+  /** The beginning of the answer, which the prompt ends with. */
+  readonly text: string;
 }
 
-// Templates ask whether a key is there, so one without a value is left out.
-function messageForTemplate({ role, content, reasoning, toolCalls, toolCallId }: ChatMessage): object {
-  return {
-    role,
-    content,
-    ...(reasoning && { reasoning_content: reasoning }),
-    ...(toolCalls?.length && { tool_calls: toolCalls.map(callForTemplate) }),
-    ...(toolCallId && { tool_call_id: toolCallId }),
-  };
+/** Shows where a continued message ends. It is transformers' word, which some templates look for. */
+const CONTINUE_HERE = 'CONTINUE_FINAL_MESSAGE_TAG';
+/** A noncharacter. */
+const WEDGE = '\ufdd0';
+
+function refuse(message: string): never {
+  throw new HexlingError('invalid_request', message);
 }
 
-function toolForTemplate({ name, description, parameters }: Tool): object {
-  return {
-    type: 'function',
-    function: { name, ...(description && { description }), ...(parameters && { parameters }) },
-  };
+function checkedCall(call: ToolCall): ToolCall {
+  if (call.arguments.trim() === '') return { ...call, arguments: '{}' };
+  const values = parseOrNothing(call.arguments);
+  if (isRecord(values) && !nestsDeeperThan(values, MAX_NESTING)) return call;
+  const name = JSON.stringify(call.name.slice(0, 64));
+  return refuse(`the arguments of the earlier call of ${name} are not a JSON object; send the call back as it came`);
 }
 
-function endsWith(parts: readonly Part[], tag: string): boolean {
-  const last = parts.at(-1);
-  return typeof last === 'string' && last.trimEnd().endsWith(tag);
+function messageOf({
+  content,
+  parts = [content],
+  toolCalls = [],
+  ...rest
+}: ChatMessage & { parts?: readonly Piece[] }): Message {
+  const pieces = parts.map((part) => (typeof part === 'string' ? wellFormed(part) : part));
+  return { ...rest, pieces: joinPieces(pieces, '\n'), toolCalls: toolCalls.map(checkedCall) };
+}
+
+/** An assistant's last message, unless it has calls: those end its turn. */
+function unfinishedOf(messages: readonly ChatMessage[]): ChatMessage | undefined {
+  const last = messages.at(-1);
+  return last?.role === 'assistant' && !last.toolCalls?.length ? last : undefined;
 }
 
 export class Conversations {
-  private readonly toolFormat?: ToolFormat;
-  private readonly thinkingBySwitch = new Map<boolean | undefined, Thinking>();
+  readonly thoughtFormat?: ThoughtFormat;
+  private readonly plain: FaithfulTemplate;
+  private loaded?: FaithfulTemplate;
 
-  constructor(private readonly template: ChatTemplate) {
-    this.toolFormat = toolFormatOf(template.source);
+  /** `loadForTools` is called only once tools are used, so a fault in that template spares other requests. */
+  constructor(
+    template: ChatTemplate,
+    private readonly loadForTools: () => ChatTemplate | undefined = () => undefined,
+  ) {
+    this.thoughtFormat = thoughtFormatOf(template.source);
+    this.plain = new FaithfulTemplate(template, (calls) => this.write(calls));
   }
 
   requireToolFormat(): ToolFormat {
-    if (this.toolFormat) return this.toolFormat;
-    const remedy = 'use a Qwen or Llama 3 instruct model, or ask for JSON with response_format';
-    throw new HexlingError('invalid_request', `this model's chat template has no known format for tools; ${remedy}`);
+    const remedy =
+      'use a Qwen, Llama 3, Gemma 4, Granite, LFM2, Ministral or SmolLM3 model, or ask for JSON with response_format';
+    const format = toolFormatOf(this.forTools.template.source);
+    return format ?? refuse(`this model's chat template has no known format for tools; ${remedy}`);
   }
 
-  render(messages: readonly ChatMessage[], { tools = [], toolChoice, thinking }: ReplyOptions): Part[] {
-    const offered = toolChoice === 'none' ? [] : tools;
-    if (offered.length > 0 || messages.some(({ toolCalls }) => toolCalls?.length)) this.requireToolFormat();
-    const parts = this.template.render(messages.map(messageForTemplate), {
-      ...(offered.length > 0 && { tools: offered.map(toolForTemplate) }),
-      ...(thinking !== undefined && { enable_thinking: thinking }),
+  render(messages: readonly ChatMessage[], options: ReplyOptions): Part[] {
+    const { template } = this.templateFor(messages, options);
+    return template.splitAtMarks(this.prompt(messages, options).marked);
+  }
+
+  opening(messages: readonly ChatMessage[], options: ReplyOptions): Opening {
+    const question = messages.map(({ role }) => role).lastIndexOf('user');
+    // The turns in between have no say in how the prompt ends.
+    const ends = messages.filter(({ role }, at) => at >= question || (at === 0 && role === 'system'));
+    const { thinking, text } = this.prompt(ends, options);
+    return { thinking, text };
+  }
+
+  private get forTools(): FaithfulTemplate {
+    if (this.loaded) return this.loaded;
+    const own = this.loadForTools();
+    this.loaded = own ? new FaithfulTemplate(own, (calls) => this.write(calls), { tools: [] }) : this.plain;
+    return this.loaded;
+  }
+
+  private templateFor(messages: readonly ChatMessage[], { tools = [], toolChoice }: ReplyOptions): FaithfulTemplate {
+    const offers = toolChoice !== 'none' && tools.length > 0;
+    if (!offers && !messages.some(({ toolCalls }) => toolCalls?.length)) return this.plain;
+    this.requireToolFormat();
+    return this.forTools;
+  }
+
+  private prompt(messages: readonly ChatMessage[], options: ReplyOptions): Opening & { marked: string } {
+    const faithful = this.templateFor(messages, options);
+    const tools = options.toolChoice === 'none' ? [] : (options.tools ?? []);
+    const render = (said: readonly ChatMessage[], variables: object = {}): string =>
+      faithful.render({ messages: said.map(messageOf), tools }, { enable_thinking: options.thinking, ...variables });
+
+    const unfinished = unfinishedOf(messages);
+    const earlier = unfinished ? messages.slice(0, -1) : messages;
+    const thought = unfinished && this.openThoughtOf(unfinished);
+    if (!unfinished?.content || thought !== undefined) {
+      const prompt = render(earlier.length > 0 ? earlier : [{ role: 'user', content: '' }]);
+      return { ...this.withThought(prompt, thought, faithful.template, options), text: '' };
+    }
+    const text = unfinished.content;
+    const marked = render([...earlier, { ...unfinished, content: text + CONTINUE_HERE }], {
+      add_generation_prompt: false,
     });
+    const end = marked.lastIndexOf(CONTINUE_HERE);
+    if (end < 0) refuse("the model's chat template cannot continue the last message; end with the user's");
+    return { marked: marked.slice(0, end), thinking: 'never', text };
+  }
+
+  /** The thought in which a message breaks off, if it does. */
+  private openThoughtOf({ content, reasoning }: ChatMessage): string | undefined {
+    if (!this.thoughtFormat) return undefined;
+    if (content === '') return reasoning || undefined;
+    const { open, label, close } = this.thoughtFormat;
+    const isOpen = content.trimStart().startsWith(open + label) && !content.includes(close);
+    return isOpen ? content.trimStart().slice((open + label).length) : undefined;
+  }
+
+  /** `prompt` ends where the assistant speaks. A `thought` is added to it, and left open. */
+  private withThought(
+    prompt: string,
+    thought: string | undefined,
+    template: ChatTemplate,
+    { thinking }: ReplyOptions,
+  ): { marked: string; thinking: Thinking } {
+    if (!this.thoughtFormat) return { marked: prompt, thinking: 'never' };
+    const { open, label, close } = this.thoughtFormat;
+    const opens = template.mark(open) + label;
+    const closed = prompt.trimEnd().endsWith(template.mark(close));
+    let marked = prompt;
+    if (thought !== undefined) {
+      // The template's own thought, open or empty, makes way.
+      const own = closed || prompt.trimEnd().endsWith(opens) ? prompt.lastIndexOf(opens) : -1;
+      marked = `${own < 0 ? prompt : prompt.slice(0, own)}${opens}\n${wellFormed(thought).replace(/^\n/, '')}`;
+    } else if (!prompt.trimEnd().endsWith(opens)) {
+      return { marked, thinking: closed ? 'never' : 'possible' };
+    }
     // Some templates have no switch, and always begin a thought.
-    return thinking === false && endsWith(parts, THINK) ? [...parts, `\n${END_THINK}\n\n`] : parts;
+    if (thinking === false) return { marked: `${marked}\n${template.mark(close)}\n\n`, thinking: 'never' };
+    return { marked, thinking: 'begun' };
   }
 
-  thinking(enabled: boolean | undefined): Thinking {
-    const thinking = this.thinkingBySwitch.get(enabled) ?? this.probe(enabled);
-    this.thinkingBySwitch.set(enabled, thinking);
-    return thinking;
-  }
-
-  private probe(thinking: boolean | undefined): Thinking {
-    if (!this.template.source.includes(END_THINK) && !this.template.source.includes(THINK)) return 'never';
-    const parts = this.render([{ role: 'user', content: '?' }], { thinking });
-    if (endsWith(parts, THINK)) return 'begun';
-    return endsWith(parts, END_THINK) ? 'never' : 'possible';
+  /** The format's tags become tokens. A wedge in each that the arguments hold keeps that one text. */
+  private write(calls: readonly ToolCall[]): string {
+    const { write, tags = [] }: ToolFormat & { write?: (calls: readonly ToolCall[]) => string; tags?: string[] } =
+      this.requireToolFormat();
+    const wedge = (text: string): string =>
+      tags.reduce((done, tag) => done.replaceAll(tag, tag[0] + WEDGE + tag.slice(1)), text);
+    const plainly = (json: string): string => toJson(importValue(new JsonText(json)));
+    const written =
+      write?.(
+        calls.map((call) => ({
+          ...call,
+          name: wedge(wellFormed(call.name)),
+          arguments: wedge(plainly(call.arguments)),
+        })),
+      ) ?? '';
+    const { template } = this.forTools;
+    return tags.reduce((done, tag) => done.replaceAll(tag, () => template.mark(tag)), written).replaceAll(WEDGE, '');
   }
 }

@@ -1,5 +1,6 @@
 /** Which messages of a long conversation go, so that the rest fits. */
 import type { ChatMessage } from '../types.js';
+import { callersOf } from './rewrites.js';
 
 /** What a template adds to a message, in characters. It only guides the search. */
 const FRAME = 16;
@@ -9,16 +10,12 @@ const ESTIMATES = 4;
 
 /** Where the conversation may begin, from the latest place to the earliest, which is 0. */
 function cutsOf(messages: readonly ChatMessage[]): number[] {
-  const callerOf = new Map<string | undefined, number>();
-  const callers = messages.map(({ role, toolCalls = [], toolCallId }, at) => {
-    for (const { id } of toolCalls) callerOf.set(id, at).set(undefined, at);
-    return role === 'tool' ? (callerOf.get(toolCallId) ?? callerOf.get(undefined) ?? at) : at;
-  });
+  const callers = callersOf(messages);
   const question = lastQuestion(messages);
   const cuts: number[] = [];
   let earliestCaller = Infinity;
   for (let at = messages.length - 1; at > 0; at--) {
-    earliestCaller = Math.min(earliestCaller, callers[at]);
+    earliestCaller = Math.min(earliestCaller, callers[at] ?? at);
     const { role, toolCalls } = messages[at];
     // An agent's last turn may outgrow the context by itself.
     const opens = at > question ? Boolean(toolCalls?.length) : role === 'user';

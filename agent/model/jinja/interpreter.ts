@@ -6,15 +6,26 @@ import { filterNamed, GLOBALS, testNamed } from './builtins.js';
 import { attributeOf, itemOf, sliceOf } from './members.js';
 import { OPERATORS } from './operators.js';
 import { str } from './print.js';
-import { type Argument, AS_TEST, type Block, type Call, type Expression, type Keyword, type Loop, type Member, type Name, type Statement } from './syntax.js';
+import {
+  type Argument,
+  AS_TEST,
+  type Block,
+  type Call,
+  type Expression,
+  type Keyword,
+  type Loop,
+  type Member,
+  type Name,
+  type Statement,
+} from './syntax.js';
 import {
   type Callable,
   isTrue,
   itemsOf,
   keyOf,
   LoopState,
-  NO_KEYWORDS,
   Namespace,
+  NO_KEYWORDS,
   pairsOf,
   textOf,
   tuple,

@@ -41,7 +41,10 @@ function splitter(from: 'start' | 'end'): (text: string) => Callable {
       }
       const kept = pieces.length - limit;
       const end = words && words[kept - 1].index + pieces[kept - 1].length;
-      return [words ? text.slice(0, end) : pieces.slice(0, kept).join(keyOf(separator) as string), ...pieces.slice(kept)];
+      return [
+        words ? text.slice(0, end) : pieces.slice(0, kept).join(keyOf(separator) as string),
+        ...pieces.slice(kept),
+      ];
     });
 }
 
@@ -92,7 +95,8 @@ const TEXT_METHODS: Methods<string> = new Map(
     find: finder('indexOf'),
     rfind: finder('lastIndexOf'),
     count: (text) => withNames('sub', (part) => BigInt(split(text, textOf(part)).length - 1)),
-    replace: (text) => withNames('old new count', (old, next, count) => replace(text, textOf(old), textOf(next), count)),
+    replace: (text) =>
+      withNames('old new count', (old, next, count) => replace(text, textOf(old), textOf(next), count)),
     join: (text) => withNames('iterable', (items) => itemsOf(items).map(textOf).join(text)),
     format: formatter,
     upper: (text) => () => text.toUpperCase(),

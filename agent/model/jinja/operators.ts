@@ -5,7 +5,10 @@ import { areEqual, compare, indexOf, isIn, isNumber, Tuple, tuple, type Value, w
 type Operator = (a: Value, b: Value) => Value;
 
 /** Integers stay exact. */
-function arithmetic(onFloats: (a: number, b: number) => number, onIntegers?: (a: bigint, b: bigint) => Value): Operator {
+function arithmetic(
+  onFloats: (a: number, b: number) => number,
+  onIntegers?: (a: bigint, b: bigint) => Value,
+): Operator {
   return (a, b) => {
     if (!isNumber(a) || !isNumber(b)) return wrongType(isNumber(a) ? b : a, 'a number');
     const exact = onIntegers && typeof a !== 'number' && typeof b !== 'number';

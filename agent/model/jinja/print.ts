@@ -77,6 +77,7 @@ export function toJson(value: Value, style: JsonStyle = {}, margin = '\n'): stri
   const items = isDict(value)
     ? [...value].sort(([a], [b]) => (style.sortKeys ? compare(a, b) : 0)).map(entry)
     : Array.from(value, (item) => toJson(item, style, inner));
-  const body = indent === undefined || items.length === 0 ? items.join(comma) : inner + items.join(comma + inner) + margin;
+  const body =
+    indent === undefined || items.length === 0 ? items.join(comma) : inner + items.join(comma + inner) + margin;
   return isDict(value) ? `{${body}}` : `[${body}]`;
 }

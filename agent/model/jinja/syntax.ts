@@ -5,7 +5,8 @@ type Token = ReturnType<typeof tokenize>[number];
 
 export type Name = { type: 'Identifier'; value: string };
 export type Keyword = { type: 'KeywordArgumentExpression'; key: Name; value: Expression };
-export type Argument = Expression | Keyword | { type: 'SpreadExpression' | 'KeywordSpreadExpression'; argument: Expression };
+export type Argument =
+  Expression | Keyword | { type: 'SpreadExpression' | 'KeywordSpreadExpression'; argument: Expression };
 export type Call = { type: 'CallExpression'; callee: Expression; args: Argument[] };
 export type Slice = { type: 'SliceExpression'; start?: Expression; stop?: Expression; step?: Expression };
 export type Member = { type: 'MemberExpression'; object: Expression; property: Expression | Slice; computed: boolean };
@@ -57,7 +58,9 @@ function withTestsAsFilters(tokens: Token[]): Token[] {
     const next = tokens[at + 1 + words.length];
     const isBare = /Literal$/.test(next?.type) || (next?.type === 'Identifier' && !KEYWORDS.includes(next.value));
     if (!isBare && next?.type !== 'OpenParen') continue;
-    const argument: Token[] = isBare ? [{ type: 'OpenParen', value: '(' }, next, { type: 'CloseParen', value: ')' }] : [next];
+    const argument: Token[] = isBare
+      ? [{ type: 'OpenParen', value: '(' }, next, { type: 'CloseParen', value: ')' }]
+      : [next];
     const name: Token = { type: 'Identifier', value: AS_TEST + words.join(' ') };
     tokens.splice(at, words.length + 2, { type: 'Pipe', value: '|' }, name, ...argument);
   }
@@ -66,7 +69,9 @@ function withTestsAsFilters(tokens: Token[]): Token[] {
 
 /** With the options that transformers gives Jinja. `rewrite` is applied to every literal text. */
 export function parseTemplate(source: string, rewrite = (text: string): string => text): Block {
-  const prepared = source.replace(/\r\n?/g, '\n').replace(GENERATION, (_, end) => (end ? 'endfilter' : 'filter string'));
+  const prepared = source
+    .replace(/\r\n?/g, '\n')
+    .replace(GENERATION, (_, end) => (end ? 'endfilter' : 'filter string'));
   const tokens = tokenize(prepared, { lstrip_blocks: true, trim_blocks: true });
   for (const token of tokens) {
     if (token.type === 'Text' || token.type === 'StringLiteral') token.value = rewrite(token.value);
