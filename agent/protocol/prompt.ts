@@ -15,7 +15,7 @@ export const requestId = z.preprocess((id) => (Number.isSafeInteger(id) ? String
 /** OpenAI's libraries may send `[{"type": "text", "text": …}]` in place of a string. */
 function joinTextParts(content: unknown): unknown {
   const isText = (part: unknown): boolean => isRecord(part) && part.type === 'text' && typeof part.text === 'string';
-  return Array.isArray(content) && content.every(isText) ? content.map((part) => part.text).join('') : content;
+  return Array.isArray(content) && content.every(isText) ? content.map((part) => part.text).join('\n') : content;
 }
 
 /** Its first bytes tell its format, so `format` is passed over. */
@@ -96,6 +96,7 @@ export const promptSchema = sectionIn(PROMPT_DIALECT, {
   seed: withMinusOneAs(undefined, within(RANGES.seed)),
   stop: stopStrings.optional(),
   ...replyFields,
+  truncation: choiceField(['auto', 'disabled']).optional(),
   stream: booleanField().optional(),
   timeout_ms: within(RANGES.timeoutMs),
   reply_to: textField().optional(),

@@ -59,7 +59,7 @@ const TESTS = new Map<Value, Test>(
     sequence: isIterable,
     divisibleby: divides,
     even: (value) => divides(value, 2n),
-    odd: (value) => !divides(value, 2n),
+    odd: (value) => areEqual(OPERATORS['%'](value, 2n), 1n),
     lower: (value) => /\p{Ll}/u.test(str(value)) && !/\p{Lu}/u.test(str(value)),
     upper: (value) => /\p{Lu}/u.test(str(value)) && !/\p{Ll}/u.test(str(value)),
   }),
