@@ -1,6 +1,6 @@
 /** Turns each form of prompt into token ids, and refuses one that leaves no room for an answer. */
 import { HexlingError } from '../errors.js';
-import { loadChatTemplate } from '../model/chat-template.js';
+import { loadChatTemplate, loadToolTemplate } from '../model/chat-template.js';
 import type { Metadata } from '../model/gguf/metadata.js';
 import type { Model } from '../model/model.js';
 import type { Part } from '../model/tokenizer/special-tokens.js';
@@ -8,11 +8,13 @@ import { hasVocabulary, loadTokenizer, type Tokenizer } from '../model/tokenizer
 import { Conversations } from './chat/conversation.js';
 import { truncate } from './chat/truncation.js';
 import type { ReplyOptions } from './chat/types.js';
-import type { ChatMessage, Prompt } from './types.js';
+import { DEFAULTS, NO_LIMIT } from './request.js';
+import type { ChatMessage, GenerationRequest, Prompt } from './types.js';
 import { expandImages, type Measured } from './vision/prompt-images.js';
 
 /** `measured` is for messages with images. */
 type EncodeOptions = ReplyOptions & { readonly measured?: Measured };
+type Lengths = Pick<GenerationRequest, 'maxTokens' | 'answerTokens'>;
 
 export class PromptEncoder {
   readonly tokenizer?: Tokenizer;
@@ -28,7 +30,10 @@ export class PromptEncoder {
 
   /** Not at start: a model whose template is missing or broken still continues text. */
   get conversations(): Conversations {
-    this.loaded ??= new Conversations(loadChatTemplate(this.metadata, this.requireTokenizer()));
+    const [metadata, tokenizer] = [this.metadata, this.requireTokenizer()];
+    this.loaded ??= new Conversations(loadChatTemplate(metadata, tokenizer), () =>
+      loadToolTemplate(metadata, tokenizer),
+    );
     return this.loaded;
   }
 
@@ -44,9 +49,12 @@ export class PromptEncoder {
     return ids;
   }
 
-  /** Without the oldest turns, as far as that leaves `maxTokens` for the answer, or half the context if that is less. */
-  truncate(messages: readonly ChatMessage[], options: EncodeOptions, maxTokens: number): readonly ChatMessage[] {
-    return truncate(messages, this.context - Math.min(maxTokens, this.context >> 1), (kept) => {
+  /** Without the oldest turns, as far as that leaves room for the answer, which is given half the context at most. */
+  truncate(messages: readonly ChatMessage[], options: EncodeOptions & Lengths): readonly ChatMessage[] {
+    const { answerTokens = DEFAULTS.maxTokens, maxTokens = answerTokens } = options;
+    // "No limit" asks for whatever room there is.
+    const room = Math.min(maxTokens === NO_LIMIT ? answerTokens : maxTokens, this.context >> 1);
+    return truncate(messages, this.context - room, (kept) => {
       try {
         return this.encode({ messages: kept }, options).length;
       } catch (error) {

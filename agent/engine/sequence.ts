@@ -2,6 +2,7 @@
 import { HexlingError } from '../errors.js';
 import type { Tokenizer } from '../model/tokenizer/tokenizer.js';
 import { Budget } from './budget.js';
+import { continuesLastMessage } from './chat/conversation.js';
 import type { Reply } from './chat/reply.js';
 import type { Inputs } from './kv-cache.js';
 import { type LogitRow, topLogprobs } from './logits.js';
@@ -193,8 +194,9 @@ export class Sequence {
 
   private visibleBytes(token: number): Uint8Array {
     const bytes = this.setup.tokenizer.bytesOf(token);
+    const { prompt } = this.request;
     // SentencePiece puts a space before every text. A reply is a new text; a continuation is not.
-    const opensReply = this.answered === 1 && 'messages' in this.request.prompt;
+    const opensReply = this.answered === 1 && 'messages' in prompt && !continuesLastMessage(prompt.messages);
     return opensReply && this.setup.tokenizer.addsSpacePrefix && bytes[0] === SPACE ? bytes.subarray(1) : bytes;
   }
 

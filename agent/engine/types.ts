@@ -23,6 +23,8 @@ export interface Image {
 export interface ChatMessage {
   readonly role: string;
   readonly content: string;
+  /** Of whoever speaks. Few templates show it. */
+  readonly name?: string;
   /** Of a message with images: those and its text, in their order. `content` is then the text alone. */
   readonly parts?: readonly (string | Image)[];
   /** Of an assistant's message. */
@@ -33,7 +35,7 @@ export interface ChatMessage {
 }
 
 export type Prompt =
-  /** Rendered by the model's chat template. Control tokens inside a message are text. */
+  /** Rendered by the model's chat template. Control tokens inside a message are text. The assistant's last is continued. */
   | { readonly messages: readonly ChatMessage[] }
   /** Continued as it stands, with no template. */
   | { readonly text: string }
@@ -75,6 +77,8 @@ export interface JobRequest {
 
 export interface GenerationRequest extends JobRequest, SamplingOptions, ReplyOptions {
   readonly prompt: Prompt;
+  /** The oldest turns make way if the context is too small for the prompt and its answer. */
+  readonly truncates?: boolean;
   readonly constraint?: TokenConstraint;
   /** Requests with one key share any prefix, with different keys nothing, and without one only whole messages. */
   readonly promptCacheKey?: string;
@@ -128,6 +132,8 @@ export interface Completion {
   readonly finishReason: FinishReason;
   /** Leading tokens of the prompt whose state was kept from an earlier request. */
   readonly cachedTokens?: number;
+  /** How many were left out, under `truncates`. */
+  readonly truncatedMessages?: number;
   /** Of the drafted tokens, those after a wrong one are not judged. */
   readonly speculation?: { readonly drafted: number; readonly judged: number; readonly accepted: number };
   readonly logprobs?: readonly (readonly TokenLogprob[])[];

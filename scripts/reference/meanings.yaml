@@ -102,6 +102,7 @@ prompt:
   max_tokens, max_completion_tokens: By default `prompts.max_tokens`
   temperature, top_k, top_p, min_p, repeat_penalty, repeat_last_n, presence_penalty, frequency_penalty, logit_bias, stop: See [generation](generation.md)
   response_format, tools, tool_choice, parallel_tool_calls, enable_thinking, reasoning_effort, chat_template_kwargs: See [JSON, tools and thinking](structured-output.md)
+  truncation: "`auto` leaves out the oldest turns of [a long chat](generation.md#long-chats)"
   seed: By default derived from the id and the prompt, so that a second run repeats the first
   stream: "`false` leaves out the deltas"
   timeout_ms: Counts from when the device accepts the prompt, waiting included

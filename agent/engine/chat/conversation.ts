@@ -8,7 +8,7 @@ import { isRecord, nestsDeeperThan, parseOrNothing } from '../../util/values.js'
 import { MAX_NESTING } from '../request.js';
 import type { ChatMessage } from '../types.js';
 import { FaithfulTemplate } from './faithful-template.js';
-import { joinPieces, type Message, type Piece } from './rewrites.js';
+import { joinPieces, type Message } from './rewrites.js';
 import { type ThoughtFormat, thoughtFormatOf } from './thought-formats.js';
 import { type ToolFormat, toolFormatOf } from './tool-formats.js';
 import type { ReplyOptions, ToolCall } from './types.js';
@@ -41,12 +41,7 @@ function checkedCall(call: ToolCall): ToolCall {
   return refuse(`the arguments of the earlier call of ${name} are not a JSON object; send the call back as it came`);
 }
 
-function messageOf({
-  content,
-  parts = [content],
-  toolCalls = [],
-  ...rest
-}: ChatMessage & { parts?: readonly Piece[] }): Message {
+function messageOf({ content, parts = [content], toolCalls = [], ...rest }: ChatMessage): Message {
   const pieces = parts.map((part) => (typeof part === 'string' ? wellFormed(part) : part));
   return { ...rest, pieces: joinPieces(pieces, '\n'), toolCalls: toolCalls.map(checkedCall) };
 }
@@ -55,6 +50,12 @@ function messageOf({
 function unfinishedOf(messages: readonly ChatMessage[]): ChatMessage | undefined {
   const last = messages.at(-1);
   return last?.role === 'assistant' && !last.toolCalls?.length ? last : undefined;
+}
+
+/** Whether the reply goes on from something that the assistant has written. */
+export function continuesLastMessage(messages: readonly ChatMessage[]): boolean {
+  const { content, reasoning } = unfinishedOf(messages) ?? {};
+  return Boolean(content || reasoning);
 }
 
 export class Conversations {
@@ -108,23 +109,24 @@ export class Conversations {
   private prompt(messages: readonly ChatMessage[], options: ReplyOptions): Opening & { marked: string } {
     const faithful = this.templateFor(messages, options);
     const tools = options.toolChoice === 'none' ? [] : (options.tools ?? []);
-    const render = (said: readonly ChatMessage[], variables: object = {}): string =>
-      faithful.render({ messages: said.map(messageOf), tools }, { enable_thinking: options.thinking, ...variables });
+    const render = (said: readonly Message[], opensTurn: boolean): string =>
+      faithful.render(
+        { messages: said, tools },
+        { enable_thinking: options.thinking, add_generation_prompt: opensTurn },
+      );
 
     const unfinished = unfinishedOf(messages);
-    const earlier = unfinished ? messages.slice(0, -1) : messages;
+    const earlier = (unfinished ? messages.slice(0, -1) : messages).map(messageOf);
     const thought = unfinished && this.openThoughtOf(unfinished);
-    if (!unfinished?.content || thought !== undefined) {
-      const prompt = render(earlier.length > 0 ? earlier : [{ role: 'user', content: '' }]);
+    if (!unfinished || thought !== undefined || (unfinished.content === '' && !unfinished.parts)) {
+      const prompt = render(earlier.length > 0 ? earlier : [messageOf({ role: 'user', content: '' })], true);
       return { ...this.withThought(prompt, thought, faithful.template, options), text: '' };
     }
-    const text = unfinished.content;
-    const marked = render([...earlier, { ...unfinished, content: text + CONTINUE_HERE }], {
-      add_generation_prompt: false,
-    });
+    const last = messageOf(unfinished);
+    const marked = render([...earlier, { ...last, pieces: joinPieces([...last.pieces, CONTINUE_HERE], '') }], false);
     const end = marked.lastIndexOf(CONTINUE_HERE);
     if (end < 0) refuse("the model's chat template cannot continue the last message; end with the user's");
-    return { marked: marked.slice(0, end), thinking: 'never', text };
+    return { marked: marked.slice(0, end), thinking: 'never', text: unfinished.content };
   }
 
   /** The thought in which a message breaks off, if it does. */

@@ -88,7 +88,8 @@ function readAs(shape: ReplyShape, { stop = [], ...request }: GenerationRequest)
 
 export function planReply(request: GenerationRequest, prompts: PromptEncoder): Reply {
   const tools = callableTools(request);
-  const thinking = 'messages' in request.prompt ? prompts.conversations.opening(request.prompt.messages, request).thinking : 'never';
+  const thinking =
+    'messages' in request.prompt ? prompts.conversations.opening(request.prompt.messages, request).thinking : 'never';
   const isFree = tools.length === 0 && !request.schema;
   if (isFree && thinking === 'never') return { request, stage: () => 'answering', finish: (done) => done };
   const thoughtEnd = thinking === 'never' ? undefined : prompts.requireTokenizer().encode(`\n${END_THINK}`);

@@ -9,7 +9,6 @@ import type { Tool, ToolCall } from './types.js';
 export type Piece = string | object;
 
 export interface Message extends Omit<ChatMessage, 'content' | 'parts' | 'toolCalls'> {
-  readonly name?: string;
   /** No text is empty or next to another. */
   readonly pieces: readonly Piece[];
   readonly toolCalls: readonly ToolCall[];

@@ -21,6 +21,7 @@ import {
   textOf,
   type Value,
   withNames,
+  wrongType,
 } from './values.js';
 
 /** As in Jinja's sandbox. */
@@ -113,7 +114,11 @@ const map: Callable = ([items, filter, ...args], keywords) => {
 
 function unique(items: Value, caseSensitive: Value, path: Value): Value[] {
   const seen = new Set<Value>();
-  return [...itemsOf(items)].filter((item) => seen.size < seen.add(sortKey(item, caseSensitive, path)).size);
+  return itemsOf(items).filter((item) => {
+    const key = sortKey(item, caseSensitive, path);
+    if (typeof key === 'object' && key !== null) wrongType(key, 'text or a number');
+    return seen.size < seen.add(isNumber(key) && Number.isInteger(Number(key)) ? BigInt(key) : key).size;
+  });
 }
 
 function spaces(width: Value): string {
@@ -128,6 +133,7 @@ function indent(text: Value, width: Value = 4n, first: Value, blank: Value): str
 }
 
 function toFloat(value: Value): number | undefined {
+  if (value === undefined) wrongType(value, 'a number');
   const isDecimal = typeof value === 'string' && /^[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i.test(value.trim());
   return isNumber(value) || isDecimal ? Number(value) : undefined;
 }
@@ -162,7 +168,7 @@ const FILTERS = new Map<Value, Callable>(
     indent: withNames('s width first blank', indent),
     int: withNames('value default', (value, fallback = 0n) => toInteger(value) ?? fallback),
     float: withNames('value default', (value, fallback = 0) => toFloat(value) ?? fallback),
-    abs: ([value]) => (compare(value, 0n) < 0 ? OPERATORS['-'](0n, value) : value),
+    abs: ([value]) => OPERATORS[compare(value, 0n) < 0 ? '-' : '+'](0n, value),
     list: ([value]) => [...itemsOf(value)],
     first: ([value]) => itemsOf(value)[0],
     last: ([value]) => itemsOf(value).at(-1),

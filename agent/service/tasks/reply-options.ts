@@ -11,11 +11,12 @@ export function chatMessagesOf(
 ): ChatMessage[] {
   if (!messages) return [{ role: 'user', content: prompt }];
   let heard = 0;
-  return messages.map(({ role, content = '', reasoning_content, tool_calls, tool_call_id }) => ({
+  return messages.map(({ role, name, content = '', reasoning_content, tool_calls, tool_call_id }) => ({
     role: role === 'developer' ? 'system' : role,
     content: Array.isArray(content)
       ? content.map((part) => (part.type === 'text' ? part.text : transcripts[heard++])).join('\n')
       : content,
+    name,
     reasoning: reasoning_content,
     toolCalls: tool_calls?.map((call) => ({ id: call.id, ...call.function })),
     toolCallId: tool_call_id,

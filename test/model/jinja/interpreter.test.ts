@@ -9,7 +9,10 @@ const snippets = JSON.parse(readFileSync(new URL('oracle/expected/snippets.json'
 
 function render(source: string, json: string | null, rewrite?) {
   try {
-    return renderTemplate(parseTemplate(source, rewrite), json === null ? [] : [['x', importValue(new JsonText(json))]]);
+    return renderTemplate(
+      parseTemplate(source, rewrite),
+      json === null ? [] : [['x', importValue(new JsonText(json))]],
+    );
   } catch {
     return null;
   }
