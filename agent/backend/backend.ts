@@ -63,6 +63,8 @@ export interface Capabilities {
   readonly returnsHidden?: boolean;
   /** Layers that name the same matrix hold it once. */
   readonly sharesWeights?: boolean;
+  /** It runs a layer that has a `sideOutput`. */
+  readonly returnsSide?: boolean;
 }
 
 /**
@@ -114,6 +116,8 @@ export interface RunOutput {
   readonly ids?: Int32Array;
   /** Under `wantsHidden`: rows × the last layer's `inputWidth`. */
   readonly hidden?: Float32Array;
+  /** The same rows as `output`, of the last layer's `sideOutput`. */
+  readonly side?: Float32Array;
 }
 
 export interface RunResult extends RunOutput {
@@ -161,8 +165,17 @@ export function asHeldBy(able: Pick<Capabilities, 'ops'>, layer: Layer): Layer {
   return able.ops.includes('int8 attention') ? layer : withKvType(layer, 'f16');
 }
 
+/** What decides which layers a back end runs. */
+export interface Support extends Pick<Capabilities, 'ops' | 'weightTypes' | 'returnsSide'> {
+  /** A plugin's figures. `value_bits` is the size of the values between its ops, if that is not 32. */
+  readonly facts?: Readonly<Record<string, number>>;
+}
+
 /** Why a back end cannot run the whole of a layer, or undefined when it can. */
-export function obstacleTo(layer: Layer, able: Pick<Capabilities, 'ops' | 'weightTypes'>): string | undefined {
+export function obstacleTo(layer: Layer, able: Support): string | undefined {
+  if (layer.sideOutput && !able.returnsSide)
+    return 'its table for each block stays in the file, where only cpu reads it';
+  if (layer.exceeds16Bits && able.facts?.value_bits === 16) return "this family's values overflow its 16 bits";
   const form = asHeldBy(able, layer)
     .ops.flatMap(formsOf)
     .find((each) => !able.ops.includes(each));

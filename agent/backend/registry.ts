@@ -3,11 +3,11 @@ import { readFileSync } from 'node:fs';
 import { OP_FORMS } from '../model/op-forms.js';
 import { WEIGHT_TYPE_NAMES } from '../model/weight-types.js';
 import { packagePath } from '../util/package-path.js';
-import type { Capabilities } from './backend.js';
+import type { Capabilities, Support } from './backend.js';
 import { CPU } from './names.js';
 import { discoverPlugins } from './plugin/discovery.js';
 
-export interface Registration extends Pick<Capabilities, 'unit' | 'ops' | 'weightTypes'> {
+export interface Registration extends Support, Pick<Capabilities, 'unit'> {
   /** A variable that stands in for the unit's device node, when it has this value or, without one, any. */
   readonly standIn?: { readonly variable: string; readonly value?: string };
   /** The layers of a written placement come here when they may not stay. */
@@ -17,7 +17,7 @@ export interface Registration extends Pick<Capabilities, 'unit' | 'ops' | 'weigh
 const plugins = JSON.parse(readFileSync(packagePath('plugins/registry.json'), 'utf8'));
 
 export const KNOWN_BACKENDS: ReadonlyMap<string, Registration> = new Map(
-  Object.entries<Registration>({ [CPU]: { unit: 'cpu' }, ...plugins }).map(([kind, entry]) => [
+  Object.entries<Registration>({ [CPU]: { unit: 'cpu', returnsSide: true }, ...plugins }).map(([kind, entry]) => [
     kind,
     { ...entry, ops: entry.ops ?? OP_FORMS, weightTypes: entry.weightTypes ?? WEIGHT_TYPE_NAMES },
   ]),

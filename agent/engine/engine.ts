@@ -1,7 +1,7 @@
 /** A loaded model that answers requests: checks and encodes each one, and hands it to the scheduler. */
 import { BackendFault } from '../backend/fault.js';
 import { HexlingError } from '../errors.js';
-import { isRecurrent } from '../model/layer.js';
+import { isRecurrent, shortestWindow } from '../model/layer.js';
 import { type Model, openModel } from '../model/model.js';
 import { requireTask } from '../model/task.js';
 import { withGridRope } from '../model/vision/grid-rope.js';
@@ -197,7 +197,12 @@ async function loadChatEngine(
   const placed = { ...model, draftLayers: plan.drafts ? toDraft : [] };
   const fewest = leanestPlan(options).slots;
   for (;;) {
-    const cache = new KvCache({ slots: plan.slots, recurrent: model.layers.some(isRecurrent), prefixReuse });
+    const cache = new KvCache({
+      slots: plan.slots,
+      recurrent: model.layers.some(isRecurrent),
+      window: shortestWindow(model.layers),
+      prefixReuse,
+    });
     try {
       const loaded = await LoadedModel.load(placed, cache, { ...options, ...plan });
       const engine = new ChatEngine(loaded, prompts, cache, plan, vision, options);

@@ -29,7 +29,7 @@ export interface Inputs {
   readonly cacheKey?: string;
 }
 
-/** Where a recurrent state is put aside, as later prompts may part from this one there. */
+/** Where a state that cannot be cut back is put aside, as later prompts may part from this one there. */
 interface SnapshotPoint {
   readonly length: number;
   /** Whether other conversations are likely to begin with it too. */
@@ -97,6 +97,8 @@ export interface KvCacheOptions {
   readonly slots: number;
   /** A recurrent state cannot be cut back, so it serves only prompts that begin with all of its tokens. */
   readonly recurrent: boolean;
+  /** Nor can a window's, from this many tokens on. */
+  readonly window?: number;
   readonly prefixReuse: boolean;
 }
 
@@ -158,19 +160,21 @@ export class KvCache implements SlotLengths {
 
   /** An empty slot for a request, and the longest prefix that it need not read. There must be an idle slot. */
   claim(inputs: Inputs): Claim {
-    const { recurrent, prefixReuse } = this.options;
+    const { recurrent, window = Number.POSITIVE_INFINITY, prefixReuse } = this.options;
+    const finalFrom = recurrent ? 0 : window;
     this.clock++;
     let [source, reused, seenBefore] = [this.victim() as Slot, 0, 0];
     for (const slot of prefixReuse ? this.slots.slice(0, this.limit) : []) {
       const common = slot.common(inputs);
-      const usable = recurrent && common < slot.computed ? 0 : common;
+      const usable = slot.computed >= finalFrom && common < slot.computed ? 0 : common;
       if (usable > reused) [source, reused] = [slot, usable];
       seenBefore = Math.max(seenBefore, common);
     }
     const losesLittle = reused > 0 && !source.snapshot && source.computed - reused < Math.min(WORTH_KEEPING, reused);
     if (reused >= WORTH_KEEPING && source.snapshot) source.rank = this.sharedRank();
     const slot = this.take(losesLittle && !source.busy ? source : (this.victim() as Slot), inputs);
-    if (recurrent && prefixReuse && this.size > 1) slot.snapshotPoints = snapshotPoints(inputs, reused, seenBefore);
+    if (Number.isFinite(finalFrom) && prefixReuse && this.size > 1)
+      slot.snapshotPoints = snapshotPoints(inputs, reused, seenBefore);
     return { slot, source, reused };
   }
 

@@ -173,6 +173,21 @@ export function isRecurrent(layer: Layer): boolean {
   return layer.ops.some(isRecurrentOp);
 }
 
+/** The shortest window among the layers, or infinity. Once a sequence is that long, it cannot be cut back either. */
+export function shortestWindow(layers: readonly Layer[]): number {
+  return Math.min(...layers.flatMap(({ ops }) => ops.flatMap((op) => ('window' in op && op.window) || [])));
+}
+
+/** The id of the layer whose cache this one reads, if not its own. */
+export function cacheOwnerOf(layer: Layer): number | undefined {
+  return layer.ops.flatMap((op) => (op.op === 'attention' && op.cache === 'shared' ? op.layer : []))[0];
+}
+
+/** The columns of side input that the layers need. */
+export function sideWidthOf(layers: readonly Layer[]): number {
+  return Math.max(0, ...layers.flatMap(({ ops }) => ops.map((op) => (op.op === 'side' ? op.offset + op.width : 0))));
+}
+
 /** Whether the layer has state to save, copy and restore. */
 export function isStateful(layer: Layer): boolean {
   return layer.ops.some(isStatefulOp);

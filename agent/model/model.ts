@@ -54,22 +54,28 @@ export interface ModelOptions {
   readonly kvType?: KvType;
 }
 
-function readDimensions(settings: Settings, norm: 'norm' | 'norm_rms'): Dimensions {
+function readDimensions(settings: Settings, norm: 'norm' | 'norm_rms', block = 0): Dimensions {
   const width = settings.count('embedding_length');
   const heads = settings.count('attention.head_count', undefined, 1, MAX_HEADS);
-  const kvHeads = settings.count('attention.head_count_kv', heads);
-  if (heads % kvHeads !== 0) throw settings.invalid('attention.head_count_kv', `does not divide ${heads} heads`);
+  const kvHeads = settings.countOfBlock('attention.head_count_kv', block, heads);
+  if (kvHeads > 0 && heads % kvHeads !== 0)
+    throw settings.invalid('attention.head_count_kv', `does not divide ${heads} heads`);
   const headSize = settings.count('attention.key_length', Math.floor(width / heads), 2, MAX_HEAD_SIZE);
   if (settings.count('attention.value_length', headSize) !== headSize) {
     throw unsupported(settings.path, 'attention.value_length differs from attention.key_length');
   }
   const epsilon = settings.positive(`attention.layer_${norm}_epsilon`);
-  return { width, feedForward: settings.count('feed_forward_length'), heads, kvHeads, headSize, epsilon };
+  const feedForward = settings.countOfBlock('feed_forward_length', block);
+  return { width, feedForward, heads, kvHeads, headSize, epsilon };
 }
 
-function chooseContext(settings: Settings, wanted: number | undefined): Pick<Model, 'context' | 'trainedContext'> {
-  // A sliding window changes nothing while the context fits inside it, so it is a limit and needs no kernel.
-  const window = settings.count('attention.sliding_window', 0, 0, 2 ** 32) || Number.POSITIVE_INFINITY;
+function chooseContext(
+  settings: Settings,
+  wanted?: number,
+  family?: Family,
+): Pick<Model, 'context' | 'trainedContext'> {
+  // A sliding window changes nothing while the context fits inside it, so a family without one takes it as a limit.
+  const window = (!family?.hasWindows && settings.count('attention.sliding_window', 0, 0, 2 ** 32)) || Infinity;
   const limit = Math.min(trainedContext(settings), window);
   const context = wanted ?? Math.min(DEFAULT_CONTEXT, limit);
   if (!Number.isInteger(context) || context < 1) {
@@ -97,11 +103,13 @@ function buildLayers(family: Family, source: Source, task: Task): Pick<Model, 'l
   const { settings, tensors, width } = source;
   const stored = settings.count('block_count');
   const blocks = stored - (family.draftBlock ? settings.count('nextn_predict_layers', 0, 0, stored - 1) : 0);
-  const layers = [embedLayer(source)];
+  const plain = [(family.embed ?? embedLayer)(source)];
   for (let index = 0; index < blocks; index++) {
-    layers.push(defineLayer(index + 1, String(index), width, family.block(new Block(source, index))));
+    const block = new Block({ ...source, ...readDimensions(settings, 'norm_rms', index) }, index);
+    plain.push(defineLayer(index + 1, String(index), width, family.block(block)));
   }
-  layers.push((task === 'embed' ? normLayer : headLayer)(source, layers.length));
+  plain.push((task === 'embed' ? normLayer : (family.head ?? headLayer))(source, plain.length));
+  const layers = family.exceeds16Bits ? plain.map((layer) => ({ ...layer, exceeds16Bits: true })) : plain;
   if (blocks === stored) return { layers, warnings: [] };
   // The model itself never runs these blocks, so nothing in them can change its result.
   tensors.ignoreBlocks(blocks, stored);
@@ -131,9 +139,10 @@ async function textBody(gguf: GgufFile, family: FamilyName | 'bert', opened: Ope
   const { settings, tensors } = opened;
   const task = taskOf(gguf.metadata);
   const dimensions = readDimensions(settings, family === 'bert' ? 'norm' : 'norm_rms');
-  const contexts = chooseContext(settings, context);
+  const contexts = chooseContext(settings, context, family === 'bert' ? undefined : FAMILIES[family]);
   const rotation = await readRotation(settings, tensors, dimensions.headSize, contexts.context);
-  const source = { ...dimensions, ...opened, rotation };
+  await tensors.readScalars();
+  const source = { ...dimensions, ...opened, rotation, context: contexts.context };
   const built = family === 'bert' ? buildEncoder(source) : buildLayers(FAMILIES[family], source, task);
   const pooled = task === 'embed' && readPooling(gguf.metadata, settings);
   return { width: dimensions.width, vocabSize: embeddingTable(source).rows, ...contexts, ...built, ...pooled };

@@ -229,6 +229,10 @@ export interface Layer {
   readonly inputWidth: number;
   /** The value that holds the result. */
   readonly output: string;
+  /** A second result, which later layers get as their side input. Such a layer ends its run. */
+  readonly sideOutput?: string;
+  /** Its values are known to pass 65,504, the largest 16-bit float. */
+  readonly exceeds16Bits?: boolean;
   /** Floats per row of every value. */
   readonly widths: Readonly<Record<string, number>>;
   readonly ops: readonly Op[];

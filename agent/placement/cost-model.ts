@@ -2,7 +2,7 @@
 
 import type { SessionOptions } from '../backend/backend.js';
 import { splitName } from '../backend/names.js';
-import { bytesPerStep, isStateful, savedBytes } from '../model/layer.js';
+import { bytesPerStep, cacheOwnerOf, isStateful, savedBytes, shortestWindow } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { sum } from '../util/sum.js';
 import { countedBytes } from './assign.js';
@@ -54,11 +54,13 @@ export function layerCost(situation: Situation, on: BackendProfile, layer: Layer
   const { mix, layers } = situation;
   const rows = Math.ceil(mix.promptTokens / on.paddedRows) * on.paddedRows;
   const overflowMs = (chunks(situation) * measured.decodeMs * measured.vtcmOverflowBytes) / (bytesPerStep(layer) || 1);
-  // Only a prompt's last row goes through the head.
-  const computeMs = layer.id === layers.length - 1 ? measured.decodeMs : rows * measured.prefillMs;
+  // Only a prompt's last row goes through the head, and through the layers that keep no cache of their own.
+  const seesOneRow = layer.id === layers.length - 1 || cacheOwnerOf(layer) !== undefined;
+  const computeMs = seesOneRow ? measured.decodeMs : rows * measured.prefillMs;
+  const depth = Math.min(mix.depth, shortestWindow([layer]));
   return {
     prefill: layer.phase === 'decode' ? 0 : (computeMs + overflowMs) * on.correction.prefill,
-    decode: layer.phase === 'prefill' ? 0 : (measured.decodeMs + mix.depth * measured.depthMs) * on.correction.decode,
+    decode: layer.phase === 'prefill' ? 0 : (measured.decodeMs + depth * measured.depthMs) * on.correction.decode,
   };
 }
 

@@ -7,6 +7,7 @@ import type { Layer } from '../model/ops.js';
 import { residentBytes } from './assign.js';
 import type { PhasePlacement } from './notation.js';
 import type { Footprint, Phase } from './profile.js';
+import { boundGroups } from './shared-caches.js';
 
 export type Placement = Readonly<Record<Phase, PhasePlacement>>;
 
@@ -25,6 +26,16 @@ export function onCpu(layers: readonly Layer[]): Placement {
 export function inOwnPhases(placement: Placement, layers: readonly Layer[]): Placement {
   const holders = (phase: Phase) => layers.map((layer, id) => placement[layer.phase ?? phase][id]);
   return { prefill: holders('prefill'), decode: holders('decode') };
+}
+
+/** Layers that share caches, and that a cap has parted, all go to the CPU. */
+export function withGroupsWhole(placement: Placement, layers: readonly Layer[]): Placement {
+  const whole = (phase: PhasePlacement): PhasePlacement =>
+    boundGroups(layers).flatMap((group) => {
+      const backends = group.map(({ id }) => phase[id]);
+      return new Set(backends).size > 1 ? backends.fill(CPU) : backends;
+    });
+  return { prefill: whole(placement.prefill), decode: whole(placement.decode) };
 }
 
 /** The decoding one first. */

@@ -1,5 +1,5 @@
 /** What has been measured of each kind of back end, for one model on one device. */
-import { bytesPerStep, isRowWise, weightsOf } from '../model/layer.js';
+import { bytesPerStep, cacheOwnerOf, isRowWise, shortestWindow, weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import type { CompilerMemory } from './compiler-memory.js';
 
@@ -61,15 +61,20 @@ export type Profile = Readonly<Record<string, BackendProfile>>;
 
 const kinds = new WeakMap<Layer, string>();
 
+function mixerOf(layer: Layer): string {
+  const recurrent = ['delta', 'conv'].find((name) => layer.ops.some(({ op }) => op === name));
+  const reach = Number.isFinite(shortestWindow([layer])) ? 'window' : 'attention';
+  return recurrent ?? (cacheOwnerOf(layer) === undefined ? reach : `shared ${reach}`);
+}
+
 /** Layers of one kind take the same time: `attention Q4_0+Q6_K 8847360`. */
 export function kindOf(layer: Layer): string {
   const known = kinds.get(layer);
   if (known) return known;
-  const mixer = layer.ops.some(({ op }) => op === 'delta') ? 'delta' : 'attention';
   // Row-wise blocks of one size are alike, whatever their numbers.
   const rowWise = layer.name.replace(/^\d+$/, 'rows');
   const types = new Set(weightsOf(layer).map(({ type }) => type));
-  const kind = `${isRowWise(layer) ? rowWise : mixer} ${[...types].sort().join('+')} ${bytesPerStep(layer)}`;
+  const kind = `${isRowWise(layer) ? rowWise : mixerOf(layer)} ${[...types].sort().join('+')} ${bytesPerStep(layer)}`;
   kinds.set(layer, kind);
   return kind;
 }

@@ -8,6 +8,7 @@ import { boundaryCost, type Cost, layerCost, type Situation } from './cost-model
 import type { PhasePlacement } from './notation.js';
 import type { LayerCaps } from './placement.js';
 import { type BackendProfile, crowdingAt } from './profile.js';
+import { boundGroups } from './shared-caches.js';
 
 export interface Goal {
   /** How much each phase counts: prompts, and generated tokens. */
@@ -40,6 +41,8 @@ class Search {
   private readonly units: Unit[];
   private readonly bytes: number[];
   private readonly head: number;
+  /** Where a split may start. */
+  private readonly starts: Set<number>;
   /** By position, the cheapest path for each use of sessions, caps and head. */
   private readonly paths: Map<number, Path>[];
 
@@ -49,6 +52,7 @@ class Search {
   ) {
     const { layers, profile, session } = situation;
     this.head = layers.length - 1;
+    this.starts = new Set(boundGroups(layers).map(([{ id }]) => id));
     this.bytes = layers.map((layer) => residentBytes(layer, session));
     this.paths = layers.map(() => new Map());
     this.units = Object.entries(profile).map(([kind, on]) => ({
@@ -103,6 +107,7 @@ class Search {
     };
     if (withHead && !take(this.head)) return;
     for (let end = Math.min(first + 1, this.head); end <= this.head && (end === first || take(end - 1)); end++) {
+      if (!this.starts.has(end)) continue;
       const computeMs = this.weigh({ prefill: held.prefill, decode: held.decode * crowdingAt(on, held.bytes) });
       const capIsShared = cap <= this.head && session + 1 < on.sessions;
       this.keep(end, {

@@ -1,7 +1,8 @@
 /** A model on a device: its back ends, the runner of its graph, and the controller of its placement. */
-import type { SessionOptions } from '../backend/backend.js';
+import { MAX_SPECULATIVE_ROWS, type SessionOptions } from '../backend/backend.js';
 import { defaultThreads } from '../device/threads.js';
 import { graphOf } from '../model/graph.js';
+import { shortestWindow } from '../model/layer.js';
 import type { Model } from '../model/model.js';
 import { AUDIO_ROWS } from '../model/whisper/layers.js';
 import { formatPlacement, splitsOf } from '../placement/notation.js';
@@ -33,14 +34,16 @@ export interface LoadOptions extends EngineSettings, DeviceOptions {
 
 const DEFAULT_ROWS = 128;
 
-export function maxRowsFor({ context, layers, whisper }: Model, chunk = DEFAULT_ROWS): number {
+export function maxRowsFor({ context, layers, whisper }: Model, chunk = DEFAULT_ROWS, maxOutputs = 1): number {
   if (whisper) return AUDIO_ROWS;
+  // A window goes back only within its latest run, so a step that checks drafts must not be cut.
+  if (shortestWindow(layers) < context) return Math.max(chunk, maxOutputs, 1 + MAX_SPECULATIVE_ROWS);
   return graphOf(layers).causal ? chunk : Math.max(chunk, context);
 }
 
 export async function sessionFor(model: Model, options: LoadOptions): Promise<SessionOptions> {
   const { maxOutputs = 1, slots = 1, activations = 'int8' } = options;
-  const [{ context }, maxRows] = [model, maxRowsFor(model, options.chunk)];
+  const [{ context }, maxRows] = [model, maxRowsFor(model, options.chunk, maxOutputs)];
   return { context, slots, maxRows, maxOutputs, threads: options.threads ?? (await defaultThreads()), activations };
 }
 

@@ -13,6 +13,7 @@ import {
   inOwnPhases,
   type LayerCaps,
   type Placement,
+  withGroupsWhole,
   withinCaps,
 } from '../placement/placement.js';
 import { type Problem, planPlacement } from '../placement/planner.js';
@@ -144,7 +145,7 @@ export class Planner {
     const open = (await this.candidates(resolved)).filter((kind) => all[kind] !== 0);
     const refuge = open.find((kind) => KNOWN_BACKENDS.get(kind)?.takesDisplacedLayers) ?? CPU;
     const on = refuge === CPU ? undefined : await this.backends.get(refuge).catch(() => undefined);
-    return withinCaps(placement, all, (id, soFar) => {
+    const capped = withinCaps(placement, all, (id, soFar) => {
       if (!on || obstacleTo(layers[id], on.capabilities) || this.backends.verdicts.bars(refuge, layers[id])) return CPU;
       const footprint = footprintOf(on);
       const bytes =
@@ -152,5 +153,6 @@ export class Planner {
       const isFull = (countLayers(soFar)[refuge] ?? 0) >= (all[refuge] ?? Number.POSITIVE_INFINITY);
       return isFull || bytes > on.capabilities.memoryBytes ? CPU : refuge;
     });
+    return withGroupsWhole(capped, layers);
   }
 }

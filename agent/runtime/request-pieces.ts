@@ -7,7 +7,7 @@ export function cutToSize(request: RunRequest, maxRows: number, maxOutputs: numb
   const rows = request.slots.length;
   if (rows <= maxRows && request.outputs.length <= maxOutputs) return [request];
   const pieces: RunRequest[] = [];
-  const width = request.input.length / rows;
+  const [width, sideWidth] = [request.input.length / rows, (request.side?.length ?? 0) / rows];
   for (let start = 0, returned = 0; start < rows; ) {
     const end = Math.min(start + maxRows, request.outputs[returned + maxOutputs] ?? rows);
     const outputs = request.outputs.subarray(returned, returned + maxOutputs).filter((row) => row < end);
@@ -18,6 +18,7 @@ export function cutToSize(request: RunRequest, maxRows: number, maxOutputs: numb
       tokens: request.tokens.subarray(start, end),
       input: request.input.subarray(start * width, end * width),
       coordinates: request.coordinates?.subarray(start * AXES, end * AXES),
+      side: request.side?.subarray(start * sideWidth, end * sideWidth),
       outputs: outputs.map((row) => row - start),
       chain: end === rows ? request.chain : 0,
     });
@@ -43,10 +44,11 @@ function join<T extends Float32Array | Int32Array>(
 export function joinPieces(pieces: readonly RunOutput[]): RunOutput {
   if (pieces.length === 1) return pieces[0];
   const all = <Part extends keyof RunOutput>(part: Part) => pieces.map((piece) => piece[part]);
-  const { ids, hidden } = pieces[pieces.length - 1];
+  const { ids, hidden, side } = pieces[pieces.length - 1];
   return {
     output: join<Float32Array>(Float32Array, all('output')),
     ids: ids && join<Int32Array>(Int32Array, all('ids')),
     hidden: hidden && join<Float32Array>(Float32Array, all('hidden')),
+    side: side && join<Float32Array>(Float32Array, all('side')),
   };
 }

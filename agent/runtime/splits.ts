@@ -6,7 +6,7 @@ import { hasFlatRow, isFinitelyValued, RepeatWatch } from '../backend/output-che
 import { stepBytes } from '../backend/plugin/deadline.js';
 import { HexlingError } from '../errors.js';
 import type { Graph } from '../model/graph.js';
-import { isHead, isRecurrent, isRowWise, isStateful, outputWidth, runsWhole } from '../model/layer.js';
+import { isHead, isRecurrent, isRowWise, isStateful, outputWidth, runsWhole, sideWidthOf } from '../model/layer.js';
 import { AXES } from '../model/ops.js';
 import { formatSplits, type PhasePlacement, type Split, splitsOf } from '../placement/notation.js';
 import { type Backends, compilesSplits, type Instance } from './backends.js';
@@ -23,16 +23,27 @@ interface PlacedSplit extends Split {
   readonly on: Instance;
 }
 
+/** A batch, with the side input that one of its layers has made. */
+type Underway = Batch & Pick<RunRequest, 'side'>;
+
+/** Whether some slot's wanted rows have others between them, and so could not keep their positions without those. */
+function hasGaps({ slots, outputs }: Batch): boolean {
+  return outputs.some((row, at) => at > 0 && slots[row] === slots[outputs[at - 1]] && row > outputs[at - 1] + 1);
+}
+
 /** The rows that were asked for, alone. Past the last layer that mixes rows, positions only have to be well-formed. */
-function keepOutputs(batch: Batch): Batch {
+function keepOutputs(batch: Underway): Underway {
   const { outputs } = batch;
+  if (outputs.length === batch.slots.length) return { ...batch, speculative: undefined };
   const slots = outputs.map((row) => batch.slots[row]);
   const positions = outputs.map((row) => batch.positions[row]);
   for (let row = 1; row < slots.length; row++)
     if (slots[row] === slots[row - 1]) positions[row] = positions[row - 1] + 1;
   const tokens = outputs.map((row) => batch.tokens[row]);
   const coordinates = batch.coordinates?.filter((_, at) => outputs.includes(Math.floor(at / AXES)));
-  return { ...batch, slots, positions, tokens, coordinates, outputs: everyRow(outputs.length), speculative: undefined };
+  const side = batch.side && pickRows(batch.side, outputs, batch.side.length / batch.slots.length);
+  const rows = { slots, positions, tokens, coordinates, side };
+  return { ...batch, ...rows, outputs: everyRow(outputs.length), speculative: undefined };
 }
 
 function pickRows(values: Float32Array, rows: Int32Array, width: number): Float32Array {
@@ -47,6 +58,8 @@ export class Splits {
   readonly takesSpeculative: boolean;
   /** After this layer, a row that nobody asked for affects nothing. */
   private readonly lastMixing: number;
+  /** Later than that where layers read an earlier one's cache. */
+  private readonly lastAttending: number;
   /** By a split's last layer. */
   private readonly watches = new Map<number, RepeatWatch>();
 
@@ -60,6 +73,7 @@ export class Splits {
     const { layers } = graph;
     this.splits = splitsOf(placement).map((each) => ({ ...each, on: backends.running.get(each.backend) as Instance }));
     this.lastMixing = layers.findLastIndex((layer) => (graph.causal ? isStateful(layer) : !isRowWise(layer)));
+    this.lastAttending = layers.findLastIndex((layer) => !isRowWise(layer));
     this.takesSpeculative = this.splits
       .filter(({ first, last }) => layers.slice(first, last + 1).some(isRecurrent))
       .every(({ on }) => on.capabilities.takesSpeculative && this.maxRowsOn(on) >= backends.session.maxOutputs);
@@ -70,12 +84,13 @@ export class Splits {
     const head = layers.length - 1;
     const [start, end] = whole.part ?? [0, head];
     const tokensPerByte = whole.draws / bytesRead(layers.slice(start, end + 1), whole);
-    let batch = whole;
+    const lastOfAllRows = hasGaps(whole) ? this.lastAttending : this.lastMixing;
+    let batch: Underway = whole;
     let result: RunOutput = { output: whole.input ?? new Float32Array(0) };
     let hidden: Float32Array | undefined;
-    for (const slice of this.slices(whole, tokensPerByte)) {
+    for (const slice of this.slices(whole, tokensPerByte, lastOfAllRows)) {
       const { on, first, last } = slice;
-      const needsAllRows = last < Math.min(whole.part?.[1] ?? head, whole.wantsHidden ? head : this.lastMixing);
+      const needsAllRows = last < Math.min(whole.part?.[1] ?? head, whole.wantsHidden ? head : lastOfAllRows);
       const outputs = needsAllRows ? everyRow(batch.slots.length) : batch.outputs;
       const requests = this.requestsFor(slice, { ...batch, outputs }, result.output);
       const pieces: RunOutput[] = [];
@@ -92,6 +107,7 @@ export class Splits {
       result = joinPieces(pieces);
       this.check(slice, result, { ...batch, outputs });
       hidden ??= result.hidden;
+      if (result.side) batch = { ...batch, side: result.side };
       if (last === 0)
         for (const [row, values] of whole.embeddings ?? []) result.output.set(values, row * values.length);
       if (whole.wantsHidden && last === head - 1) {
@@ -109,7 +125,7 @@ export class Splits {
   }
 
   /** What the batch asks for, as far as it concerns this slice and its back end offers it, in sizes that it takes. */
-  private requestsFor({ on, first, last }: PlacedSplit, batch: Batch, input: Float32Array): RunRequest[] {
+  private requestsFor({ on, first, last }: PlacedSplit, batch: Underway, input: Float32Array): RunRequest[] {
     const { layers } = this.graph;
     const { slots, positions, tokens, outputs, topK = 0, wantsHidden, chain } = batch;
     const speculative = layers.slice(first, last + 1).some(isRecurrent) ? batch.speculative : undefined;
@@ -123,6 +139,7 @@ export class Splits {
       outputs,
       speculative,
       coordinates: batch.coordinates,
+      side: batch.side && sideWidthOf(layers.slice(first, last + 1)) > 0 ? batch.side : undefined,
     };
     const maxRows = this.maxRowsOn(on);
     if (slots.length > maxRows && layers.slice(first, last + 1).some(runsWhole)) {
@@ -138,7 +155,7 @@ export class Splits {
   }
 
   /** A slice is one call's layers. Each is cut when its turn comes, under the limit of that moment. */
-  private *slices(batch: Batch, tokensPerByte: number): Generator<PlacedSplit> {
+  private *slices(batch: Batch, tokensPerByte: number, lastOfAllRows: number): Generator<PlacedSplit> {
     const { limiter } = this.backends.device;
     const { layers } = this.graph;
     const msOf = (index: number): number => {
@@ -146,11 +163,17 @@ export class Splits {
       return limiter.leastMs({ bytes, tokens: bytes * tokensPerByte });
     };
     const [start, end] = batch.part ?? [0, layers.length - 1];
+    // The layers that only read caches get the wanted rows alone, which in a prompt is one row or none.
+    const dropsRows = lastOfAllRows < this.lastAttending && batch.outputs.length < batch.slots.length;
     for (const whole of this.splits) {
       const split = { ...whole, first: Math.max(start, whole.first), last: Math.min(end, whole.last) };
       const isCut = limiter.isLimited && !compilesSplits(split.on) && !batch.chain;
       const headApart = batch.wantsHidden && !split.on.capabilities.returnsHidden;
-      const isApart = (next: number) => (headApart && next === layers.length - 1) || (batch.embeddings && next === 1);
+      const isApart = (next: number) =>
+        (headApart && next === layers.length - 1) ||
+        (batch.embeddings && next === 1) ||
+        layers[next - 1].sideOutput ||
+        (dropsRows && next === lastOfAllRows + 1);
       const joins = (next: number): boolean =>
         next <= split.last && layers[next].id === layers[next - 1].id + 1 && !isApart(next);
       for (let first = split.first, last = first; first <= split.last; first = ++last) {

@@ -35,7 +35,7 @@ const shapes = new WeakMap<Layer, string>();
 function shapeOf(layer: Layer): string {
   const withoutValues = (key: string, value: unknown): unknown => {
     if (ArrayBuffer.isView(value)) return value.byteLength;
-    return ['id', 'name', 'ranges', 'layer'].includes(key) ? undefined : value;
+    return ['id', 'name', 'ranges', 'layer', 'offset', 'scale'].includes(key) ? undefined : value;
   };
   if (!shapes.has(layer)) shapes.set(layer, JSON.stringify(layer, withoutValues));
   return shapes.get(layer) as string;

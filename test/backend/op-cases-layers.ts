@@ -3,7 +3,7 @@ import { ok, rejects } from 'node:assert';
 import { POWER_MODES } from '../../agent/backend/backend.js';
 import { HexlingError } from '../../agent/errors.js';
 import { FAMILY_NAMES, type FamilyName } from '../../agent/model/families/index.js';
-import { defineLayer } from '../../agent/model/layer.js';
+import { defineLayer, sideWidthOf } from '../../agent/model/layer.js';
 import { openModel } from '../../agent/model/model.js';
 import { type Layer, type Op, RESIDUAL } from '../../agent/model/ops.js';
 import { assertLayerAgrees } from '../support/agreement.js';
@@ -11,10 +11,12 @@ import { generateModel } from '../support/generated-model.js';
 import type { CaseData } from './op-data.js';
 import type { OpCase, Rig, RowSpan } from './op-rig.js';
 
-/** In qwen35, block 0 is a delta net and block 1 has attention. */
+/** In qwen35, block 0 is a delta net and block 1 has attention. Block 1 has a window in gemma3, and a convolution in lfm2. */
 async function twoBlocks(family: FamilyName) {
   const hybrid = family === 'qwen35' && { delta: { keyHeads: 2, valueHeads: 4, headSize: 32, interval: 2 }, mtp: true };
-  return openModel(await generateModel({ family, blocks: 2, type: 'Q8_0', types: { ffn_: 'Q4_0' }, ...hybrid }));
+  const own = { gemma3: { window: { size: 5, interval: 3 } }, gemma4: { sharing: 0 } }[family as string];
+  const spec = { family, blocks: 2, type: 'Q8_0', types: { ffn_: 'Q4_0' }, ...hybrid, ...own } as const;
+  return openModel(await generateModel(spec));
 }
 
 /** The one-layer rule, over a prefill and then a step that continues it. */
@@ -27,7 +29,8 @@ async function checkLayers(rig: Rig, data: CaseData, layers: readonly Layer[]): 
   ] satisfies RowSpan[]) {
     const input = data.floats(span[2] * inputWidth, -2, 2);
     const tokens = Array.from({ length: span[2] }, () => data.index(256));
-    const { actual, expected, width } = await rig.run({ spans: [span], input, tokens, layers });
+    const side = data.floats(span[2] * sideWidthOf(layers), -2, 2);
+    const { actual, expected, width } = await rig.run({ spans: [span], input, tokens, side, layers });
     assertLayerAgrees(actual, expected, width, addsToInput ? input : undefined);
   }
 }

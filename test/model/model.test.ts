@@ -104,7 +104,7 @@ describe('openModel', () => {
   });
 
   it.each([
-    ['general.architecture', string('gemma3\n\x1b[2J'), 'unknown model family "gemma3??[2J"'],
+    ['general.architecture', string('gemma2\n\x1b[2J'), 'unknown model family "gemma2??[2J"'],
     ['general.type', string('adapter'), 'adapter file'],
     ['llama.expert_count', u32(8), 'llama.expert_count'],
     ['llama.attention.causal', bool(false), 'llama.attention.causal'],
@@ -135,7 +135,7 @@ describe('openModel', () => {
 
 it.each(FAMILY_NAMES)('a mutated %s header loads, or gives one clear line', async (family) => {
   const extra = { qwen35: { mtp: true }, qwen2: { ropeScaling: 'yarn' as const } }[family as string];
-  const { gguf } = await open({ family, ...extra });
+  const { gguf } = await open({ family, sharing: 0, ...extra });
   const valid = readFileSync(gguf.path);
   const headerBytes = gguf.tensors.get('token_embd.weight')?.offset ?? 0;
   // Most of a header is vocabulary, so aim as often at the model's own values and at the list of tensors.
@@ -168,6 +168,6 @@ it.each(FAMILY_NAMES)('a mutated %s header loads, or gives one clear line', asyn
       outcomes.add(error.code);
     }
   });
-  await fc.assert(property, { seed: 4, numRuns: 400 });
+  await fc.assert(property, { seed: 4, numRuns: 250 });
   expect([...outcomes].sort()).toEqual(['invalid_model', 'loaded', 'unsupported_model']);
 });

@@ -63,7 +63,7 @@ export class ReferenceBackend implements Backend {
 
   async open({ maxRows, slots }: SessionOptions): Promise<Capabilities> {
     this.slots = slots;
-    const able = { ops: OP_FORMS, weightTypes: WEIGHT_TYPE_NAMES };
+    const able = { ops: OP_FORMS, weightTypes: WEIGHT_TYPE_NAMES, returnsSide: true };
     return {
       device: 'scalar reference',
       unit: 'cpu',
@@ -102,6 +102,7 @@ export class ReferenceBackend implements Backend {
       }),
     );
     let carried = rows.map((_, index) => part(input, index, split[0].layer.inputWidth));
+    let second: Float32Array[] | undefined;
     for (const { layer, ops } of split) {
       const values: Record<string, Float32Array[]> = { [RESIDUAL]: carried };
       for (const each of ops) {
@@ -110,13 +111,15 @@ export class ReferenceBackend implements Backend {
         values[outputOf(each.op)] = rows.map((row, index) => this.compute(each, operands[index], row));
       }
       carried = values[layer.output];
+      second = layer.sideOutput ? values[layer.sideOutput] : undefined;
     }
     const width = outputWidth(this.loaded(last).layer);
     const output = new Float32Array(outputs.length * width);
     for (const [index, row] of outputs.entries()) output.set(carried[row], index * width);
     this.counters.runs++;
     this.counters.ops += split.reduce((sum, { ops }) => sum + ops.length, 0);
-    return { output, counters: { ...this.counters } };
+    const sideRows = second && Float32Array.from([...outputs].flatMap((row) => [...second[row]]));
+    return { output, side: sideRows, counters: { ...this.counters } };
   }
 
   async copy(from: number, to: number, length: number): Promise<void> {

@@ -114,7 +114,7 @@ export async function modelLogits(
     const logits = new Float32Array(tokens.length * vocabSize);
     for (let start = 0; start < tokens.length; start += chunk) {
       const rows = Int32Array.from(tokens.slice(start, start + chunk));
-      const { output } = await backend.run({
+      const request = {
         first: 0,
         last: layers.length - 1,
         slots: new Int32Array(rows.length),
@@ -122,7 +122,10 @@ export async function modelLogits(
         tokens: rows,
         input: new Float32Array(0),
         outputs: rows.map((_, row) => row),
-      });
+      };
+      const embedded = layers[0].sideOutput && (await backend.run({ ...request, last: 0 }));
+      const rest = embedded ? { first: 1, input: embedded.output, side: embedded.side } : {};
+      const { output } = await backend.run({ ...request, ...rest });
       logits.set(output, start * vocabSize);
     }
     return logits;

@@ -1,6 +1,6 @@
 // A generated model's metadata: its family's keys, and a small byte-level BPE tokenizer with a ChatML template.
 import { type GgufValue, ggufValue } from '../../agent/model/gguf/metadata.js';
-import type { ModelShape } from './model-shapes.js';
+import { blockShape, type ModelShape } from './model-shapes.js';
 
 const { u32, f32, string, strings, array, bool } = ggufValue;
 
@@ -70,6 +70,69 @@ function deltaKeys({ family, delta, headSize, rotated = headSize, mtp }: ModelSh
   };
 }
 
+/** The keys that published files of each family have, in their types. */
+function ownKeys(shape: ModelShape): Record<string, GgufValue> {
+  const { family, window, sharing = 0, sideWidth = 0, headSize } = shape;
+  const blocks = Array.from({ length: shape.blocks }, (_, index) => blockShape(shape, index));
+  const each = (size: 'kvHeads' | 'feedForward') =>
+    array(
+      'i32',
+      blocks.map((block) => block[size]),
+    );
+  const windows = window && { 'attention.sliding_window': u32(window.size), 'rope.freq_base_swa': f32(10_000) };
+  switch (family) {
+    case 'gemma3':
+      return {
+        ...windows,
+        ...(window?.interval !== 6 && { 'attention.sliding_window_pattern': u32(window?.interval ?? 1) }),
+      };
+    case 'gemma4':
+      return {
+        ...windows,
+        feed_forward_length: each('feedForward'),
+        final_logit_softcapping: f32(30),
+        embedding_length_per_layer_input: u32(sideWidth),
+        'attention.shared_kv_layers': u32(sharing),
+        'attention.sliding_window_pattern': array(
+          'bool',
+          blocks.map(({ slides }) => Number(slides)),
+        ),
+        'attention.key_length_swa': u32(window?.headSize ?? headSize),
+        'attention.value_length_swa': u32(window?.headSize ?? headSize),
+        'rope.dimension_count_swa': u32(window?.headSize ?? headSize),
+      };
+    case 'granite':
+      return {
+        'attention.head_count_kv': each('kvHeads'),
+        'attention.scale': f32(0.12),
+        embedding_scale: f32(0.6),
+        residual_scale: f32(0.4),
+        logit_scale: f32(1.25),
+        expert_count: u32(0),
+        expert_used_count: u32(0),
+        expert_shared_feed_forward_length: u32(shape.feedForward),
+        'rope.scaling.finetuned': bool(true),
+        ...Object.fromEntries(
+          ['conv_kernel', 'state_size', 'group_count', 'inner_size', 'time_step_rank'].map((key) => [
+            `ssm.${key}`,
+            u32(4),
+          ]),
+        ),
+      };
+    case 'lfm2':
+      return { 'attention.head_count_kv': each('kvHeads'), 'shortconv.l_cache': u32(3) };
+    case 'mistral3':
+      return {
+        'attention.temperature_scale': f32(0.3),
+        'rope.scaling.yarn_beta_fast': f32(32),
+        'rope.scaling.yarn_beta_slow': f32(1),
+        'rope.scaling.yarn_log_multiplier': f32(1),
+      };
+    default:
+      return {};
+  }
+}
+
 export function familyMetadata(shape: ModelShape): Record<string, GgufValue> {
   const keys = {
     block_count: u32(shape.blocks + (shape.mtp ? 1 : 0)),
@@ -86,6 +149,7 @@ export function familyMetadata(shape: ModelShape): Record<string, GgufValue> {
     ...(shape.family === 'phi3' && { 'attention.sliding_window': u32(262_144) }),
     ...scalingKeys(shape),
     ...deltaKeys(shape),
+    ...ownKeys(shape),
   };
   return Object.fromEntries(Object.entries(keys).map(([key, value]) => [`${shape.family}.${key}`, value]));
 }

@@ -1,5 +1,5 @@
 // The tensors of a generated model, scaled so that every sublayer matters and the logits are far from flat.
-import type { ModelShape } from './model-shapes.js';
+import { blockShape, type ModelShape } from './model-shapes.js';
 
 export type TensorPlan = { readonly name: string; readonly shape: readonly number[] } & (
   | { /** A matrix's root mean square. */ readonly spread: number }
@@ -29,8 +29,12 @@ function attention({ family, width, heads, kvHeads, headSize }: ModelShape): Ten
   return [
     ...rows.map(([name, count]) => matrix(name, width, count)),
     ...(family === 'qwen2' ? rows.map(([name, count]) => vector(`${name}.bias`, [count], -0.5, 0.5)) : []),
-    ...(family === 'qwen3' || family === 'qwen35'
-      ? [norm('attn_q_norm', headSize), norm('attn_k_norm', headSize)]
+    ...(/^(qwen3|gemma3|lfm2)/.test(family) ? ['attn_q_norm', 'attn_k_norm'].map((name) => norm(name, headSize)) : []),
+    // Gemma 4 does not scale its scores, so its gains do.
+    ...(family === 'gemma4'
+      ? ['q', 'k'].map((part) =>
+          vector(`attn_${part}_norm.weight`, [headSize], 0.6 / headSize ** 0.25, 1.4 / headSize ** 0.25),
+        )
       : []),
     output,
   ];
@@ -52,13 +56,47 @@ function deltaNet(width: number, { keyHeads, valueHeads, headSize }: NonNullable
   ];
 }
 
-function block(shape: ModelShape, index: number): TensorPlan[] {
+function shortConvolution(width: number): TensorPlan[] {
+  return [
+    matrix('shortconv.in_proj', width, 3 * width),
+    vector('shortconv.conv.weight', [3, width], -0.8, 0.8),
+    matrix('shortconv.out_proj', width, width, 0.5),
+  ];
+}
+
+function gemmaParts({ family, width, sideWidth }: ModelShape): TensorPlan[] {
+  const side = sideWidth ? [matrix('inp_gate', width, sideWidth), matrix('proj', sideWidth, width)] : [];
+  const norms = ['post_attention_norm', 'post_ffw_norm', ...(sideWidth ? ['post_norm'] : [])];
+  return [
+    ...norms.map((name) => vector(`${name}.weight`, [width], 0.3, 0.7)),
+    ...side,
+    ...(family === 'gemma4' ? [vector('layer_output_scale.weight', [1], 0.7, 0.9)] : []),
+  ];
+}
+
+function sideTables({ width, vocabSize, blocks, sideWidth }: ModelShape): TensorPlan[] {
+  if (!sideWidth) return [];
+  return [
+    matrix('per_layer_token_embd', blocks * sideWidth, vocabSize, Math.sqrt(blocks)),
+    matrix('per_layer_model_proj', width, blocks * sideWidth),
+    norm('per_layer_proj_norm', sideWidth),
+  ];
+}
+
+function block(model: ModelShape, index: number): TensorPlan[] {
+  const shape = { ...model, ...blockShape(model, index) };
   const { family, width, feedForward, delta } = shape;
   const isMtp = index === shape.blocks;
   const isRecurrent = family === 'qwen35' && delta && !isMtp && (index + 1) % delta.interval !== 0;
+  const isUsed = ({ name }: TensorPlan) => !shape.shares || !/^attn_[kv]/.test(name);
   return [
     norm('attn_norm', width),
-    ...(isRecurrent ? deltaNet(width, delta) : attention(shape)),
+    ...(isRecurrent
+      ? deltaNet(width, delta)
+      : shape.kvHeads === 0
+        ? shortConvolution(width)
+        : attention(shape).filter(isUsed)),
+    ...(family.startsWith('gemma') ? gemmaParts(shape) : []),
     norm(family === 'qwen35' ? 'post_attention_norm' : 'ffn_norm', width),
     ...(family === 'phi3'
       ? [matrix('ffn_up', width, 2 * feedForward)]
@@ -69,19 +107,20 @@ function block(shape: ModelShape, index: number): TensorPlan[] {
   ].map((plan) => ({ ...plan, name: `blk.${index}.${plan.name}` }));
 }
 
-function ropeFactors({ ropeScaling, headSize, rotated = headSize }: ModelShape): TensorPlan[] {
+function ropeFactors({ family, ropeScaling, headSize, rotated = headSize }: ModelShape): TensorPlan[] {
   const factors = (name: string, low: number, high: number) => vector(`${name}.weight`, [rotated / 2], low, high);
-  if (ropeScaling === 'llama3') return [factors('rope_freqs', 1, 8)];
+  if (ropeScaling === 'llama3' || family === 'gemma4') return [factors('rope_freqs', 1, 8)];
   return ropeScaling === 'longrope' ? [factors('rope_factors_long', 2, 8), factors('rope_factors_short', 1, 1.5)] : [];
 }
 
 export function tensorPlans(shape: ModelShape): TensorPlan[] {
-  const { width, vocabSize, tied } = shape;
+  const { family, width, vocabSize, tied } = shape;
   return [
-    matrix('token_embd', width, vocabSize, tied ? LOGIT_SPREAD : Math.sqrt(width)),
+    matrix('token_embd', width, vocabSize, tied ? LOGIT_SPREAD : family.startsWith('gemma') ? 1 : Math.sqrt(width)),
+    ...sideTables(shape),
     ...ropeFactors(shape),
     ...Array.from({ length: shape.blocks + (shape.mtp ? 1 : 0) }, (_, index) => block(shape, index)).flat(),
-    norm('output_norm', width),
+    norm(family === 'lfm2' ? 'token_embd_norm' : 'output_norm', width),
     ...(tied ? [] : [matrix('output', width, vocabSize, LOGIT_SPREAD)]),
   ];
 }

@@ -136,9 +136,11 @@ export class CpuBackend implements Backend {
 
     const rows = [...(narrow ? outputs.keys() : outputs)];
     const result = topK ? topKOfRows(exit.arena, value, rows, topK) : wholeRows(exit.arena, value, rows);
+    const { sideOutput } = exit.plan.layer;
+    const second = sideOutput && { side: wholeRows(exit.arena, rowsOf(exit.plan, sideOutput), rows).output };
     this.runs++;
     for (const { plan } of split) this.ops += plan.layer.ops.length;
-    return { ...result, counters: { runs: this.runs, ops: this.ops, memories: this.arenas.size } };
+    return { ...result, ...second, counters: { runs: this.runs, ops: this.ops, memories: this.arenas.size } };
   }
 
   async copy(from: number, to: number, length: number): Promise<void> {

@@ -82,7 +82,8 @@ export function planLayer(layer: Layer, session: SessionOptions): LayerPlan {
   for (const op of layer.ops) {
     if (op.op === 'attention' && op.cache === 'none') sizes.set(runCacheName(op), runCacheBytes(op, session));
   }
-  const uses = [layer.inputWidth > 0 ? [RESIDUAL] : [], ...stages.map(valuesOf), [layer.output]];
+  const results = [layer.output, layer.sideOutput ?? layer.output];
+  const uses = [layer.inputWidth > 0 ? [RESIDUAL] : [], ...stages.map(valuesOf), results];
   const scratch = planScratch(uses, (value) => sizes.get(value) ?? 0);
   const threadScratch = FIRST_ADDRESS + scratch.bytes;
   const threadScratchBytes = roundUp(Math.max(...layer.ops.map((op) => threadBytes(op, session))), CACHE_LINE);

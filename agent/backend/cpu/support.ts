@@ -2,13 +2,14 @@
 import { OP_FORMS } from '../../model/op-forms.js';
 import type { Layer } from '../../model/ops.js';
 import { WEIGHT_TYPE_NAMES } from '../../model/weight-types.js';
-import type { Capabilities, SessionOptions } from '../backend.js';
+import type { SessionOptions, Support } from '../backend.js';
 import { ARENA_BYTES } from './arena.js';
 import { planLayer } from './layer-plan.js';
 
-export const CPU_SUPPORT: Pick<Capabilities, 'ops' | 'weightTypes'> = {
+export const CPU_SUPPORT: Support = {
   ops: OP_FORMS,
   weightTypes: WEIGHT_TYPE_NAMES,
+  returnsSide: true,
 };
 
 /** A worker thread's own heap and stack. */

@@ -1,5 +1,14 @@
 /** The parts from which families make their op lists. */
-import { type KvType, type MatmulOp, type NormOp, type Op, RESIDUAL, type RopeOp } from '../ops.js';
+import {
+  type Activation,
+  type KvType,
+  type Layer,
+  type MatmulOp,
+  type NormOp,
+  type Op,
+  RESIDUAL,
+  type RopeOp,
+} from '../ops.js';
 import type { Rotation } from './rope.js';
 import type { Settings } from './settings.js';
 import { type Span, selectRows, type Tensors } from './tensors.js';
@@ -19,12 +28,29 @@ export interface Source extends Dimensions {
   readonly tensors: Tensors;
   readonly rotation: Rotation;
   readonly kvType: KvType;
+  readonly context: number;
 }
 
 export interface Family {
   block(block: Block): Op[];
   /** The block inside the multi-token prediction module, in a family that has one. */
   draftBlock?(block: Block): Op[];
+  /** In place of the usual ends. */
+  embed?(source: Source): Layer;
+  head?(source: Source, id: number): Layer;
+  /** Its blocks apply `attention.sliding_window`. In other families that is a limit on the context. */
+  readonly hasWindows?: boolean;
+  /** See `Layer.exceeds16Bits`. */
+  readonly exceeds16Bits?: boolean;
+}
+
+/** Where a block's attention departs from the plainest. */
+export interface AttentionForm {
+  /** In place of 1 / √headSize. */
+  readonly scale?: number;
+  readonly window?: number;
+  /** The layer whose keys and values it reads, in place of its own. */
+  readonly owner?: number;
 }
 
 /** The value that holds a sublayer's normalized input. */
@@ -36,6 +62,15 @@ export class Block {
     readonly source: Source,
     readonly index: number,
   ) {}
+
+  /** The same block, with other sizes or settings. */
+  with(changes: Partial<Source>): Block {
+    return new Block({ ...this.source, ...changes }, this.index);
+  }
+
+  has(tensor: string): boolean {
+    return this.source.tensors.has(this.name(tensor));
+  }
 
   name(tensor: string): string {
     return `blk.${this.index}.${tensor}`;
@@ -81,9 +116,9 @@ export class Block {
 
   /** Gives `q`, `k` and `v`, from three tensors or from a fused one. */
   queryKeyValue(): Op[] {
-    const { heads, kvHeads, headSize, tensors } = this.source;
+    const { heads, kvHeads, headSize } = this.source;
     const [q, kv] = [heads * headSize, kvHeads * headSize];
-    if (tensors.has(this.name('attn_qkv.weight'))) {
+    if (this.has('attn_qkv.weight')) {
       return this.split('attn_qkv', { q: [[0, q]], k: [[q, kv]], v: [[q + kv, kv]] });
     }
     return [this.project('attn_q', 'q', q), ...this.keyValue()];
@@ -100,14 +135,24 @@ export class Block {
   }
 
   /** Rotates `q` and `k`, and gives `attended`. */
-  attend(pairs: RopeOp['pairs']): Op[] {
-    const { heads, kvHeads, headSize, rotation, kvType } = this.source;
-    const shape = { heads, kvHeads, headSize, scale: 1 / Math.sqrt(headSize), kvType };
-    return [
-      { op: 'rope', value: 'q', headSize, pairs, ...rotation },
-      { op: 'rope', value: 'k', headSize, pairs, ...rotation },
-      { op: 'attention', cache: 'own', query: 'q', key: 'k', value: 'v', output: 'attended', ...shape },
-    ];
+  attend(pairs: RopeOp['pairs'], form?: AttentionForm): Op[] {
+    return [this.rotate('q', pairs), this.rotate('k', pairs), this.attention(form)];
+  }
+
+  rotate(value: string, pairs: RopeOp['pairs']): RopeOp {
+    return { op: 'rope', value, headSize: this.source.headSize, pairs, ...this.source.rotation };
+  }
+
+  /** Gives `attended`. */
+  attention({ scale, window, owner }: AttentionForm = {}): Op {
+    const { heads, kvHeads, headSize, kvType, context } = this.source;
+    const shape = { heads, kvHeads, headSize, scale: scale ?? 1 / Math.sqrt(headSize), kvType };
+    // A window that holds the whole context forgets nothing.
+    const reach = window !== undefined && window < context && { window };
+    const op = { op: 'attention', query: 'q', output: 'attended', ...shape, ...reach } as const;
+    return owner === undefined
+      ? { ...op, cache: 'own', key: 'k', value: 'v' }
+      : { ...op, cache: 'shared', layer: owner };
   }
 
   attentionOutput(): Op {
@@ -116,24 +161,27 @@ export class Block {
 
   /** SwiGLU. When `fused`, `ffn_up` holds the gate's rows and then its own. */
   feedForward({ norm = 'ffn_norm', fused = false } = {}): Op[] {
+    return [this.norm(norm), ...this.gated('silu', fused), this.addBack('ffn_down', 'up', this.source.feedForward)];
+  }
+
+  /** The first half of a feed-forward: from the normalized input to `up`. */
+  gated(activation: Activation, fused = false): Op[] {
     const rows = this.source.feedForward;
     return [
-      this.norm(norm),
       ...(fused
         ? this.split('ffn_up', { gate: [[0, rows]], up: [[rows, rows]] })
         : [this.project('ffn_gate', 'gate', rows), this.project('ffn_up', 'up', rows)]),
-      { op: 'glu', gate: 'gate', input: 'up', output: 'up', activation: 'silu' },
-      this.addBack('ffn_down', 'up', rows),
+      { op: 'glu', gate: 'gate', input: 'up', output: 'up', activation },
     ];
   }
 
-  private matmul(tensor: string, input: string, output: string, columns: number, rows: number): MatmulOp {
+  matmul(tensor: string, input: string, output: string, columns: number, rows: number): MatmulOp {
     const weight = this.source.tensors.matrix(this.name(`${tensor}.weight`), columns, rows);
     const bias = this.bias(tensor, rows);
     return { op: 'matmul', input, output, weight, ...(bias && { bias }) };
   }
 
   private bias(tensor: string, rows: number): Float32Array | undefined {
-    return this.source.tensors.has(this.name(`${tensor}.bias`)) ? this.vector(`${tensor}.bias`, rows) : undefined;
+    return this.has(`${tensor}.bias`) ? this.vector(`${tensor}.bias`, rows) : undefined;
   }
 }

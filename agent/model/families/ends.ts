@@ -26,20 +26,36 @@ function tokenMatrix(source: Source, ...names: string[]): Weight {
   return name ? source.tensors.matrix(name, source.width, table.rows) : table;
 }
 
-function headOps({ tensors, width, epsilon }: Source, norm: string, weight: Weight): Op[] {
-  const gain = tensors.vector(norm, width);
+function headOps({ tensors, width, epsilon }: Source, norm: string, weight: Weight, scale = 1): Op[] {
+  const gain = tensors.scaledVector(norm, width, scale);
   return [
     { op: 'norm', kind: 'rms', input: RESIDUAL, output: NORMED, size: width, gain, epsilon },
     { op: 'matmul', input: NORMED, output: LOGITS, weight },
   ];
 }
 
-export function embedLayer(source: Source): Layer {
-  return defineLayer(0, 'embed', 0, [{ op: 'embed', output: RESIDUAL, weight: embeddingTable(source) }]);
+/** Multiplies a value in place, if that changes it. */
+export function scaled(value: string, scale: number): Op[] {
+  return scale === 1 ? [] : [{ op: 'add', input: value, output: value, scale }];
 }
 
-export function headLayer(source: Source, id: number): Layer {
-  const ops = headOps(source, 'output_norm.weight', tokenMatrix(source, 'output.weight'));
+export function embedLayer(source: Source, scale = 1): Layer {
+  const lookUp: Op = { op: 'embed', output: RESIDUAL, weight: embeddingTable(source) };
+  return defineLayer(0, 'embed', 0, [lookUp, ...scaled(RESIDUAL, scale)]);
+}
+
+export interface HeadForm {
+  readonly norm?: string;
+  /** Multiplies the logits. */
+  readonly scale?: number;
+  /** Logits become cap × tanh(logit / cap). 0 is no cap. */
+  readonly cap?: number;
+}
+
+export function headLayer(source: Source, id: number, form: HeadForm = {}): Layer {
+  const { norm = 'output_norm.weight', scale = 1, cap = 0 } = form;
+  const ops = headOps(source, norm, tokenMatrix(source, 'output.weight'), scale / (cap || 1));
+  if (cap) ops.push({ op: 'activation', input: LOGITS, output: LOGITS, activation: 'tanh' }, ...scaled(LOGITS, cap));
   return defineLayer(id, 'head', source.width, ops);
 }
 

@@ -3,15 +3,33 @@ import { HexlingError } from '../../errors.js';
 import { quoted } from '../gguf/format.js';
 import type { Metadata } from '../gguf/metadata.js';
 import type { Family } from './block.js';
+import { gemma3 } from './gemma3.js';
+import { gemma4 } from './gemma4.js';
+import { granite } from './granite.js';
+import { lfm2 } from './lfm2.js';
 import { llama } from './llama.js';
+import { mistral3 } from './mistral3.js';
 import { phi3 } from './phi3.js';
 import { qwen2 } from './qwen2.js';
 import { qwen3 } from './qwen3.js';
 import { qwen35 } from './qwen35.js';
 import { unsupported } from './settings.js';
+import { smollm3 } from './smollm3.js';
 
 /** The decoders. */
-export const FAMILIES = { llama, qwen2, qwen3, phi3, qwen35 } satisfies Record<string, Family>;
+export const FAMILIES = {
+  llama,
+  qwen2,
+  qwen3,
+  phi3,
+  qwen35,
+  gemma3,
+  gemma4,
+  granite,
+  lfm2,
+  smollm3,
+  mistral3,
+} satisfies Record<string, Family>;
 
 export type FamilyName = keyof typeof FAMILIES;
 

@@ -19,7 +19,7 @@ interface Scaling {
 const UNSCALED: Scaling = { scale: () => 1, magnitude: 1 };
 
 /** The context before any scaling stretched it. */
-function originalContext(settings: Settings): number {
+export function originalContext(settings: Settings): number {
   const trained = settings.count('context_length', undefined, 1, 2 ** 31);
   // Old converters wrote 0 for "not given".
   return settings.count('rope.scaling.original_context_length', 0, 0, 2 ** 31) || trained;
@@ -53,19 +53,25 @@ function yarnMagnitude(settings: Settings, usual: number): number {
   );
 }
 
+/** YaRN's usual magnitude, with its logarithm multiplied by `weight`. */
+export function yarnGrowth(settings: Settings, weight = 1): number {
+  return 1 + 0.1 * weight * Math.log(Math.max(1, stretch(settings)));
+}
+
 /** Pairs that turn often within the original context keep their speed, slow ones are stretched, and the rest blend. */
 function yarn(settings: Settings, dimensions: number, base: number): Scaling {
   const factor = stretch(settings);
   const pairTurning = (turns: number) =>
     (dimensions * Math.log(originalContext(settings) / (2 * Math.PI * turns))) / (2 * Math.log(base));
-  const low = Math.max(0, Math.floor(pairTurning(settings.positive('rope.scaling.yarn_beta_fast', 32))));
-  const high = Math.min(dimensions - 1, Math.ceil(pairTurning(settings.positive('rope.scaling.yarn_beta_slow', 1))));
+  const [down, up] = settings.boolean('rope.scaling.yarn_truncate', true) ? [Math.floor, Math.ceil] : [Number, Number];
+  const low = Math.max(0, down(pairTurning(settings.positive('rope.scaling.yarn_beta_fast', 32))));
+  const high = Math.min(dimensions - 1, up(pairTurning(settings.positive('rope.scaling.yarn_beta_slow', 1))));
   return {
     scale(pair) {
       const stretched = Math.min(1, Math.max(0, (pair - low) / Math.max(0.001, high - low)));
       return 1 - stretched + stretched / factor;
     },
-    magnitude: yarnMagnitude(settings, 1 + 0.1 * Math.log(Math.max(1, factor))),
+    magnitude: yarnMagnitude(settings, yarnGrowth(settings)),
   };
 }
 
@@ -88,14 +94,26 @@ function divisors(settings: Settings, tensors: Tensors, pairs: number, context: 
   return context > originalContext(settings) ? long : short;
 }
 
+function rotatedDimensions(settings: Settings, key: string, headSize: number): number {
+  const dimensions = settings.count(key, headSize, 2, headSize);
+  if (dimensions % 2 !== 0) throw settings.invalid(key, `is ${dimensions}, which is odd`);
+  return dimensions;
+}
+
+/** Of the blocks that have a window. They see near positions only, and so are never scaled. */
+export function windowRotation(settings: Settings, headSize: number): Rotation {
+  const pairs = rotatedDimensions(settings, 'rope.dimension_count_swa', headSize) / 2;
+  const base = settings.positive('rope.freq_base_swa', 10_000);
+  return { frequencies: Float32Array.from({ length: pairs }, (_, pair) => base ** (-pair / pairs)), magnitude: 1 };
+}
+
 export async function readRotation(
   settings: Settings,
   tensors: Tensors,
   headSize: number,
   context: number,
 ): Promise<Rotation> {
-  const dimensions = settings.count('rope.dimension_count', headSize, 2, headSize);
-  if (dimensions % 2 !== 0) throw settings.invalid('rope.dimension_count', `is ${dimensions}, which is odd`);
+  const dimensions = rotatedDimensions(settings, 'rope.dimension_count', headSize);
   const base = settings.positive('rope.freq_base', 10_000);
   const scaling = readScaling(settings, dimensions, base);
   const factors = divisors(settings, tensors, dimensions / 2, context);

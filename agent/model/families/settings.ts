@@ -16,6 +16,8 @@ const DESCRIPTIVE = new Set([
 const NEUTRAL = new Map<string, readonly (number | boolean)[]>([
   ['expert_count', [0]],
   ['expert_used_count', [0]],
+  ['expert_group_count', [0]],
+  ['expert_group_used_count', [0]],
   ['nextn_predict_layers', [0]],
   ['n_deepstack_layers', [0]],
   ['pooling_type', [0]],
@@ -75,12 +77,23 @@ export class Settings {
 
   /** A whole number from `least` to `most`. */
   count(key: string, fallback?: number, least = 1, most = MAX_COUNT): number {
-    if (this.metadata.get(this.prefix + key)?.type === 'array') {
-      throw unsupported(this.path, `${this.prefix}${key} is given layer by layer`);
-    }
+    if (this.isList(key)) throw unsupported(this.path, `${this.prefix}${key} is given layer by layer`);
     const value = this.metadata.integer(this.use(key), fallback);
     if (value < least || value > most) throw this.invalid(key, `is ${value}, outside ${least} to ${most}`);
     return value;
+  }
+
+  /** A `count` that may also be given block by block, and then may be 0. */
+  countOfBlock(key: string, block: number, fallback?: number): number {
+    if (!this.isList(key)) return this.count(key, fallback);
+    const value = this.numbers(key)[block];
+    if (value === undefined) throw this.invalid(key, `has no entry for block ${block}`);
+    if (Number.isInteger(value) && value >= 0 && value <= MAX_COUNT) return value;
+    throw this.invalid(key, `is ${value} for block ${block}, outside 0 to ${MAX_COUNT}`);
+  }
+
+  isList(key: string): boolean {
+    return this.metadata.get(this.prefix + key)?.type === 'array';
   }
 
   number(key: string, fallback?: number): number {

@@ -10,9 +10,15 @@ import { unsupported } from './settings.js';
 /** A run of rows: the first, and how many. */
 export type Span = readonly [first: number, count: number];
 
+async function readVector(tensor: TensorInfo, values: Float32Array): Promise<void> {
+  dequantize(tensor.type, await readTensorBytes(tensor), values);
+  if (!values.every(Number.isFinite)) throw damaged(tensor.path, `tensor ${tensor.name} holds NaN or infinity`);
+}
+
 export class Tensors {
   private readonly taken = new Set<string>();
-  private readonly unfilled: [TensorInfo, Float32Array][] = [];
+  private readonly unfilled: [TensorInfo, Float32Array, factor?: number][] = [];
+  private readonly scalars = new Map<string, number>();
 
   constructor(private readonly gguf: GgufFile) {}
 
@@ -49,7 +55,27 @@ export class Tensors {
     return values;
   }
 
-  /** The same, into a part of a longer vector. */
+  /** The same, times a constant that would otherwise take an op. */
+  scaledVector(name: string, size: number, factor: number): Float32Array {
+    const values = new Float32Array(size);
+    this.unfilled.push([this.take(name, [size]), values, factor]);
+    return values;
+  }
+
+  /** An op record holds a scalar as a number, so tensors of one value are read before the families ask for them. */
+  async readScalars(): Promise<void> {
+    for (const tensor of [...this.gguf.tensors.values()].filter(({ shape }) => valueCount(shape) === 1)) {
+      const value = new Float32Array(1);
+      await readVector(tensor, value);
+      this.scalars.set(tensor.name, value[0]);
+    }
+  }
+
+  scalar(name: string): number {
+    return this.scalars.get(this.take(name, [1]).name) as number;
+  }
+
+  /** The same as `vector`, into a part of a longer vector. */
   fill(name: string, values: Float32Array): void {
     this.unfilled.push([this.take(name, [values.length]), values]);
   }
@@ -64,9 +90,9 @@ export class Tensors {
   }
 
   async fillVectors(): Promise<void> {
-    for (const [tensor, values] of this.unfilled.splice(0)) {
-      dequantize(tensor.type, await readTensorBytes(tensor), values);
-      if (!values.every(Number.isFinite)) throw damaged(tensor.path, `tensor ${tensor.name} holds NaN or infinity`);
+    for (const [tensor, values, factor] of this.unfilled.splice(0)) {
+      await readVector(tensor, values);
+      if (factor !== undefined) values.set(values.map((value) => factor * value));
     }
   }
 

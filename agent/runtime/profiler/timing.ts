@@ -4,11 +4,13 @@ import { PluginBackend } from '../../backend/plugin/plugin-backend.js';
 import { noise } from '../../backend/self-test-layers.js';
 import {
   bytesPerStep,
+  cacheOwnerOf,
   defineLayer,
   isHead,
   isRecurrent,
   isStateful,
   opStateBytes,
+  sideWidthOf,
   weightBytes,
   weightsOf,
 } from '../../model/layer.js';
@@ -46,11 +48,22 @@ function isEnd(layer: Layer): boolean {
 function shortened(layer: Layer): Layer {
   if (!isEnd(layer) || storedBytesOf(layer) <= TIMED_BYTES) return layer;
   const ops = layer.ops.map((op): Op => {
-    if (!('weight' in op)) return op;
+    if (!('weight' in op) || (op.op === 'matmul' && !isHead(layer))) return op;
     const [range] = op.weight.ranges;
     const rows = Math.min(range.rows, 256 * Math.ceil((op.weight.rows * TIMED_BYTES) / weightBytes(op.weight) / 256));
     const bias = op.op === 'matmul' && op.bias ? { bias: op.bias.slice(0, rows) } : {};
     return { ...op, ...bias, weight: { ...op.weight, rows, ranges: [{ ...range, rows }] } };
+  });
+  return defineLayer(layer.id, layer.name, layer.inputWidth, ops);
+}
+
+/** A layer that reads another's cache is timed with one of its own, which it fills from the side input. */
+function standingAlone(layer: Layer): Layer {
+  if (cacheOwnerOf(layer) === undefined) return layer;
+  const ops = layer.ops.flatMap((op): Op[] => {
+    if (op.op !== 'attention') return [op];
+    const filler: Op = { op: 'side', output: 'filler', offset: 0, width: op.kvHeads * op.headSize };
+    return [filler, { ...op, cache: 'own', key: filler.output, value: filler.output }];
   });
   return defineLayer(layer.id, layer.name, layer.inputWidth, ops);
 }
@@ -103,7 +116,7 @@ class Timer {
   private async measureKind(alike: readonly Layer[]): Promise<LayerCost> {
     const { backend } = this.on;
     const most = compilesSplits(this.on) ? 1 : Math.min(MOST_LAYERS, TIMED_BYTES / storedBytesOf(alike[0]));
-    const split = alike.slice(0, Math.max(1, most)).map((layer, id) => ({ ...shortened(layer), id }));
+    const split = alike.slice(0, Math.max(1, most)).map((layer, id) => ({ ...standingAlone(shortened(layer)), id }));
     const startedAt = performance.now();
     for (const layer of split) await backend.load(layer);
     // A layer may have no matrix at all.
@@ -160,6 +173,7 @@ class Timer {
       positions: Int32Array.from({ length: rows }, (_, row) => position + row),
       tokens: new Int32Array(rows),
       input: noise(rows * split[0].inputWidth, rows),
+      side: noise(rows * sideWidthOf(split), rows),
       outputs: Int32Array.of(rows - 1),
     };
     // A driver may compile at this one, so answers go on beside it.

@@ -2,7 +2,7 @@
 
 import { peakRssMb } from '../../device/usage.js';
 import type { EngineEvent, EngineOptions } from '../../engine/types.js';
-import { bytesPerStep, isRecurrent, stateBytes } from '../../model/layer.js';
+import { bytesPerStep, isRecurrent, shortestWindow, stateBytes } from '../../model/layer.js';
 import { DEFAULT_CONTEXT, type Model, openModel } from '../../model/model.js';
 import { requireTask } from '../../model/task.js';
 import type { LoadedModel } from '../../runtime/loaded-model.js';
@@ -35,7 +35,8 @@ export async function openBench(options: EngineOptions & Workload): Promise<Benc
   if (model.context < needed) model = await openModel(options.modelPath, { ...options, context: needed });
   const reader = await Reader.open(model, options);
   const { loaded } = reader;
-  const trials = new TrialRunner(reader, options, model.vocabSize, model.layers.some(isRecurrent));
+  const forgets = model.layers.some(isRecurrent) || shortestWindow(model.layers) < model.context;
+  const trials = new TrialRunner(reader, options, model.vocabSize, forgets);
   try {
     await trials.warmUp();
   } catch (error) {

@@ -114,6 +114,7 @@ export class QnnBackend implements ServedBackend {
         hexagon: npu.hexagon,
         shared_memory: Number(memory.shared),
         compiles_splits: 1,
+        value_bits: 16,
         needs_peaks: Number(!generation.hasFloats),
         weight_copies: WEIGHT_COPIES,
         ...generation.widenings,

@@ -35,9 +35,16 @@ describe.skipIf(!perplexity || !quantize || !split)('against llama.cpp', () => {
     ['Llama 3 frequency factors', { family: 'llama', ropeScaling: 'llama3' }],
     ['linear scaling', { family: 'llama', ropeScaling: 'linear' }],
     ['YaRN', { family: 'qwen3', ropeScaling: 'yarn' }],
+    ['gemma3', { family: 'gemma3', ropeScaling: 'linear' }],
+    ['gemma4', { family: 'gemma4', blocks: 4 }],
+    ['granite', { family: 'granite' }],
+    ['lfm2', { family: 'lfm2', attending: [1] }],
+    ['smollm3', { family: 'smollm3', blocks: 4 }],
+    ['mistral3', { family: 'mistral3' }],
   ])('%s in F32', async (_, spec) => {
     const { worstLogprob } = await agreement(await generateModel({ blocks: 2, ...spec }), new ReferenceBackend());
-    expect(worstLogprob).toBeLessThan(0.005);
+    // llama.cpp looks GELU up in a table of 16-bit floats, which Gemma 4 does twice in a block.
+    expect(worstLogprob).toBeLessThan(spec.family === 'gemma4' ? 0.01 : 0.005);
   });
 
   it.each(WEIGHT_TYPE_NAMES)("llama-quantize's %s decodes alike, and agrees on cpu", async (type) => {

@@ -25,7 +25,7 @@ export const QNN_SKIPS = [
   /^(embed|conv|delta|add|side|activation: tanh|glu: none)/,
   /^rope: (three|a patch|a temperature)/,
   /^int8 |(window|shared|cross) attention/,
-  /^layer: (a qwen35 delta|qwen35's MTP|from the embedding|gainless norms|a layer norm)/,
+  /^layer: (a qwen35 delta|a (gemma3|gemma4|lfm2) block|qwen35's MTP|from the embedding|gainless norms|a layer norm)/,
 ];
 
 /** The emulator's time goes with the number of weights. */
