@@ -2,6 +2,7 @@
 import { HexlingError, messageOf } from '../errors.js';
 import type { Task } from '../model/task.js';
 import { judge } from '../operator/push/judge.js';
+import type { ModelPaths } from '../operator/push/model-files.js';
 import { validate } from '../protocol/fields.js';
 import { checksSchema, type Trial } from '../protocol/trial.js';
 import { readJsonFile } from './json-input.js';
@@ -17,21 +18,25 @@ export async function readChecks(file: string, task: Task = 'chat'): Promise<Tri
   throw new HexlingError('usage', `${file} has over ${MOST_CHECKS_BYTES} bytes of checks; give fewer or shorter cases`);
 }
 
-async function measure(path: string, task: Task, force: boolean): Promise<Trial['probes']> {
+async function measure({ path, mmprojPath }: ModelPaths, task: Task, force: boolean): Promise<Trial> {
   const refuse = (cause: string): undefined => {
     if (!force) throw new HexlingError('invalid_model', `${cause}. Nothing was published; --force pushes it anyway`);
     printNote(`${cause}.`);
   };
   printNote('Measuring the model…');
-  const judgement = await judge(path, task).catch((error: unknown) =>
+  const judgement = await judge(path, task, mmprojPath).catch((error: unknown) =>
     refuse(`The model cannot be measured here: ${messageOf(error)}`),
   );
   if (judgement?.makesSense) printNote(`It ${judgement.finding}.`);
   else if (judgement) refuse(`The model makes no sense, and may be damaged: it ${judgement.finding}`);
-  return judgement?.probes;
+  return { probes: judgement?.probes, names_colour: judgement?.namesColour };
 }
 
-export async function trialFor(path: string, task: Task, flags: { checks?: string; force?: boolean }): Promise<Trial> {
+export async function trialFor(
+  paths: ModelPaths,
+  task: Task,
+  flags: { checks?: string; force?: boolean },
+): Promise<Trial> {
   const checks = flags.checks === undefined ? undefined : await readChecks(flags.checks, task);
-  return { probes: await measure(path, task, flags.force ?? false), checks };
+  return { ...(await measure(paths, task, flags.force ?? false)), checks };
 }

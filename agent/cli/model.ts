@@ -7,6 +7,7 @@ import type { Releaser } from '../operator/push/release.js';
 import type { SourcedFile } from '../protocol/manifest.js';
 import type { Trial } from '../protocol/trial.js';
 import { addBrokerOptions, type BrokerFlags } from './broker-options.js';
+import { addMmprojOptions } from './mmproj-options.js';
 import {
   addModelFileOptions,
   asOption,
@@ -87,24 +88,28 @@ async function push(model: string, flags: Flags): Promise<void> {
   }
   await sourceFrom(flags);
   const operator = await operatorFrom(flags);
-  const { path, file, trial } = await modelFrom(model, flags);
+  const { sent, file, trial } = await modelFrom(model, flags);
   await withReleaser(operator, flags, (releaser) =>
-    sendingFiles(releaser.connection, flags.url === undefined ? [{ ...file, path }] : [], () =>
+    sendingFiles(releaser.connection, flags.url === undefined ? [sent] : [], () =>
       release(releaser, file, { ...flags, trial }),
     ),
   );
 }
 
 async function serve(names: string[], flags: BrokerFlags & ModelFileFlags): Promise<void> {
-  const { hashFile } = await import('../model/hub/digest.js');
+  const { describeFiles } = await import('../operator/push/model-files.js');
+  const { findProjector } = await import('../model/vision/projector.js');
   const { sizeOf } = await import('../model/disk.js');
   const { connected } = await destinationFrom(flags);
   const files: SentFile[] = [];
   for (const name of names) {
     const path =
       (await sizeOf(name)) === undefined ? await modelPathFrom({ model: name, stateDir: flags.stateDir }) : name;
-    const sha256 = await withProgressBar((onProgress) => hashFile(path, 'sha256', { onProgress }));
-    files.push({ path, sha256, size: (await sizeOf(path)) ?? 0 });
+    const mmprojPath = flags.mmproj ?? (await findProjector(path));
+    // Devices ask by hash, and the push may have been with or without the projector.
+    for (const paths of mmprojPath ? [{ path }, { path, mmprojPath }] : [{ path }]) {
+      files.push(await withProgressBar((onProgress) => describeFiles(paths, { onProgress })));
+    }
   }
   const lastSent = new Map<string, string>();
   const onRequest = (device: string, { path }: SentFile): void => {
@@ -114,7 +119,8 @@ async function serve(names: string[], flags: BrokerFlags & ModelFileFlags): Prom
   await connected((connection) => {
     connection.link.on('problem', printError).on('offline', (reason) => printNote(oneLine(reason)));
     const wait = async (): Promise<void> => {
-      for (const { path, sha256 } of files) printNote(oneLine(`Serving ${path} (${sha256.slice(0, 8)})`));
+      for (const { path, mmprojPath, sha256 } of files)
+        printNote(oneLine(`Serving ${path}${mmprojPath ? ' with its projector' : ''} (${sha256.slice(0, 8)})`));
       await untilSignal();
     };
     return sendingFiles(connection, files, wait, onRequest);
@@ -143,7 +149,7 @@ export function register(program: Command): void {
   const serving = model
     .command('serve <files...>')
     .description('keep sending models or releases over MQTT, for boards that come late');
-  addBrokerOptions(serving).addOption(stateDirOption()).action(serve);
+  addBrokerOptions(addMmprojOptions(serving)).addOption(stateDirOption()).action(serve);
   addReleaseOptions(
     model.command('rollback').description('go back to the previous model, as a higher version').addOption(asOption()),
   ).action(async (flags: Flags) =>

@@ -110,13 +110,13 @@ function rolling(read: (argument: string, flags: Flags) => Promise<Change & { fi
 }
 
 const model = rolling(async (spec, flags) => {
-  const { path, file, trial } = await modelFrom(spec, flags);
+  const { sent, file, trial } = await modelFrom(spec, flags);
   return {
     kind: 'model',
     name: flags.as,
     body: { ...file, trial },
     identity: [file, trial.checks],
-    file: { ...file, path },
+    file: sent,
   };
 });
 

@@ -4,11 +4,12 @@ import { LAUNCHED_VARIABLE, RELAUNCH_STATUS, RESTART_STATUS } from '../service/r
 import type { Started } from '../service/start.js';
 import { Mutex } from '../util/mutex.js';
 import { addBrokerOptions, type BrokerFlags, brokerLayer } from './broker-options.js';
+import { addMmprojOptions, type MmprojFlags } from './mmproj-options.js';
 import { addEngineOptions, type EngineFlags, repeated, wholeNumber } from './options.js';
 import { printJson } from './output.js';
 import { addSpeculationOptions, type SpeculationFlags } from './speculation-options.js';
 
-interface ServeFlags extends BrokerFlags, Omit<EngineFlags, 'model'>, SpeculationFlags {
+interface ServeFlags extends MmprojFlags, BrokerFlags, Omit<EngineFlags, 'model'>, SpeculationFlags {
   readonly model?: string[];
   readonly parallel?: number;
   readonly deviceId?: string;
@@ -33,6 +34,8 @@ async function configFrom(flags: ServeFlags): Promise<Config> {
       root_key_file: flags.rootKey,
       sysfs_root: flags.sysfsRoot,
       ...(flags.model?.length === 1 ? { model: flags.model[0] } : { models: flags.model }),
+      mmproj: flags.mmproj || undefined,
+      images: flags.mmproj === false ? false : undefined,
       placement: flags.placement,
       prefill_placement: flags.prefillPlacement,
       threads: flags.threads,
@@ -115,7 +118,7 @@ export function register(program: Command): void {
     .option('--parallel <n>', 'prompts answered at once (default: 4, if memory allows)', wholeNumber(1, 64))
     .option('--log-level <level>', 'debug, info, warn, error or silent')
     .option('--check', 'print the configuration in force, and exit');
-  addBrokerOptions(addSpeculationOptions(addEngineOptions(command))).action(serve);
+  addBrokerOptions(addSpeculationOptions(addMmprojOptions(addEngineOptions(command)))).action(serve);
   const model = command.options.find(({ long }) => long === '--model') as Option;
   model.argParser(repeated).description += '; repeatable, and NAME=MODEL names it';
 }

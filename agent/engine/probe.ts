@@ -88,3 +88,23 @@ export function departureOf(task: Task, actual: Probe, expected: Probe): string 
   if (mean <= TOLERANCES[task]) return undefined;
   return `its figures differ by ${mean.toFixed(2)} on average, and rounding explains ${TOLERANCES[task]}`;
 }
+
+/** A PNG of one colour, which a blind model is unlikely to guess. */
+const GREEN = Buffer.from(
+  'iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEUAqgDzkmm5AAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC',
+  'base64',
+);
+
+/** Whether a vision model names the colour of a plain picture. */
+export async function namesColour(engine: Engine, job: JobRequest = {}): Promise<boolean> {
+  const content = 'What color is this image?';
+  const messages = [{ role: 'user', content, parts: [{ data: GREEN }, content] }];
+  const { text } = await engine.generate({
+    prompt: { messages },
+    maxTokens: 24,
+    temperature: 0,
+    thinking: false,
+    ...job,
+  });
+  return /green/i.test(text);
+}

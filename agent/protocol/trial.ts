@@ -32,6 +32,8 @@ export const trialSchema = z.object({
     .array(z.object({ tokens: z.array(z.int().min(0)).optional(), figures: z.array(z.number()) }))
     .min(1)
     .optional(),
+  /** Of a vision model, which a device shows a picture: whether it named the colour on the operator's machine. */
+  names_colour: z.boolean().optional(),
   checks: checksSchema.optional(),
 });
 

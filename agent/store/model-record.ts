@@ -1,7 +1,7 @@
 /** The files delivered for one of a device's models, named by hash, and the record of which is in force and what was tried. */
 import { createHash } from 'node:crypto';
 import { mkdir, readdir, rename, rm } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { z } from 'zod';
 import { DeviceRecord } from './device-record.js';
 import { unlessMissing } from './set-aside.js';
@@ -146,6 +146,10 @@ export class ModelStore {
 
   pathOf({ sha256, path }: Pick<Release, 'sha256' | 'path'>): string {
     return path ?? join(this.folder, `${sha256}.gguf`);
+  }
+
+  holds(path: string): boolean {
+    return dirname(path) === this.folder;
   }
 
   /** Deletes every file, whole or partial, but those of the active model, the previous one, the spared and `wanted`. */

@@ -10,6 +10,8 @@ configuration:
   sysfs_root: Where temperatures are read
   model: A path, a name from [the catalog](models.md#the-catalog), or `hf:owner/repo[:quant]`. By default `smollm2-135m`.
   models: "[Up to 32 models](several-models.md) in place of `model`, each `MODEL` or `NAME=MODEL`"
+  mmproj: The first chat model's [projector](images.md). By default the one beside it. A pushed model brings its own.
+  images: With `false`, vision models load for text alone, in less memory
   placement: "[Where layers run](backends.md#placement). By default `auto`."
   prefill_placement: A different placement [for prompts](placement.md#prefill-placement-and-live-moves)
   threads: CPU threads. By default [one for each usable core](backends.md#memory-and-threads).
@@ -184,10 +186,10 @@ manifest:
   version: Must rise on each target. By default the Unix time, or the last version plus 1 if that is higher.
   expires: Devices accept the manifest until then. An accepted one stays in force.
   name: For people. By default the file's name.
-  size, sha256: Of one GGUF file. Convert a split model first.
+  size, sha256: Of one GGUF file, or of a vision model followed by its projector. Convert a split model first.
   source: An HTTP(S) address, `mqtt`, or `kept` for a file that devices already have. Every reader of the topic sees it.
-  mmproj: A vision model's projector, which devices store after the model in one file. It has its own `size` and `url`.
+  mmproj: The `size` and `url` of a [vision model's](updates.md#vision-models) projector, if that is downloaded
   rollout: The percentage of devices that take it. They are chosen by device id and model hash, so raising it only adds devices.
-  trial: The `probes` and `checks` that [a device must pass](#judging-a-model)
+  trial: The `probes`, `names_colour` and `checks` that [a device must pass](#judging-a-model)
   previous, rollback: What `model rollback` returns to, and whether that command published this manifest
   withdrawn, undo: A withdrawal has only these, `version` and `expires`

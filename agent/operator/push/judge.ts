@@ -1,10 +1,11 @@
 /** Measures a model on the operator's machine, before any device is told of it. */
 import { open, readFile } from 'node:fs/promises';
 import { openEngine } from '../../engine/engine.js';
-import { PROMPT_TOKENS, type Probe, probe, SENTENCES } from '../../engine/probe.js';
+import { namesColour, PROMPT_TOKENS, type Probe, probe, SENTENCES } from '../../engine/probe.js';
+import { readAppendedGguf, readGguf } from '../../model/gguf/reader.js';
 import { openModel } from '../../model/model.js';
 import type { Task } from '../../model/task.js';
-import { loadTokenizer } from '../../model/tokenizer/tokenizer.js';
+import { hasVocabulary, loadTokenizer } from '../../model/tokenizer/tokenizer.js';
 import { readVocabulary, TOKEN_TYPE } from '../../model/tokenizer/vocabulary.js';
 import { packagePath } from '../../util/package-path.js';
 import { sum } from '../../util/sum.js';
@@ -13,17 +14,20 @@ const SAMPLE_TOKENS = 96;
 /** docs/updates.md has the figures of sound and damaged models. */
 const MOST_BITS_PER_BYTE = 1.5;
 const MOST_WRONG_LETTERS = 0.4;
+const PLAIN = { placement: 'cpu', parallel: 1, speculation: 'off' } as const;
 const BLANK = Buffer.alloc(128 * 1024);
 
 export interface Judgement {
   readonly probes: Probe[];
+  /** Of a vision model. */
+  readonly namesColour?: boolean;
   /** What was measured, for people. */
   readonly finding: string;
   readonly makesSense: boolean;
 }
 
 async function measure(modelPath: string, tokens?: number[], context = tokens?.length): Promise<Probe> {
-  const engine = await openEngine({ modelPath, placement: 'cpu', context, parallel: 1, speculation: 'off' });
+  const engine = await openEngine({ ...PLAIN, modelPath, context, mmproj: false });
   return probe(engine, tokens).finally(() => engine.close());
 }
 
@@ -67,8 +71,8 @@ async function judgeListener(path: string): Promise<Judgement> {
 
 /** As an unfinished download leaves it. A model may bear a little of that and still pass the sample. */
 export async function blankTensorOf(path: string): Promise<string | undefined> {
-  const { gguf } = await openModel(path);
-  const { types } = readVocabulary(gguf.metadata);
+  const gguf = await readGguf(path);
+  const types = hasVocabulary(gguf.metadata) ? readVocabulary(gguf.metadata).types : [];
   const piece = Buffer.alloc(BLANK.length);
   const file = await open(path);
   try {
@@ -94,9 +98,20 @@ const JUDGES: Readonly<Record<Task, (path: string) => Promise<Judgement>>> = {
   transcribe: judgeListener,
 };
 
-export async function judge(path: string, task: Task): Promise<Judgement> {
-  const judgement = await JUDGES[task](path);
-  const blank = await blankTensorOf(path);
+async function judgeSight(modelPath: string, mmproj: string | undefined, ofText: Judgement): Promise<Judgement> {
+  const engine = await openEngine({ ...PLAIN, modelPath, mmproj });
+  const sees = await namesColour(engine).finally(() => engine.close());
+  if (!ofText.makesSense) return { ...ofText, namesColour: sees };
+  const finding = sees ? `${ofText.finding}, and names the colour of a picture` : 'cannot name the colour of a picture';
+  return { ...ofText, namesColour: sees, finding, makesSense: sees };
+}
+
+/** `mmproj` is a vision model's second file, unless that is appended to the first. */
+export async function judge(path: string, task: Task, mmproj?: string): Promise<Judgement> {
+  const ofText = await JUDGES[task](path);
+  const hasTower = Boolean(mmproj ?? (await readAppendedGguf(await readGguf(path))));
+  const judgement = hasTower ? await judgeSight(path, mmproj, ofText) : ofText;
+  const blank = (await blankTensorOf(path)) ?? (mmproj && (await blankTensorOf(mmproj)));
   if (!blank || !judgement.makesSense) return judgement;
   return { ...judgement, finding: `has ${BLANK.length} zero bytes in a row in ${blank}`, makesSense: false };
 }

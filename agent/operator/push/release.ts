@@ -1,10 +1,6 @@
 /** The operator's side of a manifest: what to put in it, and publishing it. */
 
-import { basename } from 'node:path';
 import { HexlingError } from '../../errors.js';
-import { hashFile } from '../../model/hub/digest.js';
-import { openModel } from '../../model/model.js';
-import type { JobOptions } from '../../model/progress.js';
 import { quoted, validate } from '../../protocol/fields.js';
 import {
   KEPT,
@@ -31,16 +27,6 @@ export interface ReleaseOptions {
   readonly expiresDays: number;
   readonly rollback?: boolean;
   readonly trial?: Trial;
-}
-
-/** Refuses here, once, what every device would download and then refuse. */
-export async function describeModel(path: string, source: string, job: JobOptions): Promise<SourcedFile> {
-  const { gguf } = await openModel(path);
-  if (gguf.parts.length > 1) {
-    throw new HexlingError('usage', `${path} is one of several parts. Make one file with \`hexling convert\`.`);
-  }
-  const name = basename(path, '.gguf').slice(0, 128);
-  return { name, size: gguf.fileBytes, sha256: await hashFile(path, 'sha256', job), source };
 }
 
 export class Releaser {

@@ -42,7 +42,9 @@ function fromVariables(fields: z.ZodRawShape, prefix: string, env: NodeJS.Proces
 }
 
 function isPath(key: string, value: string): boolean {
-  return /_(files?|dir)$|^sysfs_root$/.test(key) || (key === 'model' && /^[.~]|^(?!hf:).*\.gguf$/i.test(value));
+  return (
+    /_(files?|dir)$|^(sysfs_root|mmproj)$/.test(key) || (key === 'model' && /^[.~]|^(?!hf:).*\.gguf$/i.test(value))
+  );
 }
 
 /** The file's values under their known spelling, with its paths made absolute and its empty values left out. */
@@ -72,8 +74,8 @@ function fromFile(fields: z.ZodRawShape, document: Layer, file: string): Layer {
 
 export function mergeLayers(below: Layer, above: Layer = {}): Layer {
   const merged = { ...below };
-  // Either key names the device's models, so it replaces the other's value in a weaker source.
-  if (above.model ?? above.models) Object.assign(merged, { model: undefined, models: undefined });
+  // Either key names the device's models, so it replaces what a weaker source says of them.
+  if (above.model ?? above.models) Object.assign(merged, { model: undefined, models: undefined, mmproj: undefined });
   for (const [key, value] of Object.entries(above)) {
     const earlier = merged[key];
     if (value !== undefined)

@@ -33,6 +33,8 @@ export const configSchema = section({
   models: listField(textField().min(1, 'must not be empty'))
     .refine(({ length }) => length >= 1 && length <= 32, 'must list 1 to 32 models')
     .optional(),
+  mmproj: textField().optional(),
+  images: booleanField().default(true),
   placement: textField().optional(),
   prefill_placement: textField().optional(),
   threads: integerField(1, 256).optional(),

@@ -29,6 +29,8 @@ export class HostedModel {
   task?: Task;
   file?: ModelFile;
   loaded?: Opened;
+  /** The projector for one of its files: see `EngineOptions.mmproj`. */
+  mmprojOf: (path: string) => string | false | undefined = () => undefined;
   lastUsed = 0;
   private readonly running = new Set<Promise<unknown>>();
   private holds = 0;

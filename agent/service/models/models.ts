@@ -160,7 +160,7 @@ export class Models extends EventEmitter<{ changed: [] }> {
   async open(model: HostedModel, modelPath: string, trial?: (engine: Engine) => Promise<void>): Promise<Opened> {
     // A board whose accelerator has died must still come up, or nobody can reach it to change its placement.
     const takesAuto = !model.isMain || (!trial && (this.parts.forgivesPlacement || this.isComplete));
-    for (let options: EngineOptions = { ...this.parts.options, modelPath }; ; ) {
+    for (let options: EngineOptions = { ...this.parts.options, modelPath, mmproj: model.mmprojOf(modelPath) }; ; ) {
       try {
         return await this.openOnce(options, trial);
       } catch (error) {

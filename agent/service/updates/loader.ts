@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { HexlingError, messageOf } from '../../errors.js';
 import { sizeOf } from '../../model/disk.js';
 import { problemOf } from '../../protocol/problem.js';
-import type { ModelStore, Release } from '../../store/model-record.js';
+import { ModelStore, type Release } from '../../store/model-record.js';
 import { backoffMs } from '../../util/backoff.js';
 import type { Agent } from '../agent.js';
 import type { HostedModel, Opened } from '../models/hosted-model.js';
@@ -38,6 +38,9 @@ export class Loader {
     private readonly onSettled: () => void,
   ) {
     this.model = agent.models.add(() => this.reload());
+    // A pushed model brings its own projector.
+    const isConfigured = (path: string): boolean => store.id === ModelStore.MAIN && !store.holds(path);
+    this.model.mmprojOf = (path) => agent.config.images && (isConfigured(path) ? agent.config.mmproj : undefined);
   }
 
   /** Whether the last starts died before they had this model. The one to fall back on gets as many chances. */

@@ -1,7 +1,7 @@
 /** What a new model must do before it takes the old one's place. */
 
 import { once } from 'node:events';
-import { departureOf, dictate, type Probe, probe } from '../../engine/probe.js';
+import { departureOf, dictate, namesColour, type Probe, probe } from '../../engine/probe.js';
 import type { Engine, JobRequest } from '../../engine/types.js';
 import { HexlingError, messageOf } from '../../errors.js';
 import type { Task } from '../../model/task.js';
@@ -79,6 +79,9 @@ export async function runTrial(engine: Engine, task: Task, trial: Trial, job: Jo
   try {
     await TRIALS[task](engine, job);
     if (trial.probes) await reproduce(engine, trial.probes, job);
+    if (trial.names_colour !== undefined && !(await namesColour(engine, job)) && trial.names_colour) {
+      throw failure('the model does not name the colour of a picture, as it did for the operator');
+    }
     const { checks = {} } = trial;
     await checkCases(engine, checks, job);
     if (checks.min_tokens_per_second) await checkSpeed(engine, checks.min_tokens_per_second, job);

@@ -245,6 +245,7 @@ export class Updater {
         report.state(desired, 'trial');
         const task = this.store.id === ModelStore.MAIN ? 'chat' : engine.task;
         const trial = trialSchema.parse(desired.wish.trial ?? {});
+        if (!config.images) trial.names_colour = undefined;
         return runTrial(engine, task, trial, { timeoutMs: Math.ceil(config.updates.trial_seconds * 1000), signal });
       });
       report.state(desired, 'switching');
