@@ -39,8 +39,9 @@ export class Bodies {
     return { textBytes: prompts.max_bytes, ...media, subject: 'The request' };
   }
 
-  async json(task: Task, call: Call): Promise<{ value: unknown; bytes: number }> {
-    const { limits } = this;
+  /** `slack` multiplies the limit on text, for a body that is longer than the prompt that it stands for. */
+  async json(task: Task, call: Call, slack = 1): Promise<{ value: unknown; bytes: number }> {
+    const limits = { ...this.limits, textBytes: slack * this.limits.textBytes };
     requireType(call.request, 'application/json');
     const body = await this.read(task, call);
     const text = textOf(task, body, limits);

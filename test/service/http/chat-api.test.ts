@@ -9,8 +9,10 @@ import { zodResponseFormat } from 'openai/helpers/zod';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { z } from 'zod';
 import { HexlingError } from '../../../agent/errors.js';
+import { ggufValue } from '../../../agent/model/gguf/metadata.js';
 import { testObserver } from '../../support/agent.js';
 import { scratchFolder } from '../../support/cli.js';
+import { testEngine } from '../../support/engines.js';
 import { serveHttp as serve } from '../../support/http.js';
 import { until } from '../../support/observer.js';
 import { encoderFor, RecitingEngine, TEMPLATES } from '../../support/reciting-engine.js';
@@ -64,6 +66,56 @@ describe("the chat API, through OpenAI's client", () => {
     const tools = [{ type: 'function', function: { name: 'read', function: read, parse: JSON.parse, parameters } }];
     expect(await chat.runTools({ ...ask, stream, tools }).finalContent()).toBe('It is warm.');
     expect(engine.prompt).toContain('zone 2 has 41');
+  });
+
+  it('streams each call in a chunk of its own', async () => {
+    const call = (zone: number) => `<tool_call>\n{"name": "read", "arguments": {"zone": ${zone}}}\n</tool_call>`;
+    const { chat } = await serve({ engine: new RecitingEngine(encoderFor(TEMPLATES.qwen3), `${call(1)}\n${call(2)}`) });
+    const tools = [
+      { type: 'function', function: { name: 'read', parameters: objectOf({ zone: { type: 'integer' } }) } },
+    ];
+    const choices = [];
+    for await (const chunk of await chat.create({ ...ask, tools, stream: true })) choices.push(...chunk.choices);
+    const chunkOf = (index: number) => ({
+      delta: { tool_calls: [{ index, function: { arguments: expect.stringContaining(`${index + 1}`) } }] },
+    });
+    expect(choices).toMatchObject([
+      { delta: { role: 'assistant' } },
+      chunkOf(0),
+      chunkOf(1),
+      { finish_reason: 'tool_calls' },
+    ]);
+  });
+
+  it('answers after a thought of over 512 tokens, and gives the counts of a prompt that is too long', async () => {
+    const metadata = { 'tokenizer.chat_template': ggufValue.string(TEMPLATES.qwen35) };
+    const { chat } = await serve({
+      engine: await testEngine({ family: 'llama', trainedContext: 1024, metadata }, { context: 1024 }),
+    });
+    const { choices, usage } = await chat.create({ ...ask, temperature: 0 });
+    expect(usage.completion_tokens_details.reasoning_tokens).toBeGreaterThan(512);
+    expect(choices[0].message.content).not.toBe('');
+    await expect(chat.create({ messages: [{ role: 'user', content: '?'.repeat(1100) }] })).rejects.toMatchObject({
+      message: expect.stringContaining("This model's maximum context length is 1024 tokens"),
+      error: { code: 'context_length_exceeded', context_tokens: 1024, prompt_tokens: expect.any(Number) },
+    });
+  });
+
+  it('answers a body with the neutral values that clients send', async () => {
+    const { chat } = await serve();
+    const neutral = {
+      max_tokens: -1,
+      repetition_penalty: 1,
+      logit_bias: {},
+      top_logprobs: 0,
+      modalities: ['text'],
+      audio: null,
+    };
+    const messages = [...ask.messages, { role: 'assistant', content: 'Hi', reasoning: 'Hm' }, ...ask.messages];
+    const response_format = { type: 'json_object', schema: { type: 'object' } };
+    expect((await chat.create({ ...neutral, messages, response_format })).choices).toMatchObject([
+      { finish_reason: 'stop' },
+    ]);
   });
 
   it('parses an answer to a Zod schema, with thinking apart or off', async () => {

@@ -8,6 +8,9 @@ import { errorObjectOf, sendJson } from '../errors.js';
 import { type Item, newId, Output } from './output.js';
 import { promptOf, type ResponseRequest, readResponseRequest } from './request.js';
 
+/** Items come back with ids, log-probabilities, and each thought twice. */
+const BODY_SLACK = 4;
+
 /** A response repeats its request. */
 function settingsOf(request: ResponseRequest, prompt: PromptMessage): object {
   return {
@@ -46,9 +49,9 @@ function toRemember({ summary, ...item }: Item): object {
 export async function createResponse(call: RouteCall): Promise<void> {
   const { agent, bodies, recentItems, response } = call;
   const { limits } = bodies;
-  const { value, bytes } = await bodies.json('chat', call);
+  const { value } = await bodies.json('chat', call, BODY_SLACK);
   const request = readResponseRequest(value, recentItems, limits);
-  const asked = readQuestion('chat', promptOf(request), bytes, limits);
+  const asked = readQuestion('chat', promptOf(request), Infinity, limits);
   const prompt = asked.question.prompt as PromptMessage;
 
   const heading = { id: newId('resp'), object: 'response', created_at: Math.floor(Date.now() / 1000) };
