@@ -17,9 +17,12 @@ const isStale =
 if (isStale || !modified('node_modules/.bin/tsx')) {
   // The npm that runs this hands its own options down.
   const here = ['--global=false', '--location=project', '--prefix', root, '--dry-run=false'];
+  // A project's installation refuses this one, and ours runs no script.
+  const env = { ...process.env, npm_config_allow_scripts: undefined };
   // npm's report goes to stderr: stdout is for results.
   const { status } = spawnSync('npm', ['ci', ...here, '--include=dev', '--ignore-scripts'], {
     cwd: root,
+    env,
     stdio: [0, 2, 2],
   });
   process.exitCode = status ?? 1;

@@ -71,6 +71,8 @@ const UNUSED = [
   /^@koromix\/[^/]+\/musl_/,
   // The audio decoders' copies for browsers.
   /-decoder[^/]*\.min\.js$/,
+  // Formats of pictures that the agent does not load.
+  /^wasm-vips\/lib\/vips-\w+\.wasm$/,
 ];
 
 /** The program with the locked versions of its dependencies, so that a board needs no registry. */

@@ -29,6 +29,8 @@ const HOW_TO_GET = 'see docs/deployment.md, "Building the packages"';
 const TOOLS = ['dpkg', 'make', 'clang-19', 'ld.lld-19', 'aarch64-linux-gnu-gcc', 'readelf', 'systemd-sysusers'];
 const canBuild =
   available(process.arch === 'x64', 'an x86-64 machine', HOW_TO_GET) && TOOLS.every((name) => tool(name, HOW_TO_GET));
+const LINTIAN = tool('lintian', 'apt install lintian');
+const IN_GIT = existsSync(packagePath('.git'));
 const arm = arm64();
 const model = await generateModel({ family: 'llama', type: 'Q8_0' });
 
@@ -45,9 +47,50 @@ async function run(program: string, args: string[], cwd = scratchFolder(), more 
 }
 
 async function build(kind: string): Promise<string> {
-  return (
-    await run(packagePath('node_modules/.bin/tsx'), [packagePath('scripts/package.ts'), kind, '--out', scratchFolder()])
-  ).trim();
+  const args = [packagePath('scripts/package.ts'), kind, '--out', scratchFolder()];
+  const maintainer = IN_GIT ? {} : { DEBFULLNAME: 'A Builder', DEBEMAIL: 'builder@example.org' };
+  return (await run(packagePath('node_modules/.bin/tsx'), args, undefined, maintainer)).trim();
+}
+
+/** Each library in `bundled`, and the compiler whose library is in the kernels. */
+function expectNotices(program: string, bundled: string[]): string {
+  const notices = readFileSync(join(program, 'dist/THIRD-PARTY-NOTICES.txt'), 'utf8');
+  const named = [...notices.matchAll(/^={80}\n(\S+) \d/gm)].map(([, name]) => name);
+  expect(named).toEqual(expect.arrayContaining(['assemblyscript', ...bundled]));
+  expect(readdirSync(program).filter((name) => /^licen[cs]e/i.test(name))).toEqual([]);
+  return notices;
+}
+
+function expectNoticesOfDependencies(program: string): void {
+  const paths = readdirSync(program, { recursive: true, encoding: 'utf8' });
+  const names = paths.flatMap((path) => /node_modules\/((?:@[^/]+\/)?[^/@]+)\/package\.json$/.exec(path)?.[1] ?? []);
+  expect(names).toContain('mqtt');
+  expect(expectNotices(program, names)).toMatch(/libFLAC, within[\s\S]*GNU LESSER GENERAL PUBLIC LICENSE/);
+}
+
+/** Returns the prefix. npm must have nothing to warn of. */
+async function installGlobally(spec: string, ...flags: string[]): Promise<string> {
+  const prefix = scratchFolder();
+  const args = [
+    'install',
+    '--global',
+    '--prefix',
+    prefix,
+    '--prefer-offline',
+    '--update-notifier=false',
+    ...flags,
+    spec,
+  ];
+  expect((await promisify(execFile)('npm', args, { cwd: scratchFolder(), env })).stderr).toBe('');
+  const program = join(prefix, 'lib/node_modules/hexling');
+  expectNotices(program, ['koffi']);
+  await run(process.execPath, ['-e', "require('koffi')"], program);
+  return prefix;
+}
+
+async function expectLintianToPass(deb: string): Promise<void> {
+  const report = await run(LINTIAN as string, ['--fail-on', 'none', '--tag-display-limit', '0', deb]);
+  expect(report.match(/^E: .*|.*mismatched-override.*/gm)).toBeNull();
 }
 
 /** The main job: the installed agent answers over MQTT, as the checkout does. */
@@ -79,6 +122,7 @@ async function expectAnswer(program: string, before: string[] = []): Promise<voi
     '0',
   ]);
   expect(text).toBe(expected.text);
+  expect(log).not.toMatch(/"level":"(warn|error)"|Warning/);
 }
 
 /** The machine of each plugin's ELF header. */
@@ -119,7 +163,7 @@ function expectService(root: string): void {
   expect(readdirSync(join(root, 'etc/systemd/system/multi-user.target.wants'))).toEqual(['hexling.service']);
 }
 
-describe.skipIf(!canBuild || !arm)('packages', () => {
+describe.skipIf(!canBuild || !arm || !LINTIAN)('packages', () => {
   const { node: armNode, qemu } = (arm ?? {}) as Arm64;
 
   it.skipIf(!available(process.getuid?.() === 0, 'root', 'run them as root'))(
@@ -138,7 +182,11 @@ describe.skipIf(!canBuild || !arm)('packages', () => {
       const dpkg = (...args: string[]) => run('dpkg', [...confined, ...args]);
       await dpkg('--install', deb);
       expectService(root);
-      await expectAnswer(join(root, 'usr/bin/hexling'));
+      await expectLintianToPass(deb);
+      expectNoticesOfDependencies(join(root, 'usr/lib/hexling'));
+      const hexling = join(root, 'usr/bin/hexling');
+      expect(readFileSync(hexling, 'utf8')).toMatch(/^#!\/usr\/bin\/node\n/);
+      await expectAnswer(process.execPath, [hexling]);
 
       const expectKept = useInstallation(root);
       const newer = scratchFolder();
@@ -157,7 +205,9 @@ describe.skipIf(!canBuild || !arm)('packages', () => {
 
   it("the arm64 .deb answers on Debian's Node under qemu", async () => {
     const root = scratchFolder();
-    await run('dpkg-deb', ['--extract', await build('deb-arm64'), root]);
+    const deb = await build('deb-arm64');
+    await expectLintianToPass(deb);
+    await run('dpkg-deb', ['--extract', deb, root]);
     expect(machinesIn(join(root, 'usr/lib/hexling/dist/plugins-arm64'))).toEqual(['arm64', 'arm64', 'hexagon']);
     expect(readdirSync(join(root, 'usr/lib/hexling/node_modules/@koromix'))).toEqual(['koffi-linux-arm64']);
     await expectAnswer(...armNode([join(root, 'usr/bin/hexling')]));
@@ -174,6 +224,7 @@ describe.skipIf(!canBuild || !arm)('packages', () => {
     const unit = readFileSync(join(root, 'etc/systemd/system/hexling.service'), 'utf8');
     expect(unit).toContain('ExecStart=/opt/hexling/current/bin/hexling serve');
     expect(unit).not.toContain('/usr/');
+    expectNoticesOfDependencies(join(root, 'opt/hexling/current'));
 
     const expectKept = useInstallation(root);
     for (const release of ['second', 'third']) {
@@ -186,6 +237,10 @@ describe.skipIf(!canBuild || !arm)('packages', () => {
     expect([link('previous'), link('current')]).toEqual(['releases/second', 'releases/third']);
     expect(readdirSync(join(root, 'opt/hexling/releases'))).toEqual(['second', 'third']);
     expectKept();
+    writeFileSync(join(unpacked, 'release'), 'third');
+    await run('ln', ['-sf', '/dev/null', join(root, 'etc/systemd/system/hexling.service')]);
+    expect(await install()).toContain('The service is masked');
+    expect(readlinkSync(join(root, 'etc/systemd/system/hexling.service'))).toBe('/dev/null');
 
     // Stands in for an arm64 kernel. qemu is given no root, so the archive's libraries are the only ones.
     const loader = join(root, 'opt/hexling/current/runtime/lib/ld-linux-aarch64.so.1');
@@ -199,16 +254,7 @@ describe.skipIf(!canBuild || !arm)('packages', () => {
   });
 
   it('the npm tarball needs no script and no compiler', async () => {
-    const prefix = scratchFolder();
-    await run('npm', [
-      'install',
-      '--global',
-      '--prefix',
-      prefix,
-      '--ignore-scripts',
-      '--prefer-offline',
-      await build('npm'),
-    ]);
+    const prefix = await installGlobally(await build('npm'));
     expect(machinesIn(join(prefix, 'lib/node_modules/hexling/dist/plugins-arm64'))).toEqual([
       'arm64',
       'arm64',
@@ -221,17 +267,19 @@ describe.skipIf(!canBuild || !arm)('packages', () => {
     expect(JSON.parse(record).software).toMatchObject(buildInfo());
   });
 
-  it.skipIf(!existsSync(packagePath('.git')))(
-    'the last commit installs from a git URL, and builds its plugins',
-    async () => {
-      const prefix = scratchFolder();
-      await run('npm', ['install', '--global', '--prefix', prefix, '--prefer-offline', `git+file://${packagePath()}`]);
-      expect(machinesIn(join(prefix, 'lib/node_modules/hexling/dist/plugins'))).toEqual([
-        'x86-64',
-        'x86-64',
-        'hexagon',
-      ]);
-      await expectAnswer(join(prefix, 'bin/hexling'));
-    },
-  );
+  it.skipIf(!IN_GIT)('the last commit installs from a git URL, and builds its plugins', async () => {
+    const url = `git+file://${packagePath()}`;
+    // Newer versions of npm warn of the build unless it is allowed, and older ones warn of the option.
+    const asks = (await run('npm', ['config', 'get', 'allow-scripts'])).trim() !== 'undefined';
+    const prefix = await installGlobally(url, ...(asks ? [`--allow-scripts=${url}`] : []));
+    expect(machinesIn(join(prefix, 'lib/node_modules/hexling/dist/plugins'))).toEqual(['x86-64', 'x86-64', 'hexagon']);
+    await expectAnswer(join(prefix, 'bin/hexling'));
+  });
+
+  it.skipIf(!IN_GIT)('`npm pack` works in a fresh clone', async () => {
+    const clone = scratchFolder();
+    await run('git', ['clone', '--quiet', packagePath(), clone]);
+    const tarball = (await run('npm', ['pack', '--prefer-offline'], clone)).trim().split('\n').at(-1) as string;
+    await expectAnswer(join(await installGlobally(join(clone, tarball)), 'bin/hexling'));
+  });
 });
