@@ -95,7 +95,7 @@ export class Conversations {
   private get forTools(): FaithfulTemplate {
     if (this.loaded) return this.loaded;
     const own = this.loadForTools();
-    this.loaded = own ? new FaithfulTemplate(own, (calls) => this.write(calls), { tools: [] }) : this.plain;
+    this.loaded = own ? new FaithfulTemplate(own, (calls) => this.write(calls)) : this.plain;
     return this.loaded;
   }
 

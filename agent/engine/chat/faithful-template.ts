@@ -65,18 +65,28 @@ function messagesForTemplate(messages: readonly Message[], asLists: boolean): ob
   });
 }
 
-export class FaithfulTemplate {
+interface Form {
   /** Some templates take only lists of parts, and show nothing of a string. */
-  private readonly needsLists: boolean;
+  readonly asLists: boolean;
+  /** Those made for tools fail on None. */
+  readonly noTools: null | [];
+}
+
+const FORMS: readonly Form[] = [
+  { asLists: false, noTools: null },
+  { asLists: true, noTools: null },
+  { asLists: false, noTools: [] },
+];
+
+export class FaithfulTemplate {
+  private readonly form: Form;
 
   constructor(
     readonly template: ChatTemplate,
     private readonly write: CallWriter,
-    private readonly defaults: Variables = {},
   ) {
     const question = { messages: [outlineOf({ role: 'user', pieces: ['?'], toolCalls: [] }, 0)], tools: [] };
-    const shows = (asLists: boolean): boolean => !this.faultOf(question, () => this.run(question, {}, asLists));
-    this.needsLists = !shows(false) && shows(true);
+    this.form = FORMS.find((form) => !this.faultOf(question, () => this.run(question, {}, form))) ?? FORMS[0];
   }
 
   /** With marks. */
@@ -98,10 +108,9 @@ export class FaithfulTemplate {
     return this.run(rewrite(chat, rewrites, this.write), variables);
   }
 
-  private run({ messages, tools }: Chat, variables: Variables, asLists = this.needsLists): string {
+  private run({ messages, tools }: Chat, variables: Variables, { asLists, noTools } = this.form): string {
     return this.template.renderMarked(messagesForTemplate(messages, asLists), {
-      ...this.defaults,
-      ...(tools.length > 0 && { tools: tools.map(toolForTemplate) }),
+      tools: tools.length > 0 ? tools.map(toolForTemplate) : noTools,
       ...variables,
     });
   }

@@ -4,13 +4,13 @@ import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
-import { decodeText } from '../../util/text.js';
 import { quoted } from '../gguf/format.js';
 import { type GgufValue, ggufValue } from '../gguf/metadata.js';
 import { readJson, readSmallFile } from '../safetensors/json.js';
 import { END_IDS_KEY } from '../tokenizer/special-tokens.js';
 import { NFC_KEY, splitRule } from '../tokenizer/split-rules.js';
 import { TOKEN_TYPE } from '../tokenizer/vocabulary.js';
+import { readTemplates, TEMPLATE_FILES, templateKeys, templatesField } from './chat-templates.js';
 import { type Config, specialIdsSchema } from './config.js';
 import { MODULES_FILE, POOLING_FILE } from './pooling.js';
 import { readSentencePiece } from './sentencepiece.js';
@@ -35,8 +35,7 @@ export const SMALL_FILES = [
   'tokenizer_config.json',
   'special_tokens_map.json',
   'added_tokens.json',
-  'chat_template.jinja',
-  'chat_template.json',
+  ...TEMPLATE_FILES,
   ...PREPROCESSOR_FILES,
   MODULES_FILE,
   POOLING_FILE,
@@ -56,7 +55,7 @@ const settingsSchema = z.object({
   added_tokens_decoder: z
     .record(z.string(), z.object({ content: z.string(), special: z.boolean().default(false) }))
     .nullish(),
-  chat_template: z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish(),
+  chat_template: templatesField,
 });
 
 type Settings = z.infer<typeof settingsSchema>;
@@ -115,17 +114,6 @@ async function specialIds(folder: string, config: Config, settings: Settings, ta
   return { ids: { bos, eos, eot, eom, padding, unknown }, ends };
 }
 
-async function chatTemplate(folder: string, settings: Settings): Promise<string | undefined> {
-  const path = join(folder, 'chat_template.jinja');
-  const file = await readSmallFile(path);
-  if (file) return decodeText(file, path, 'invalid_model').replaceAll('\r\n', '\n');
-  const given =
-    settings.chat_template ?? (await readJson(join(folder, 'chat_template.json'), settingsSchema))?.chat_template;
-  return Array.isArray(given)
-    ? (given.find(({ name }) => name === 'default') ?? given[0])?.template
-    : (given ?? undefined);
-}
-
 /** An embedding model pools the token that its tokenizer appends, which need not be the one that ends an answer. */
 export async function convertTokenizer(folder: string, config: Config, embeds = false): Promise<Keys> {
   const settings = {
@@ -136,10 +124,12 @@ export async function convertTokenizer(folder: string, config: Config, embeds = 
   // Each step takes a moment on a large vocabulary, and the agent may be serving.
   await nextTurn();
   const vocabulary = await readVocabulary(folder, json);
-  const template = await chatTemplate(folder, settings);
+  const templates = await readTemplates(folder, settings.chat_template);
   // Fine-tunes often add a pad token and no row for it. The model has never seen such a token, so it is plain text.
   const isUsable = ({ id, text }: Token): boolean =>
-    id < config.vocab_size || [settings.bos_token, settings.eos_token].includes(text) || !!template?.includes(text);
+    id < config.vocab_size ||
+    [settings.bos_token, settings.eos_token].includes(text) ||
+    [...templates.values()].some((source) => source.includes(text));
   const added = (await addedTokens(folder, settings, json)).filter(isUsable);
   const table = tokenTable(folder, config.vocab_size, vocabulary.tokens, added);
   const appended = embeds && json ? trailingToken(json) : undefined;
@@ -175,6 +165,5 @@ export async function convertTokenizer(folder: string, config: Config, embeds = 
   for (const [role, id] of Object.entries(ids)) if (id !== undefined) keys[`tokenizer.ggml.${role}_token_id`] = u32(id);
   // llama.cpp has keys for three of the tokens that end an answer. This one is Ollama's.
   if (ends.length > 3) keys[END_IDS_KEY] = array('i32', ends);
-  if (template !== undefined) keys['tokenizer.chat_template'] = string(template);
-  return keys;
+  return { ...keys, ...templateKeys(templates) };
 }
