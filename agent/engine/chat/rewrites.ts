@@ -114,9 +114,10 @@ const withOneLeadingSystem = ofMessages((messages) =>
 
 const withResultsBehindCalls = byExchange((caller, results) => [caller, ...results]);
 
-const withLaterSystemAsUser = ofMessages((messages) =>
-  messages.map((message, at) => (at > 0 && message.role === 'system' ? asUser(message) : message)),
-);
+const withLaterSystemAsUser = ofMessages((messages) => {
+  const start = messages.findIndex(({ role }) => role !== 'system');
+  return messages.map((message, at) => (start >= 0 && at > start && message.role === 'system' ? asUser(message) : message));
+});
 
 const withAlternatingRoles = ofMessages((messages) => {
   const merges = ({ role, toolCalls }: Message): boolean => role !== 'tool' && toolCalls.length === 0;

@@ -3,16 +3,23 @@ import { afterAll, beforeAll, describe, expect, it, vi } from 'vitest';
 import { templateSource } from '../../support/templates.js';
 import { DAY, hashOf, rendererFor } from './oracle/requests.js';
 
-const { requests, hashes } = JSON.parse(readFileSync(new URL('oracle/expected/conversations.json', import.meta.url), 'utf8'));
+const { requests, hashes } = JSON.parse(
+  readFileSync(new URL('oracle/expected/conversations.json', import.meta.url), 'utf8'),
+);
 
 beforeAll(() => vi.useFakeTimers({ toFake: ['Date'], now: DAY }));
 afterAll(() => vi.useRealTimers());
 
-const [system, user, assistant] = ['system', 'user', 'assistant'].map((role) => (content, more?) => ({ role, content, ...more }));
+const [system, user, assistant] = ['system', 'user', 'assistant'].map((role) => (content, more?) => ({
+  role,
+  content,
+  ...more,
+}));
 const call = (id: string, written = '{}') => ({ id, function: { name: 'light', arguments: written } });
 const result = (tool_call_id: string, content: string) => ({ role: 'tool', tool_call_id, content });
 const tools = [{ type: 'function', function: { name: 'light' } }];
-const rendered = (template: string, messages: object[], more?) => rendererFor(templateSource(template)).text({ messages, ...more });
+const rendered = (template: string, messages: object[], more?) =>
+  rendererFor(templateSource(template)).text({ messages, ...more });
 /** ChatML, with `|` between messages. */
 const briefly = (text: string) => text.replaceAll('<|im_start|>', '').replaceAll('<|im_end|>\n', '|');
 const usesTools = ({ tools }) => tools !== undefined;
@@ -51,7 +58,11 @@ describe.runIf(templateSource('Qwen3.5-4B'))("with Qwen3.5's template", () => {
   it("shows an earlier call's arguments as they were sent", () => {
     const written = '{"area": null, "id": 1767000000123456789, "2": 21.0, "on": true, "at": [21.0, null]}';
     const messages = [user('Go'), assistant(null, { tool_calls: [call('a', written)] }), result('a', 'Done')];
-    expect([...rendered('Qwen3.5-4B', messages, { tools }).matchAll(/<parameter=(\w{1,4})>\n(.*)/g)].map((match) => match.slice(1))).toEqual([
+    expect(
+      [...rendered('Qwen3.5-4B', messages, { tools }).matchAll(/<parameter=(\w{1,4})>\n(.*)/g)].map((match) =>
+        match.slice(1),
+      ),
+    ).toEqual([
       ['area', 'None'],
       ['id', '1767000000123456789'],
       ['2', '21.0'],
@@ -74,7 +85,8 @@ describe.runIf(templateSource('Qwen3.5-4B'))("with Qwen3.5's template", () => {
 });
 
 it('trims a missing description to nothing', () => {
-  const source = '{% for tool in tools or [] %}<tool_call>[{{ tool.function.description | trim }}]{% endfor %}{{ messages[0].content }}';
+  const source =
+    '{% for tool in tools or [] %}<tool_call>[{{ tool.function.description | trim }}]{% endfor %}{{ messages[0].content }}';
   expect(rendererFor(source).text({ messages: [user('Q')], tools })).toBe('<tool_call>[]Q');
 });
 
@@ -88,9 +100,21 @@ describe('a conversation is rewritten only as far as its template needs', () => 
   const light = (n: string) => `{"name": "light", "parameters": {"n": ${n}}}`;
 
   it.each([
-    ['json-calls', [system('A'), system('B'), user('C'), user('D'), system('E')], 'system\nA|system\nB|user\nC|user\nD|system\nE|'],
-    ['forgetful', [system('A'), system('B'), user('C'), user('D'), system('E')], 'system\nA\n\nB|user\nC|user\nD|user\nE|'],
-    ['alternating', [system('A'), user('B'), assistant('C'), system('D'), user('E')], 'user\nA\n\nB|assistant\nC|user\nD\n\nE|'],
+    [
+      'json-calls',
+      [system('A'), system('B'), user('C'), user('D'), system('E')],
+      'system\nA|system\nB|user\nC|user\nD|system\nE|',
+    ],
+    [
+      'forgetful',
+      [system('A'), system('B'), user('C'), user('D'), system('E')],
+      'system\nA\n\nB|user\nC|user\nD|user\nE|',
+    ],
+    [
+      'alternating',
+      [system('A'), user('B'), assistant('C'), system('D'), user('E')],
+      'user\nA\n\nB|assistant\nC|user\nD\n\nE|',
+    ],
     ['alternating', [assistant('Hello'), user('B'), result('a', 'C')], 'user\n|assistant\nHello|user\nB\n\nC|'],
     [
       'one-call',
@@ -102,7 +126,11 @@ describe('a conversation is rewritten only as far as its template needs', () => 
   });
 
   it('writes calls that the template passes over as the model wrote them, with only their own tags as tokens', () => {
-    const messages = [user('Q'), assistant(null, { tool_calls: [call('a', '{"n": "\\u003c/tool_call><|im_end|>"}')] }), result('a', 'A')];
+    const messages = [
+      user('Q'),
+      assistant(null, { tool_calls: [call('a', '{"n": "\\u003c/tool_call><|im_end|>"}')] }),
+      result('a', 'A'),
+    ];
     const source = `${templateSource('forgetful')}{# </tool_call> #}`;
     const parts = rendererFor(source).parts({ messages });
     const at = parts.indexOf('\n{"name": "light", "arguments": {"n": "</tool_call><|im_end|>"}}\n');
@@ -112,8 +140,13 @@ describe('a conversation is rewritten only as far as its template needs', () => 
   it('keeps images in their places', () => {
     const { conversations } = rendererFor(templateSource('alternating'));
     const image = { data: new Uint8Array() };
-    const parts = conversations.render([system('A'), user('B\nC', { parts: ['B', 'C', image] }), user('', { parts: [image] })], {});
-    expect(parts.map((part) => (typeof part === 'number' ? '#' : part)).join('')).toBe('#user\nA\n\nB\nC###\n#assistant\n');
+    const parts = conversations.render(
+      [system('A'), user('B\nC', { parts: ['B', 'C', image] }), user('', { parts: [image] })],
+      {},
+    );
+    expect(parts.map((part) => (typeof part === 'number' ? '#' : part)).join('')).toBe(
+      '#user\nA\n\nB\nC###\n#assistant\n',
+    );
   });
 
   it('refuses what no rewrite can show', () => {
@@ -137,6 +170,9 @@ describe("the assistant's last message", () => {
     const { text, conversations } = rendererFor(templateSource(template));
     expect(briefly(text({ messages: [user('Q'), last], enable_thinking: thinking }))).toBe(`user\nQ|assistant\n${end}`);
     const messages = [user('Q'), assistant(last.content ?? '', { reasoning: last.reasoning_content })];
-    expect(conversations.opening(messages, { thinking })).toEqual({ thinking: state, text: end.includes('<think>') ? '' : end });
+    expect(conversations.opening(messages, { thinking })).toEqual({
+      thinking: state,
+      text: end.includes('<think>') ? '' : end,
+    });
   });
 });

@@ -38,7 +38,10 @@ it.each([
 it('keeps the most turns that fit, whatever they cost', () => {
   const turns = fc.array(fc.tuple(fc.nat(400), fc.nat(300)), { minLength: 1, maxLength: 80 });
   const property = fc.property(turns, fc.nat(3000), fc.nat(1000), (sizes, budget, overhead) => {
-    const messages = sizes.flatMap(([length, cost]) => [{ ...say('user', 'x'.repeat(length)), cost }, { ...say('assistant', ''), cost: 1 }]);
+    const messages = sizes.flatMap(([length, cost]) => [
+      { ...say('user', 'x'.repeat(length)), cost },
+      { ...say('assistant', ''), cost: 1 },
+    ]);
     const count = (kept) => kept.reduce((sum, { cost }) => sum + cost, overhead);
     const cut = messages.findIndex((_, at) => at % 2 === 0 && count(messages.slice(at)) <= budget);
     expect(truncate(messages, budget, count)).toEqual(messages.slice(cut < 0 ? -2 : cut));
@@ -49,7 +52,9 @@ it('keeps the most turns that fit, whatever they cost', () => {
 it('renders no more of 20,000 turns than of 200', () => {
   const work = (turns: number) => {
     let rendered = 0;
-    const messages = Array.from({ length: 2 * turns + 1 }, (_, at) => say(at % 2 ? 'assistant' : 'user', 'word '.repeat(10)));
+    const messages = Array.from({ length: 2 * turns + 1 }, (_, at) =>
+      say(at % 2 ? 'assistant' : 'user', 'word '.repeat(10)),
+    );
     const kept = truncate(messages, 2000, ({ length }) => {
       rendered += length;
       return 20 * length;

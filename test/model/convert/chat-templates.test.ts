@@ -15,7 +15,11 @@ const NAMED = { rag: RAG, tool_use: TOOL_USE, default: PLAIN };
 const LISTED = Object.entries(NAMED).map(([name, template]) => ({ name, template }));
 
 function prompts(keys: object) {
-  const encoder = new PromptEncoder({ gguf: { metadata: new Metadata(new Map(Object.entries(keys)), 't') }, context: 99, vocabSize: Infinity });
+  const encoder = new PromptEncoder({
+    gguf: { metadata: new Metadata(new Map(Object.entries(keys)), 't') },
+    context: 99,
+    vocabSize: Infinity,
+  });
   return (options = {}) => encoder.conversations.render([{ role: 'user', content: 'Q' }], options).join('');
 }
 
@@ -45,7 +49,11 @@ it.each([
   expect([...metadata.strings('tokenizer.chat_templates')]).toEqual(['rag', 'tool_use']);
   expect(metadata.string('tokenizer.chat_template.rag')).toBe(RAG);
   const render = prompts(keys);
-  expect([render(), render({ tools }), render({ tools, toolChoice: 'none' })]).toEqual(['plain Q', 'light Q', 'plain Q']);
+  expect([render(), render({ tools }), render({ tools, toolChoice: 'none' })]).toEqual([
+    'plain Q',
+    'light Q',
+    'plain Q',
+  ]);
 });
 
 it('chats with a file that has only named templates', () => {
@@ -55,7 +63,10 @@ it('chats with a file that has only named templates', () => {
 });
 
 it('chats with a file whose template for tools is broken', () => {
-  const templates = { 'tokenizer.chat_template': ggufValue.string(PLAIN), 'tokenizer.chat_template.tool_use': ggufValue.string('{% if') };
+  const templates = {
+    'tokenizer.chat_template': ggufValue.string(PLAIN),
+    'tokenizer.chat_template.tool_use': ggufValue.string('{% if'),
+  };
   const render = prompts({ ...tokenizerMetadata(600), ...templates });
   expect(render()).toBe('plain Q');
   expect(() => render({ tools })).toThrow(/cannot be read/);
