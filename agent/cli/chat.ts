@@ -2,6 +2,7 @@
 import { createInterface } from 'node:readline';
 import { HexlingError } from '../errors.js';
 import type { HexlingClient } from '../operator/client/client.js';
+import type { DoneMessage } from '../protocol/messages.js';
 import { printError, printNote } from './output.js';
 import { describeSpeed, printAnswer } from './print-answer.js';
 
@@ -15,23 +16,31 @@ export class Conversation {
 
   constructor(
     private readonly client: HexlingClient,
-    private readonly settings: { readonly max_tokens: number; readonly temperature: number },
+    private readonly settings: { readonly max_tokens?: number; readonly temperature: number },
   ) {}
 
   /** Prints the answer and its speed. The oldest turns make way when the context is full. */
   async ask(question: string, signal?: AbortSignal): Promise<void> {
-    for (let forgotten = 0; ; forgotten += 2) {
-      const messages: Turn[] = [...this.history.slice(forgotten), { role: 'user', content: question }];
-      try {
-        const done = await printAnswer(this.client, { ...this.settings, messages }, { signal });
-        printNote(`\n${describeSpeed(done)}`);
-        if (forgotten > 0) printNote('The context is full, so the model no longer sees the oldest turns.');
-        this.history = [...messages, { role: 'assistant', content: done.text }];
-        return;
-      } catch (error) {
-        const tooLong = error instanceof HexlingError && ['context_exceeded', 'payload_too_large'].includes(error.code);
-        if (!tooLong || messages.length === 1) throw error;
-      }
+    const whole: Turn[] = [...this.history, { role: 'user', content: question }];
+    const { sent, done } = await this.send(whole, signal);
+    const kept = sent.slice(done.truncated_messages ?? 0);
+    const forgotten = (whole.length - kept.length) / 2;
+    printNote(`\n${describeSpeed(done)}`);
+    if (forgotten > 0) {
+      const turns = forgotten === 1 ? 'the oldest turn' : `the ${forgotten} oldest turns`;
+      printNote(`The context is full, so the model no longer sees ${turns}.`);
+    }
+    this.history = [...kept, { role: 'assistant', content: done.text }];
+  }
+
+  /** A large context holds more than a payload does. Each such refusal halves the turns. */
+  private async send(messages: Turn[], signal?: AbortSignal): Promise<{ sent: Turn[]; done: DoneMessage }> {
+    try {
+      const done = await printAnswer(this.client, { ...this.settings, messages, truncation: 'auto' }, { signal });
+      return { sent: messages, done };
+    } catch (error) {
+      if (!(error instanceof HexlingError && error.code === 'payload_too_large') || messages.length === 1) throw error;
+      return this.send(messages.slice(2 * Math.ceil((messages.length - 1) / 4)), signal);
     }
   }
 }

@@ -75,14 +75,17 @@ class ChatEngine extends BaseEngine {
     checkOptions(request);
     checkBias(request, model.vocabSize);
     checkPrompt(request.prompt, model.vocabSize);
-    const { prompt, textLogprobs } = request;
-    const messages = 'messages' in prompt ? prompt.messages : [];
-    const images = imagesIn(messages);
+    const { textLogprobs } = request;
+    const sent = 'messages' in request.prompt ? request.prompt.messages : [];
+    const images = imagesIn(sent);
     const measured = images.length > 0 ? await this.requireVision().measure(images, request.promptCacheKey) : undefined;
+    const messages = request.truncates ? this.prompts.truncate(sent, { ...request, measured }) : sent;
+    const truncatedMessages = sent.length - messages.length;
+    const kept = truncatedMessages > 0 ? { ...request, prompt: { messages } } : request;
+    const promptTokens = this.prompts.encode(kept.prompt, { ...request, measured });
     const scores =
       textLogprobs === undefined ? undefined : new TextLogprobs(this.prompts.requireTokenizer(), textLogprobs);
-    const reply = planReply(scores?.watch(request) ?? request, this.prompts);
-    const promptTokens = this.prompts.encode(prompt, { ...request, measured });
+    const reply = planReply(scores?.watch(kept) ?? kept, this.prompts);
     const sequence = new Sequence(reply.request, {
       promptTokens,
       messageEnds: this.prompts.messageEnds(promptTokens),
@@ -98,7 +101,11 @@ class ChatEngine extends BaseEngine {
     if (sequence.images) this.requireVision().encoder.encode(sequence, sequence.images, schedule);
     else schedule();
     controller.reviewIfDue();
-    return { ...reply.finish(await sequence.result), ...(scores && { textLogprobs: scores.all }) };
+    return {
+      ...reply.finish(await sequence.result),
+      ...(scores && { textLogprobs: scores.all }),
+      ...(truncatedMessages > 0 && { truncatedMessages }),
+    };
   }
 
   status(): EngineStatus {

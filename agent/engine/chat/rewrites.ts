@@ -116,7 +116,9 @@ const withResultsBehindCalls = byExchange((caller, results) => [caller, ...resul
 
 const withLaterSystemAsUser = ofMessages((messages) => {
   const start = messages.findIndex(({ role }) => role !== 'system');
-  return messages.map((message, at) => (start >= 0 && at > start && message.role === 'system' ? asUser(message) : message));
+  return messages.map((message, at) =>
+    start >= 0 && at > start && message.role === 'system' ? asUser(message) : message,
+  );
 });
 
 const withAlternatingRoles = ofMessages((messages) => {
