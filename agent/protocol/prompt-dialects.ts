@@ -89,6 +89,20 @@ export const MESSAGE_DIALECT = {
   remedies: { function_call: 'use tool_calls', images: 'give each as an image_url part of content' },
 } satisfies Dialect;
 
+/** Reading it as JSON may have rounded it. */
+function hasLongInteger(value: unknown): boolean {
+  if (typeof value === 'number') return Math.abs(value) > Number.MAX_SAFE_INTEGER;
+  return typeof value === 'object' && value !== null && Object.values(value).some(hasLongInteger);
+}
+
+/** Ollama and transformers write an earlier call with no id, and with its arguments as an object. */
+export function withArgumentsAsText(call: unknown): unknown {
+  if (!isRecord(call) || !isRecord(call.function)) return call;
+  const given = call.function.arguments ?? {};
+  const written = isRecord(given) && !hasLongInteger(given) ? JSON.stringify(given) : given;
+  return { ...call, id: call.id ?? '', function: { ...call.function, arguments: written } };
+}
+
 /** llama-server and the Responses API take the schema beside `type`. */
 export function withSchemaInPlace(format: unknown): unknown {
   if (!isRecord(format)) return format;

@@ -6,7 +6,7 @@ import { sectionIn } from './dialect.js';
 import { booleanField, choiceField, integerField, numberField, section, textField } from './fields.js';
 import { MOST_TOP_LOGPROBS } from './logprobs.js';
 import { mediaField } from './media.js';
-import { MESSAGE_DIALECT, PROMPT_DIALECT, withMinusOneAs } from './prompt-dialects.js';
+import { MESSAGE_DIALECT, PROMPT_DIALECT, withArgumentsAsText, withMinusOneAs } from './prompt-dialects.js';
 import { replyFields, toolCallSchema } from './tools.js';
 import { nameField } from './topics.js';
 
@@ -39,9 +39,9 @@ const chatMessage = sectionIn(MESSAGE_DIALECT, {
     .optional(),
   name: textField().optional(),
   reasoning_content: textField().optional(),
-  tool_calls: z.array(toolCallSchema, 'must be a list').optional(),
+  tool_calls: z.array(z.preprocess(withArgumentsAsText, toolCallSchema), 'must be a list').optional(),
   tool_call_id: textField().optional(),
-}).refine(({ role, content }) => content !== undefined || role === 'assistant', {
+}).refine(({ role, content }) => content !== undefined || role === 'assistant' || role === 'tool', {
   path: ['content'],
   message: 'is missing',
 });

@@ -44,6 +44,11 @@ it.each([
   [echo({ reasoning: 'Hm' }), echo({ reasoning_content: 'Hm' })],
   [echo({ reasoning: 'Hm', reasoning_content: 'Hm', reasoning_details: [{}] }), echo({ reasoning_content: 'Hm' })],
   [echo({ provider_specific_fields: { refusal: null }, images: [], thinking_blocks: [], audio: null }), echo({})],
+  [
+    echo({ tool_calls: [{ type: null, function: { name: 'f', arguments: { a: [1] } } }] }),
+    echo({ tool_calls: [{ id: '', type: 'function', function: { name: 'f', arguments: '{"a":[1]}' } }] }),
+  ],
+  [{ messages: [{ role: 'tool', content: null }] }, { messages: [{ role: 'tool' }] }],
   [echo({ content: null, refusal: null }), echo({ content: undefined })],
 ])('reads %j as %j, also after the client has read it', (fields, meant) => {
   expect(read(fields)).toEqual({ messages: [user], ...meant });
@@ -76,6 +81,7 @@ it.each([
   [{ structured_outputs: { regex: 'a+' } }, 'structured_outputs is not supported with this value'],
   [{ reasoning: { max_tokens: 9 } }, 'reasoning is not supported with this value'],
   [{ response_format: { type: 'text', schema } }, 'unknown key "schema"'],
+  [echo({ tool_calls: [{ function: { name: 'f', arguments: { a: 2 ** 60 } } }] }), 'arguments must be text'],
   [{ logit_bias: { yes: 1 } }, 'token ids'],
   [{ logit_bias: { 7: 101 } }, 'from -100 to 100'],
   [echo({ function_call: { name: 'f' } }), 'messages[1].function_call is not supported; use tool_calls'],
