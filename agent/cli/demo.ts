@@ -8,7 +8,7 @@ import { addEngineOptions, type EngineFlags, inRange, modelPathFrom, wholeNumber
 import { printNote } from './output.js';
 
 interface DemoFlags extends EngineFlags {
-  readonly maxTokens: number;
+  readonly maxTokens?: number;
   readonly temperature: number;
 }
 
@@ -62,7 +62,7 @@ export function register(program: Command): void {
     .command('demo')
     .description('fetch a model, start a broker and an agent, and ask it over MQTT; on a terminal, go on as a chat')
     .argument('[text...]', 'the first prompt')
-    .option('--max-tokens <n>', 'the longest answer', wholeNumber(1), 256)
+    .option('--max-tokens <n>', 'the longest answer', wholeNumber(1))
     .option('--temperature <t>', '0 always takes the likeliest token', inRange(RANGES.temperature), 0.2);
   addEngineOptions(command).action(demo);
 }
