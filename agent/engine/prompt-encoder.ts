@@ -12,6 +12,8 @@ import { DEFAULTS, NO_LIMIT } from './request.js';
 import type { ChatMessage, GenerationRequest, Prompt } from './types.js';
 import { expandImages, type Measured } from './vision/prompt-images.js';
 
+const SHORT_LIST = 256;
+
 /** `measured` is for messages with images. */
 type EncodeOptions = ReplyOptions & { readonly measured?: Measured };
 type Lengths = Pick<GenerationRequest, 'maxTokens' | 'answerTokens'>;
@@ -78,8 +80,7 @@ export class PromptEncoder {
     if ('text' in prompt) {
       parts = [...tokenizer.special.control.split(prompt.text)];
     } else {
-      // Templates are slow on long lists, and each message costs at least a token.
-      if (prompt.messages.length >= this.context) throw this.tooLong(prompt.messages.length, 'at least ');
+      this.refuseEarly(prompt.messages, options);
       parts = this.conversations.render(prompt.messages, options);
       if (options.measured) parts = expandImages(parts, prompt.messages, options.measured, tokenizer);
     }
@@ -96,6 +97,16 @@ export class PromptEncoder {
     const ids = tokenizer.encodeParts(whole, limit);
     if (ids.length > limit) throw this.tooLong(ids.length, 'at least ');
     return tokenizer.withBos(ids);
+  }
+
+  /** Some templates take time by the square of the messages, so a long list's later half is tried first. */
+  private refuseEarly(messages: readonly ChatMessage[], options: EncodeOptions): void {
+    const { length } = messages;
+    if (length <= SHORT_LIST) return;
+    // Each message costs at least a token.
+    const fewest =
+      length >= this.context ? length : this.encodeText({ messages: messages.slice(length >> 1) }, options).length;
+    if (fewest >= this.context) throw this.tooLong(fewest, 'at least ');
   }
 
   private tooLong(count: number, bound = ''): HexlingError {
