@@ -21,6 +21,14 @@ describe.skipIf(!engine)('the default model', () => {
     expect(prompts.requireTokenizer().decode(ids)).toBe('12␝34\t\ufffd\n');
   });
 
+  it("continues the assistant's last message", async () => {
+    const messages = [
+      { role: 'user', content: 'Count to nine.' },
+      { role: 'assistant', content: '1, 2, 3, 4,' },
+    ];
+    expect((await engine.generate({ prompt: { messages }, temperature: 0, stop: [', 8'] })).text).toBe(' 5, 6, 7');
+  });
+
   it('continues raw text up to a stop string', async () => {
     const answer = await engine.generate({ prompt: { text: '1, 2, 3, 4,' }, temperature: 0, stop: [', 8'] });
     expect(answer).toMatchObject({ text: ' 5, 6, 7', finishReason: 'stop' });

@@ -132,7 +132,7 @@ export class Conversations {
   /** The thought in which a message breaks off, if it does. */
   private openThoughtOf({ content, reasoning }: ChatMessage): string | undefined {
     if (!this.thoughtFormat) return undefined;
-    if (content === '') return reasoning || undefined;
+    if (content === '') return reasoning ? `\n${reasoning.trimStart()}` : undefined;
     const { open, label, close } = this.thoughtFormat;
     const isOpen = content.trimStart().startsWith(open + label) && !content.includes(close);
     return isOpen ? content.trimStart().slice((open + label).length) : undefined;
@@ -153,7 +153,7 @@ export class Conversations {
     if (thought !== undefined) {
       // The template's own thought, open or empty, makes way.
       const own = closed || prompt.trimEnd().endsWith(opens) ? prompt.lastIndexOf(opens) : -1;
-      marked = `${own < 0 ? prompt : prompt.slice(0, own)}${opens}\n${wellFormed(thought).replace(/^\n/, '')}`;
+      marked = `${own < 0 ? prompt : prompt.slice(0, own)}${opens}${wellFormed(thought)}`;
     } else if (!prompt.trimEnd().endsWith(opens)) {
       return { marked, thinking: closed ? 'never' : 'possible' };
     }

@@ -41,7 +41,7 @@ function readJson(text: string): Value {
 /** A whole number is an `int` wherever `JSON.stringify` would write it as one. A key without a value is left out. */
 export function importValue(data: unknown): Value {
   if (typeof data === 'string') return wellFormed(data);
-  if (typeof data === 'number') return Number.isInteger(data) && Math.abs(data) < 1e21 ? BigInt(data) : data;
+  if (typeof data === 'number') return Number.isInteger(data) && Math.abs(data) < 1e21 ? BigInt(`${data}`) : data;
   if (typeof data !== 'object' || data === null) return data as Value;
   if (data instanceof MarkedText) return data.text;
   if (data instanceof JsonText) return readJson(data.text);
