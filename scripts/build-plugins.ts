@@ -1,7 +1,7 @@
 /** Builds each native plugin that this machine can. One that it cannot leaves a record for `doctor` and fails nothing. */
 import { spawnSync } from 'node:child_process';
 import { existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, rmSync } from 'node:fs';
-import { join, relative } from 'node:path';
+import { basename, join, relative } from 'node:path';
 import { type BuildFailure, buildRecord } from '../agent/backend/plugin/build-record.js';
 import { writeFileAtomically } from '../agent/store/atomic-file.js';
 
@@ -29,9 +29,11 @@ export async function buildPlugins(
   env = process.env,
 ): Promise<Map<string, BuildFailure>> {
   mkdirSync(out, { recursive: true });
-  // qnn is compiled with the agent, and needs only its launcher here.
-  const launcher = join(sources, 'htp/qnn/hexling-qnn');
-  if (existsSync(launcher)) await writeFileAtomically(join(out, 'hexling-qnn'), readFileSync(launcher), 0o755);
+  // A plugin in TypeScript is compiled with the agent, and needs only its launcher here.
+  for (const path of readdirSync(sources, { recursive: true, encoding: 'utf8' })) {
+    if (!/^hexling-[\w-]+$/.test(basename(path))) continue;
+    await writeFileAtomically(join(out, basename(path)), readFileSync(join(sources, path)), 0o755);
+  }
   const missing = missingTool(env);
   const failures = new Map<string, BuildFailure>();
   for (const kind of readdirSync(sources).filter((name) => existsSync(join(sources, name, 'Makefile')))) {

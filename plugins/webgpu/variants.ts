@@ -1,0 +1,75 @@
+/** The shapes of the matrix kernels, by the names that HEXLING_WEBGPU_VARIANT takes. */
+import { HexlingError } from '../../agent/errors.js';
+
+/** A work-group computes `rows` × `tokens` results, and each of its lanes `laneRows` × `laneTokens`. */
+export interface Tile {
+  readonly rows: number;
+  readonly tokens: number;
+  readonly laneRows: number;
+  readonly laneTokens: number;
+  /** Cells of 32 columns that an int8 tile holds at once. */
+  readonly depth: number;
+}
+
+/** A work-group of `lanes` computes `rows` results for each token. A lane works on `laneRows` of them. */
+export interface Matvec {
+  readonly lanes: number;
+  readonly rows: number;
+  readonly laneRows: number;
+  /** Cells of a row that a lane has in flight, for a single token. */
+  readonly depth: number;
+}
+
+export interface Variant {
+  readonly name: string;
+  readonly tile: Tile;
+  readonly matvec: Matvec;
+  /** The lanes of an int8 tile pass activations to each other, in place of each reading them. */
+  readonly subgroups: boolean;
+}
+
+const TILES: Readonly<Record<string, Tile>> = {
+  tile64x64: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 4, depth: 2 },
+  tile64x128: { rows: 64, tokens: 128, laneRows: 4, laneTokens: 8, depth: 2 },
+};
+
+const MATVECS: Readonly<Record<string, Matvec>> = {
+  matvec128: { lanes: 128, rows: 16, laneRows: 1, depth: 1 },
+  matvec256: { lanes: 256, rows: 16, laneRows: 2, depth: 2 },
+};
+
+const SUBGROUPS = 'subgroups';
+/** So many neighbouring lanes share their tokens. */
+export const SHARING_LANES = 8;
+
+export function variantNames({ features, info }: GPUAdapter): string[] {
+  const hasSubgroups = features.has('subgroups') && (info.subgroupMinSize ?? 0) >= SHARING_LANES;
+  return [...Object.keys(TILES), ...Object.keys(MATVECS), ...(hasSubgroups ? [SUBGROUPS] : [])];
+}
+
+export function chooseVariant(adapter: GPUAdapter, written = process.env.HEXLING_WEBGPU_VARIANT ?? ''): Variant {
+  const names = written
+    .split(',')
+    .map((name) => name.trim())
+    .filter(Boolean);
+  if (process.env.TUNE)
+    return {
+      name: 'tune',
+      subgroups: false,
+      tile: TILES.tile64x64,
+      matvec: MATVECS.matvec256,
+      ...JSON.parse(process.env.TUNE),
+    };
+  const offered = variantNames(adapter);
+  const unknown = names.find((name) => !offered.includes(name));
+  if (unknown) {
+    throw new HexlingError('usage', `HEXLING_WEBGPU_VARIANT names "${unknown}"; this GPU has ${offered.join(', ')}`);
+  }
+  const defaults = adapter.info.vendor === 'nvidia' ? ['tile64x128', 'matvec256'] : ['tile64x64', 'matvec128'];
+  const [tile, matvec] = [TILES, MATVECS].map(
+    (kind, index) => names.findLast((name) => name in kind) ?? defaults[index],
+  );
+  const subgroups = names.includes(SUBGROUPS);
+  const name = [tile, matvec, ...(subgroups ? [SUBGROUPS] : [])].join();
+  return { name, tile: TILES[tile], matvec: MATVECS[matvec], subgroups };
+}
