@@ -10,17 +10,12 @@ import { findPlugin } from '../../agent/backend/plugin/discovery.js';
 import { PluginBackend } from '../../agent/backend/plugin/plugin-backend.js';
 import { DEFAULTS } from '../../agent/engine/request.js';
 import { defineLayer, weightBytes } from '../../agent/model/layer.js';
-import { type Model, openModel } from '../../agent/model/model.js';
 import { type KvType, type Layer, type Op, RESIDUAL, type Weight } from '../../agent/model/ops.js';
 import { runOpCases } from '../backend/op-cases.js';
-import { modelAgreement, randomTokens } from '../support/agreement.js';
-import { generateModel, REAL_SHAPES } from '../support/generated-model.js';
+import { modelAgreement } from '../support/agreement.js';
 import { SeededRandom } from '../support/random-weights.js';
 import { CACHE } from '../support/requirements.js';
-
-const PROMPT_TOKENS = 501;
-const CHUNK = 512;
-const DECODED_TOKENS = 128;
+import { CHUNK, DECODED_TOKENS, modelOf as generatedModel, medianSeconds, PROMPT_TOKENS, SESSION, step } from './gpu-steps.js';
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
@@ -33,11 +28,7 @@ const { values: flags, positionals } = parseArgs({
 
 const plugin = (env: NodeJS.ProcessEnv = {}) => new PluginBackend('opencl', { cacheFolder: join(CACHE, 'bench'), env });
 
-async function modelOf(shape: string): Promise<Model> {
-  if (!(shape in REAL_SHAPES)) throw new Error(`choose a shape from ${Object.keys(REAL_SHAPES).join(', ')}`);
-  const spec = { ...REAL_SHAPES[shape as keyof typeof REAL_SHAPES], mix: 'Q4_0' } as const;
-  return openModel(await generateModel(spec), { context: 4096, kvType: flags['kv-type'] as KvType });
-}
+const modelOf = (shape: string) => generatedModel(shape, flags['kv-type'] as KvType);
 
 async function withLayers<Result>(
   layers: readonly Layer[],
@@ -46,56 +37,12 @@ async function withLayers<Result>(
 ): Promise<Result> {
   const backend = plugin();
   try {
-    await backend.open({
-      context: 4096,
-      slots: 1,
-      maxRows: CHUNK,
-      maxOutputs: 8,
-      threads: 1,
-      activations: 'int8',
-      ...options,
-    });
+    await backend.open({ ...SESSION, ...options });
     for (const layer of layers) await backend.load(layer);
     return await use(backend);
   } finally {
     await backend.close();
   }
-}
-
-/** `count` rows from `position` on in each of `slots` sequences; it returns the last row of each. */
-async function step(
-  backend: PluginBackend,
-  layers: readonly Layer[],
-  position: number,
-  count: number,
-  slots = 1,
-  { input = new Float32Array(0), topK = 0 } = {},
-) {
-  const tokens = Int32Array.from(randomTokens(slots * count, 256, position));
-  const { output } = await backend.run({
-    first: layers[0].id,
-    last: layers[layers.length - 1].id,
-    slots: tokens.map((_, row) => Math.floor(row / count)),
-    positions: tokens.map((_, row) => position + (row % count)),
-    tokens,
-    input,
-    topK,
-    outputs: Int32Array.from({ length: slots }, (_, slot) => (slot + 1) * count - 1),
-  });
-  if (!Number.isFinite(output[output.length - 1])) throw new Error('the result is not finite');
-  return output;
-}
-
-/** Wall-clock time, after one run to warm up. */
-async function medianSeconds(repeats: number, work: () => Promise<unknown>): Promise<number> {
-  await work();
-  const times: number[] = [];
-  while (times.length < repeats) {
-    const start = performance.now();
-    await work();
-    times.push((performance.now() - start) / 1000);
-  }
-  return times.sort((a, b) => a - b)[repeats >> 1];
 }
 
 async function ops(variants: readonly string[]): Promise<void> {

@@ -1,0 +1,2 @@
+/** The op suite's cases that `webgpu` declines. */
+export const WEBGPU_SKIPS = [/^int8 /, /^chain/];
