@@ -6,12 +6,19 @@ import { packagePath } from '../util/package-path.js';
 import type { Capabilities, Support } from './backend.js';
 import { CPU } from './names.js';
 import { discoverPlugins } from './plugin/discovery.js';
+import type { NpmRuntime } from './runtimes/npm-location.js';
 
 export interface Registration extends Support, Pick<Capabilities, 'unit'> {
   /** A variable that stands in for the unit's device node, when it has this value or, without one, any. */
   readonly standIn?: { readonly variable: string; readonly value?: string };
   /** The layers of a written placement come here when they may not stay. */
   readonly takesDisplacedLayers?: boolean;
+  /** `auto` neither times nor chooses it when its handshake says that it is emulated. */
+  readonly needsHardware?: boolean;
+  /** A back end that drives the same device. `auto` takes the faster of the two. */
+  readonly rival?: string;
+  /** What `hexling install` fetches for it. `auto` passes it over until then. */
+  readonly runtime?: NpmRuntime;
 }
 
 const plugins = JSON.parse(readFileSync(packagePath('plugins/registry.json'), 'utf8'));

@@ -18,6 +18,7 @@ import {
 } from '../placement/placement.js';
 import { type Problem, planPlacement } from '../placement/planner.js';
 import { kindOf, type Profile } from '../placement/profile.js';
+import { withoutRivals } from '../placement/rivals.js';
 import { type Backends, footprintOf } from './backends.js';
 import { installedKinds } from './profiler/presence.js';
 import { Profiler } from './profiler/profiler.js';
@@ -53,7 +54,9 @@ export class Planner {
   async candidates({ settings, fixed, session, usableSlots }: ResolvedSettings): Promise<string[]> {
     if (usableSlots < session.slots) return [];
     const { options, quarantine } = this.backends.device;
-    for (const [kind, absence] of await installedKinds(options.plugins)) if (!absence) this.present.add(kind);
+    for (const [kind, absence] of await installedKinds({ cacheFolder: options.cacheFolder, ...options.plugins })) {
+      if (!absence) this.present.add(kind);
+    }
     const named = [...(fixed.decode ?? []), ...(fixed.prefill ?? [])].map((backend) => splitName(backend).kind);
     const out = [CPU, ...quarantine.list().map(({ backend }) => splitName(backend).kind)];
     return [...new Set([...this.present, ...named])].filter((kind) => isAllowed(settings, kind) && !out.includes(kind));
@@ -77,11 +80,13 @@ export class Planner {
     const written = await this.held({ decode, prefill: fixed.prefill ?? decode }, resolved, caps);
     const problem = isPlanned(resolved) ? await this.problem(resolved, caps) : undefined;
     if (!problem || backendsOf(written).some((backend) => !problem.profile[splitName(backend).kind])) return written;
-    return planPlacement({
-      ...problem,
-      profile: this.trusted(problem.profile),
-      fixed: { decode: fixed.decode && written.decode, prefill: fixed.prefill && written.prefill },
-    });
+    return planPlacement(
+      withoutRivals({
+        ...problem,
+        profile: this.trusted(problem.profile),
+        fixed: { decode: fixed.decode && written.decode, prefill: fixed.prefill && written.prefill },
+      }),
+    );
   }
 
   /**

@@ -11,6 +11,7 @@ import type { Placement } from '../placement/placement.js';
 import { type Problem, planPlacement } from '../placement/planner.js';
 import { kindOf, type Profile } from '../placement/profile.js';
 import { PROFILE_FORMAT, profileSchema } from '../placement/profile-schema.js';
+import { withoutRivals } from '../placement/rivals.js';
 import { Backends } from '../runtime/backends.js';
 import { Device } from '../runtime/device.js';
 import { sessionFor } from '../runtime/loaded-model.js';
@@ -55,7 +56,7 @@ async function readProfile(path: string, { layers, name }: Model): Promise<Findi
 
 async function measureProfile(model: Model, options: PlanOptions): Promise<Findings> {
   const session = await sessionFor(model, options);
-  const installed = [...(await installedKinds(options.plugins))];
+  const installed = [...(await installedKinds({ cacheFolder: options.cacheFolder, ...options.plugins }))];
   const profiler = new Profiler(model, session, new Backends(new Device(options), model.layers, session), options);
   await profiler.cover([...installed.flatMap(([kind, absence]) => (absence ? [] : kind)), CPU]);
   const profile = profiler.profile();
@@ -80,8 +81,17 @@ export async function reportPlan(options: PlanOptions): Promise<PlanReport> {
     : measureProfile(model, options));
   if (options.saveProfilePath) await profileFile(options.saveProfilePath).write(profile);
   const mix = { promptTokens, outputTokens, depth: promptTokens + outputTokens / 2 };
-  const problem = { layers: model.layers, session, profile, mix, caps: {}, spareBytes };
+  const problem = withoutRivals({ layers: model.layers, session, profile, mix, caps: {}, spareBytes });
+  const outdone = Object.keys(profile).filter((kind) => !problem.profile[kind]);
+  const reasons = outdone.map((kind) => [kind, 'another back end is as fast on the same device'] as const);
   const placement = planPlacement(problem);
   const alternatives = alternativesTo(placement, problem);
-  return { model, problem, placement, prediction: predict(problem, placement), alternatives, passedOver };
+  return {
+    model,
+    problem,
+    placement,
+    prediction: predict(problem, placement),
+    alternatives,
+    passedOver: new Map([...passedOver, ...reasons]),
+  };
 }

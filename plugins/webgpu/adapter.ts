@@ -1,6 +1,8 @@
 /** Finds Dawn and a Vulkan device, says what is missing, and opens the device. */
 import { createRequire } from 'node:module';
 import type { Finding } from '../../agent/backend/finding.js';
+import { KNOWN_BACKENDS } from '../../agent/backend/registry.js';
+import { findLibrary, type NpmRuntime } from '../../agent/backend/runtimes/npm-location.js';
 import { HexlingError, messageOf } from '../../agent/errors.js';
 import { Gpu } from './gpu.js';
 import { variantNames } from './variants.js';
@@ -44,7 +46,13 @@ export async function survey(): Promise<Survey> {
   const problem = (subject: string, detail: string, remedy: string): Survey => ({
     findings: [...findings, { severity: 'problem', subject, detail, remedy }],
   });
-  const path = process.env.DAWN ?? '/work/main/node_modules/webgpu/dist/linux-x64/dawn.node';
+  let path: string;
+  try {
+    path = await findLibrary('webgpu', KNOWN_BACKENDS.get('webgpu')?.runtime as NpmRuntime);
+  } catch (error) {
+    const [detail, remedy] = messageOf(error).split(/; (?!.*; )/);
+    return problem('Dawn', detail, remedy);
+  }
   let dawn: { create(options: string[]): GPU };
   try {
     dawn = createRequire(import.meta.url)(path);
@@ -60,7 +68,7 @@ export async function survey(): Promise<Survey> {
   const wanted = process.env.HEXLING_WEBGPU_ADAPTER;
   const instance = dawn.create([
     'backend=vulkan',
-    `enable-dawn-features=${process.env.TOGGLES ?? TOGGLES}`,
+    `enable-dawn-features=${TOGGLES}`,
     ...(wanted ? [`adapter=${wanted}`] : []),
   ]);
   const adapter = await (async () => instance.requestAdapter({ powerPreference: 'high-performance' }))().catch(

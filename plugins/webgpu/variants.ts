@@ -29,13 +29,13 @@ export interface Variant {
 }
 
 const TILES: Readonly<Record<string, Tile>> = {
-  tile64x64: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 4, depth: 2 },
-  tile64x128: { rows: 64, tokens: 128, laneRows: 4, laneTokens: 8, depth: 2 },
+  tile4x4: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 4, depth: 2 },
+  tile4x8: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 8, depth: 2 },
 };
 
 const MATVECS: Readonly<Record<string, Matvec>> = {
   matvec128: { lanes: 128, rows: 16, laneRows: 1, depth: 1 },
-  matvec256: { lanes: 256, rows: 16, laneRows: 2, depth: 2 },
+  matvec256: { lanes: 256, rows: 8, laneRows: 2, depth: 2 },
 };
 
 const SUBGROUPS = 'subgroups';
@@ -52,20 +52,12 @@ export function chooseVariant(adapter: GPUAdapter, written = process.env.HEXLING
     .split(',')
     .map((name) => name.trim())
     .filter(Boolean);
-  if (process.env.TUNE)
-    return {
-      name: 'tune',
-      subgroups: false,
-      tile: TILES.tile64x64,
-      matvec: MATVECS.matvec256,
-      ...JSON.parse(process.env.TUNE),
-    };
   const offered = variantNames(adapter);
   const unknown = names.find((name) => !offered.includes(name));
   if (unknown) {
     throw new HexlingError('usage', `HEXLING_WEBGPU_VARIANT names "${unknown}"; this GPU has ${offered.join(', ')}`);
   }
-  const defaults = adapter.info.vendor === 'nvidia' ? ['tile64x128', 'matvec256'] : ['tile64x64', 'matvec128'];
+  const defaults = adapter.info.vendor === 'nvidia' ? ['tile4x8', 'matvec256'] : ['tile4x4', 'matvec128'];
   const [tile, matvec] = [TILES, MATVECS].map(
     (kind, index) => names.findLast((name) => name in kind) ?? defaults[index],
   );

@@ -15,7 +15,15 @@ import { runOpCases } from '../backend/op-cases.js';
 import { modelAgreement } from '../support/agreement.js';
 import { SeededRandom } from '../support/random-weights.js';
 import { CACHE } from '../support/requirements.js';
-import { CHUNK, DECODED_TOKENS, modelOf as generatedModel, medianSeconds, PROMPT_TOKENS, SESSION, step } from './gpu-steps.js';
+import {
+  CHUNK,
+  DECODED_TOKENS,
+  modelOf as generatedModel,
+  medianSeconds,
+  PROMPT_TOKENS,
+  SESSION,
+  step,
+} from './gpu-steps.js';
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,

@@ -10,7 +10,7 @@ import { DEFAULTS } from '../../agent/engine/request.js';
 import type { Layer } from '../../agent/model/ops.js';
 import { median } from '../../agent/util/median.js';
 import { runOpCases } from '../backend/op-cases.js';
-import { WEBGPU_SKIPS } from '../plugins/webgpu/skips.js';
+import { WEBGPU_SKIPS } from '../plugins/webgpu/cases.js';
 import { modelAgreement } from '../support/agreement.js';
 import { CACHE } from '../support/requirements.js';
 import { CHUNK, DECODED_TOKENS, modelOf, PROMPT_TOKENS, SESSION, step } from './gpu-steps.js';
@@ -51,7 +51,9 @@ async function rates(backends: PluginBackend[], tokens: number, work: (backend: 
 
 function report(what: string, rate: number, base: number, target = 0): void {
   const verdict = target === 0 ? '' : `; the target of ${target} is ${rate / base >= target ? 'met' : 'MISSED'}`;
-  console.log(`${what}: ${rate.toFixed(0)} against ${base.toFixed(0)} tokens/s, ${(rate / base).toFixed(2)}×${verdict}`);
+  console.log(
+    `${what}: ${rate.toFixed(0)} against ${base.toFixed(0)} tokens/s, ${(rate / base).toFixed(2)}×${verdict}`,
+  );
   if (rate / base < target) process.exitCode = 1;
 }
 

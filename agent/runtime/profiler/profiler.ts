@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { availableParallelism, loadavg } from 'node:os';
 import type { SessionOptions } from '../../backend/backend.js';
 import { CPU } from '../../backend/names.js';
+import { KNOWN_BACKENDS } from '../../backend/registry.js';
 import { describeHardware } from '../../device/hardware.js';
 import { messageOf } from '../../errors.js';
 import type { Model } from '../../model/model.js';
@@ -88,6 +89,10 @@ export class Profiler {
     let on: Instance | undefined;
     try {
       on = await this.backends.open(kind, session);
+      if (on.capabilities.emulated && KNOWN_BACKENDS.get(kind)?.needsHardware) {
+        this.failures.set(kind, `${on.capabilities.device} is emulated`);
+        return;
+      }
       const file = await this.fileFor(on);
       const stored = this.options.afresh ? undefined : await file?.read().catch(() => undefined);
       const cached = Date.now() < (stored?.validUntil ?? 0) ? stored : undefined;

@@ -127,7 +127,7 @@ test('asks pip for its own index, and says what to do without pip', async () => 
   expect(await pipsOwnIndex({ PATH })).toBe('http://127.0.0.1/c');
 });
 
-test('the command names the file that --from lacks, and knows only qnn', async () => {
+test('the command names the file that --from lacks, and refuses an unknown runtime', async () => {
   const from = scratchFolder();
   const { status, stderr } = await runCli(['install', 'qnn', '--accept-license', '--arch', 'arm64', '--from', from]);
   expect([status, stderr]).toEqual([1, expect.stringContaining(`no ${join(from, wheelsFor('arm64')[0].file)}`)]);
