@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
 import { HexlingError } from '../errors.js';
 import type { Converted } from '../model/convert/convert.js';
+import { describeLeftOut } from '../model/convert/left-out.js';
 import { DEFAULT_QUANT } from '../model/convert/recipes.js';
 import type { JobOptions } from '../model/progress.js';
 import { WEIGHT_TYPE_NAMES, type WeightType } from '../model/weight-types.js';
@@ -88,6 +89,7 @@ function print(result: Converted | Fitted, { out, json }: ConvertFlags): void {
       path: resolve(out),
       file_bytes: result.bytes,
       mmproj: projector && { path: resolve(projector.path), file_bytes: projector.bytes },
+      left_out: result.leftOut ?? [],
       types: counts,
       tensors,
       estimated_kl_divergence: estimate,
@@ -98,6 +100,8 @@ function print(result: Converted | Fitted, { out, json }: ConvertFlags): void {
   printLine(`${out}: ${formatBytes(result.bytes)}, tensors ${types.join(', ')}`);
   if (projector)
     printLine(`${projector.path}: ${formatBytes(projector.bytes)}, the vision tower; keep it beside the model`);
+  const leftOut = describeLeftOut(result);
+  if (leftOut) printLine(leftOut);
   if (estimate === undefined) return;
   printLine(
     `Estimated KL divergence ${estimate.toPrecision(2)}. This is an estimate: measure with \`hexling perplexity --against\`.`,

@@ -20,6 +20,15 @@ const longRope = (original: number) => ({
   rope_scaling: { type: 'longrope', short_factor: [1, 1.1, 1.2, 1.4, 1.7, 2], long_factor: [1.2, 2, 3, 5, 8, 13] },
 });
 
+const [SLIDING, FULL] = ['sliding_attention', 'full_attention'];
+const GEMMA = { tie_word_embeddings: true, sliding_window: 11, hidden_activation: 'gelu_pytorch_tanh', head_dim: 32 };
+// biome-ignore format: a table
+const GEMMA4 = {
+  ...GEMMA, model_type: 'gemma4_text', global_head_dim: 64, final_logit_softcapping: 4.5, vocab_size_per_layer_input: VOCAB,
+  rope_parameters: { [SLIDING]: { rope_type: 'default', rope_theta: 100 }, [FULL]: { rope_type: 'proportional', partial_rotary_factor: 0.25, rope_theta: 1000 } },
+};
+const GRANITE = { attention_multiplier: 0.15, embedding_multiplier: 6, residual_multiplier: 0.3, logits_scaling: 2 };
+
 /** What each config.json adds to the base. The oracle's prompt has 48 tokens, and so has the context in the tests. */
 // biome-ignore format: a table
 export const CHECKPOINTS = {
@@ -39,14 +48,96 @@ export const CHECKPOINTS = {
     linear_num_key_heads: 2, linear_num_value_heads: 6, mtp_num_hidden_layers: 1,
     rope_parameters: { rope_type: 'default', rope_theta: 1000, partial_rotary_factor: 0.5, mrope_section: [3, 3, 2], mrope_interleaved: true },
   },
+  'qwen3-yarn-untruncated': { model_type: 'qwen3', head_dim: 32, rope_scaling: { ...yarn, truncate: false, beta_fast: 8, beta_slow: 2 } },
+  gemma3: {
+    ...GEMMA, model_type: 'gemma3_text', num_hidden_layers: 7, query_pre_attn_scalar: 24, rope_theta: 1000, rope_local_base_freq: 100,
+    rope_scaling: { rope_type: 'linear', factor: 8 },
+  },
+  gemma4: {
+    ...GEMMA4, num_hidden_layers: 6, layer_types: [SLIDING, SLIDING, FULL, SLIDING, SLIDING, FULL], num_kv_shared_layers: 3,
+    use_double_wide_mlp: true, hidden_size_per_layer_input: 32,
+  },
+  'gemma4-31b': { ...GEMMA4, layer_types: [SLIDING, FULL], hidden_size_per_layer_input: 0, attention_k_eq_v: true, num_global_key_value_heads: 1 },
+  granite3: { ...GRANITE, model_type: 'granite' },
+  granite4: {
+    ...GRANITE, model_type: 'granitemoehybrid', layer_types: ['attention', 'attention'], position_embedding_type: 'rope', num_local_experts: 0,
+    num_experts_per_tok: 0, shared_intermediate_size: INNER, tie_word_embeddings: true,
+  },
+  lfm2: { model_type: 'lfm2', num_hidden_layers: 4, full_attn_idxs: [2], block_ff_dim: 130, block_multiple_of: 32, norm_eps: 1e-3, tie_word_embeddings: true },
+  smollm3: { model_type: 'smollm3', num_hidden_layers: 5, rope_theta: 1000, tie_word_embeddings: true },
+  mistral3: {
+    model_type: 'ministral3', head_dim: 32,
+    rope_parameters: { ...yarn, factor: 16, original_max_position_embeddings: 16, rope_theta: 1000, mscale: 1, mscale_all_dim: 1, beta_fast: 32, beta_slow: 1, llama_4_scaling_beta: 0.3 },
+  },
 } satisfies Record<string, Json>;
 
 export type CheckpointName = keyof typeof CHECKPOINTS;
 
 export const ORACLE_TOKENS = Array.from({ length: 48 }, (_, index) => (index * index * 31 + index * 17 + 5) % 256);
 
-function shapesOf(config: Json): Record<string, number[]> {
+type Shapes = Record<string, number[]>;
+
+function gemmaBlock(config: Json, index: number): Shapes {
+  const isFull = config.layer_types?.[index] === FULL;
+  const shares = index >= Number(config.num_hidden_layers) - Number(config.num_kv_shared_layers ?? 0);
+  const [head, inner, side] = [
+    isFull ? 64 : 32,
+    shares ? 2 * INNER : INNER,
+    Number(config.hidden_size_per_layer_input),
+  ];
+  const valuesAreKeys = isFull && config.attention_k_eq_v;
+  const keys = [(valuesAreKeys ? 1 : KV_HEADS) * head, WIDTH];
+  const norms = ['input', 'post_attention', 'pre_feedforward', 'post_feedforward'];
+  // biome-ignore format: a table
+  return {
+    ...Object.fromEntries(norms.map((name) => [`${name}_layernorm`, [WIDTH]])),
+    // As in published checkpoints, a block that shares a cache has these too.
+    'self_attn.k_proj': keys, 'self_attn.k_norm': [head], ...(!valuesAreKeys && { 'self_attn.v_proj': keys }),
+    'self_attn.q_proj': [HEADS * head, WIDTH], 'self_attn.q_norm': [head], 'self_attn.o_proj': [WIDTH, HEADS * head],
+    'mlp.gate_proj': [inner, WIDTH], 'mlp.up_proj': [inner, WIDTH], 'mlp.down_proj': [WIDTH, inner],
+    ...(side && { per_layer_input_gate: [side, WIDTH], per_layer_projection: [WIDTH, side], post_per_layer_input_norm: [WIDTH] }),
+  };
+}
+
+function lfm2Block(config: Json, index: number): Shapes {
+  const [head, keys] = [WIDTH / HEADS, [(KV_HEADS * WIDTH) / HEADS, WIDTH]];
+  // biome-ignore format: a table
+  return {
+    operator_norm: [WIDTH], ffn_norm: [WIDTH], 'feed_forward.w1': [INNER, WIDTH], 'feed_forward.w2': [WIDTH, INNER], 'feed_forward.w3': [INNER, WIDTH],
+    ...((config.full_attn_idxs as number[]).includes(index)
+      ? { 'self_attn.q_proj': [WIDTH, WIDTH], 'self_attn.k_proj': keys, 'self_attn.v_proj': keys, 'self_attn.out_proj': [WIDTH, WIDTH], 'self_attn.q_layernorm': [head], 'self_attn.k_layernorm': [head] }
+      : { 'conv.in_proj': [3 * WIDTH, WIDTH], 'conv.conv': [WIDTH, 1, 3], 'conv.out_proj': [WIDTH, WIDTH] }),
+  };
+}
+
+/** Of the families whose blocks have little in common with Llama's. */
+function ownShapes(config: Json): Shapes {
+  const [isLfm2, side, blocks] = [
+    config.model_type === 'lfm2',
+    Number(config.hidden_size_per_layer_input),
+    Number(config.num_hidden_layers),
+  ];
+  const weights: Shapes = { embed_tokens: [VOCAB, WIDTH], [isLfm2 ? 'embedding_norm' : 'norm']: [WIDTH] };
+  const scalars: Shapes = {};
+  if (side) {
+    weights.embed_tokens_per_layer = [VOCAB, blocks * side];
+    weights.per_layer_model_projection = [blocks * side, WIDTH];
+    weights.per_layer_projection_norm = [side];
+  }
+  for (let index = 0; index < blocks; index++) {
+    const block = (isLfm2 ? lfm2Block : gemmaBlock)(config, index);
+    for (const [name, shape] of Object.entries(block)) weights[`layers.${index}.${name}`] = shape;
+    if (config.model_type === 'gemma4_text') scalars[`model.layers.${index}.layer_scalar`] = [1];
+  }
+  return {
+    ...Object.fromEntries(Object.entries(weights).map(([name, shape]) => [`model.${name}.weight`, shape])),
+    ...scalars,
+  };
+}
+
+function shapesOf(config: Json): Shapes {
   const type = config.model_type;
+  if (/^(gemma|lfm2)/.test(String(type))) return ownShapes(config);
   const head = (config.head_dim as number) ?? WIDTH / HEADS;
   const [queries, keys] = [HEADS * head, KV_HEADS * head];
   const hybrid = type === 'qwen3_5_text';
@@ -58,11 +149,18 @@ function shapesOf(config: Json): Record<string, number[]> {
     for (const [name, shape] of Object.entries(entries)) shapes[`${prefix}.${name}${suffix}`] = shape;
   };
   const addBlock = (at: string, isDelta: boolean) => {
-    add(at, { input_layernorm: [WIDTH], post_attention_layernorm: [WIDTH], 'mlp.down_proj': [WIDTH, INNER] });
-    add(
-      `${at}.mlp`,
-      type === 'phi3' ? { gate_up_proj: [2 * INNER, WIDTH] } : { gate_proj: [INNER, WIDTH], up_proj: [INNER, WIDTH] },
-    );
+    add(at, { input_layernorm: [WIDTH], post_attention_layernorm: [WIDTH] });
+    const [fused, half, down] = [
+      [2 * INNER, WIDTH],
+      [INNER, WIDTH],
+      [WIDTH, INNER],
+    ];
+    if (type === 'granitemoehybrid') add(`${at}.shared_mlp`, { input_linear: fused, output_linear: down });
+    else
+      add(`${at}.mlp`, {
+        down_proj: down,
+        ...(type === 'phi3' ? { gate_up_proj: fused } : { gate_proj: half, up_proj: half }),
+      });
     if (isDelta) {
       add(`${at}.linear_attn`, {
         in_proj_qkv: [160, WIDTH],
@@ -91,9 +189,11 @@ function shapesOf(config: Json): Record<string, number[]> {
 
 export function checkpointTensors(name: CheckpointName): Tensors {
   const entries = Object.entries(shapesOf({ ...BASE, ...CHECKPOINTS[name] })).map(([key, shape]) => {
-    const isGain = key.includes('norm') && (name !== 'qwen35' || key.includes('linear_attn'));
-    const centre = isGain ? 1 : key.endsWith('A_log') ? -1.5 : 0;
-    const reach = shape.length > 1 ? 2 / Math.sqrt(shape[shape.length - 1]) : 0.5;
+    const isGain = /norm|scalar/.test(key) && name !== 'gemma3' && (name !== 'qwen35' || key.includes('linear_attn'));
+    // Gemma 4 does not scale its scores, so its gains do.
+    const size = name.startsWith('gemma4') && /[qk]_norm/.test(key) ? 0.4 : 1;
+    const centre = isGain ? size : key.endsWith('A_log') ? -1.5 : 0;
+    const reach = shape.length > 1 ? 2 / Math.sqrt(shape[shape.length - 1]) : 0.5 * size;
     const count = shape.reduce((product, size) => product * size);
     return [key, { shape, values: new SeededRandom(key).floats(count, centre - reach, centre + reach) }];
   });

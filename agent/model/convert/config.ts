@@ -5,28 +5,7 @@ import { HexlingError } from '../../errors.js';
 import type { FamilyName } from '../families/index.js';
 import { quoted } from '../gguf/format.js';
 import { check, readJson } from '../safetensors/json.js';
-
-/** What transformers assumes where a family's config is silent. */
-const FAMILIES = new Map<string, { family: FamilyName } & Record<string, unknown>>([
-  ['llama', { family: 'llama', rms_norm_eps: 1e-6, max_position_embeddings: 2048 }],
-  ['mistral', { family: 'llama', rms_norm_eps: 1e-6, max_position_embeddings: 131_072 }],
-  ['qwen2', { family: 'qwen2', rms_norm_eps: 1e-6, max_position_embeddings: 32_768 }],
-  ['qwen3', { family: 'qwen3', rms_norm_eps: 1e-6, max_position_embeddings: 32_768, head_dim: 128 }],
-  [
-    'phi3',
-    { family: 'phi3', rms_norm_eps: 1e-5, max_position_embeddings: 4096, original_max_position_embeddings: 4096 },
-  ],
-  [
-    'qwen3_5',
-    {
-      family: 'qwen35',
-      rms_norm_eps: 1e-6,
-      max_position_embeddings: 32_768,
-      head_dim: 256,
-      partial_rotary_factor: 0.25,
-    },
-  ],
-]);
+import { MODEL_TYPES, type ModelType } from './model-types.js';
 
 const size = z
   .int()
@@ -42,6 +21,7 @@ export const specialIdsSchema = z.object({
 });
 
 const configSchema = specialIdsSchema.extend({
+  model_type: z.string(),
   vocab_size: size.max(2 ** 21),
   hidden_size: size,
   intermediate_size: size,
@@ -72,6 +52,32 @@ const configSchema = specialIdsSchema.extend({
   linear_num_key_heads: size.default(16),
   linear_num_value_heads: size.default(32),
   mtp_num_hidden_layers: z.int().min(0).max(8).default(0),
+  // Gemma
+  sliding_window_pattern: size.default(6),
+  rope_local_base_freq: positive.default(10_000),
+  query_pre_attn_scalar: positive.default(256),
+  final_logit_softcapping: positive.optional(),
+  global_head_dim: size.max(4096).default(512),
+  num_global_key_value_heads: size.optional(),
+  per_layer_config: z
+    .record(z.string(), z.strictObject({ head_dim: size.max(4096).optional(), num_key_value_heads: size.optional() }))
+    .optional(),
+  attention_k_eq_v: z.boolean().default(false),
+  num_kv_shared_layers: z.int().min(0).default(0),
+  use_double_wide_mlp: z.boolean().default(false),
+  hidden_size_per_layer_input: z.int().min(0).max(4096).default(0),
+  // Granite
+  attention_multiplier: positive.default(1),
+  embedding_multiplier: positive.default(1),
+  residual_multiplier: positive.default(1),
+  logits_scaling: positive.default(1),
+  position_embedding_type: z.string().default('rope'),
+  // LFM2
+  conv_L_cache: size.min(2).default(3),
+  full_attn_idxs: z.array(z.int()).optional(),
+  // SmolLM3
+  no_rope_layer_interval: size.default(4),
+  no_rope_layers: z.array(z.int()).optional(),
 });
 
 export type Config = z.infer<typeof configSchema> & {
@@ -87,6 +93,8 @@ const NEUTRAL_VALUES: Record<string, readonly unknown[]> = {
   hidden_activation: ['silu', 'swish'],
   output_gate_type: ['silu', 'swish'],
   mlp_bias: [false],
+  conv_bias: [false],
+  enable_moe_block: [false],
   lm_head_bias: [false],
   rope_interleaved: [false],
   attn_output_gate: [true],
@@ -120,7 +128,7 @@ export function withoutNulls(record: Record<string, unknown>): Record<string, un
   return Object.fromEntries(Object.entries(record).filter(([, value]) => value !== null));
 }
 
-function refuseUnimplemented(path: string, raw: Record<string, unknown>): void {
+function refuseUnimplemented(path: string, raw: Record<string, unknown>, { accepts }: ModelType): void {
   if (raw.quantization_config || raw.quantization) {
     throw unsupported(
       path,
@@ -129,21 +137,14 @@ function refuseUnimplemented(path: string, raw: Record<string, unknown>): void {
     );
   }
   for (const [key, neutral] of Object.entries(NEUTRAL_VALUES)) {
-    if (key in raw && !neutral.includes(raw[key]))
+    const accepted = accepts?.[key] ?? neutral;
+    if (key in raw && accepted !== true && !accepted.includes(raw[key]))
       throw unsupported(path, `${key} = ${quoted(JSON.stringify(raw[key]).replaceAll('"', ''))}`);
   }
 }
 
-export function usesAttention(config: Config, layer: number): boolean {
-  return config.family !== 'qwen35' || (layer + 1) % config.full_attention_interval === 0;
-}
-
 function checkLayers(config: Config): void {
   const { path, family, layer_types: types } = config;
-  const odd = types?.find(
-    (type, layer) => type !== (usesAttention(config, layer) ? 'full_attention' : 'linear_attention'),
-  );
-  if (odd !== undefined) throw unsupported(path, `this pattern of layer_types (${quoted(odd)})`);
   if (config.use_sliding_window && !types) throw unsupported(path, 'use_sliding_window');
   if (config.attention_bias && family !== 'qwen2') throw unsupported(path, `attention_bias in the ${family} family`);
   if (config.num_attention_heads % config.num_key_value_heads !== 0 || config.head_dim % 2 !== 0) {
@@ -164,28 +165,30 @@ export async function readConfig(folder: string): Promise<Config> {
   if (!outer)
     throw new HexlingError('model_not_found', `${path} is missing; name a .gguf file or a model's whole folder`);
   // A model with a vision tower keeps its language model's keys apart.
-  const raw = { ...withoutNulls(outer), ...withoutNulls(outer.text_config ?? {}) };
-  const { model_type: modelType } = check(path, z.object({ model_type: z.string() }), raw);
-  const defaults = FAMILIES.get(modelType.replace(/_text$/, ''));
-  if (!defaults) {
+  const given = { ...withoutNulls(outer), ...withoutNulls(outer.text_config ?? {}) };
+  const { model_type: modelType } = check(path, z.object({ model_type: z.string() }), given);
+  const type = MODEL_TYPES.get(modelType.replace(/_text$/, ''));
+  if (!type) {
     throw unsupported(
       path,
       `the model type ${quoted(modelType)}`,
-      `choose a model of type ${[...FAMILIES.keys(), 'bert', 'whisper'].join(', ')}`,
+      `choose a model of type ${[...MODEL_TYPES.keys(), 'bert', 'whisper'].join(', ')}`,
     );
   }
-  refuseUnimplemented(path, raw);
-  const parsed = check(path, configSchema, { ...defaults, ...raw });
+  const raw = { ...type.defaults, ...given };
+  refuseUnimplemented(path, raw, type);
+  const parsed = check(path, configSchema, { ...raw, ...type.restate?.(raw, outer.text_config ?? outer) });
   const firstAttention = parsed.layer_types?.indexOf('full_attention') ?? -1;
   const config = {
     ...parsed,
     path,
-    family: defaults.family,
+    family: type.family,
     num_key_value_heads: parsed.num_key_value_heads ?? parsed.num_attention_heads,
     head_dim: parsed.head_dim ?? parsed.hidden_size / parsed.num_attention_heads,
     full_attention_interval: firstAttention >= 0 ? firstAttention + 1 : parsed.full_attention_interval,
+    sliding_window_pattern: firstAttention >= 0 ? firstAttention + 1 : parsed.sliding_window_pattern,
     // Other types carry this key without using it.
-    sliding_window: modelType === 'mistral' || modelType === 'phi3' ? parsed.sliding_window : undefined,
+    sliding_window: /^(mistral|ministral3|phi3|gemma)/.test(modelType) ? parsed.sliding_window : undefined,
   };
   checkLayers(config);
   return config;

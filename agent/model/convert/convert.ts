@@ -12,7 +12,7 @@ import { ggufSource, type ModelSource } from './source.js';
 import { whisperBinSource } from './whisper-bin.js';
 import { type TensorTypes, writeModel } from './write-model.js';
 
-export interface Converted {
+export interface Converted extends Pick<ModelSource, 'leftOut'> {
   readonly bytes: number;
   readonly types: TensorTypes;
   /** Of a vision model. */
@@ -59,5 +59,5 @@ export async function convertModel(
   const types = uniformTypes(source.tensors, quant);
   // First, so that the model is never there without it.
   const projector = await convertProjector(path, out, quant, options);
-  return { types, projector, bytes: await writeModel(source, types, out, options) };
+  return { types, projector, leftOut: source.leftOut, bytes: await writeModel(source, types, out, options) };
 }

@@ -18,7 +18,11 @@ export function asWeightType(text: string): WeightType | undefined {
 
 /** Norms, biases, convolution kernels and the small tables that are added to an embedding are not: they stay F32. */
 export function isMatrix({ name, shape }: TensorShape): boolean {
-  return shape.length >= 2 && name.endsWith('.weight') && !/norm|conv1d|position_embd|^token_types/.test(name);
+  return (
+    shape.length >= 2 &&
+    name.endsWith('.weight') &&
+    !/norm|conv1d|shortconv\.conv\.|position_embd|^token_types/.test(name)
+  );
 }
 
 export function fitsRows(type: WeightType, { shape }: TensorShape): boolean {
@@ -48,7 +52,9 @@ export function uniformTypes(tensors: readonly TensorShape[], quant: WeightType)
   const typeOf = (tensor: TensorShape): WeightType => {
     if (!isMatrix(tensor)) return 'F32';
     if (quant === 'Q8_0' && isSensitive(tensor.name)) return 'F16';
-    const wanted = tensor.name === head && bitsPerWeight(quant) < bitsPerWeight('Q6_K') ? 'Q8_0' : quant;
+    // Gemma 4's projection feeds every block, and llama.cpp does not quantize it at all.
+    const isCentral = [head, 'per_layer_model_proj.weight'].includes(tensor.name);
+    const wanted = isCentral && bitsPerWeight(quant) < bitsPerWeight('Q6_K') ? 'Q8_0' : quant;
     return [wanted, FALLBACKS[wanted]].find((type) => type && fitsRows(type, tensor)) ?? 'F16';
   };
   return new Map(tensors.map((tensor) => [tensor.name, typeOf(tensor)]));

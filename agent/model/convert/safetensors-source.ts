@@ -3,12 +3,14 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { HexlingError } from '../../errors.js';
 import { quoted } from '../gguf/format.js';
-import { type GgufValue, ggufValue } from '../gguf/metadata.js';
+import { ggufValue } from '../gguf/metadata.js';
 import { readJson } from '../safetensors/json.js';
 import { haveSameBytes, readSafetensorsFolder, type SafeTensor } from '../safetensors/reader.js';
 import { refuseAdapter } from './adapter.js';
 import { planBert } from './bert.js';
-import { type Config, readConfig, unsupported } from './config.js';
+import { readConfig, unsupported } from './config.js';
+import { familyKeys } from './family-keys.js';
+import { towerOf } from './left-out.js';
 import { convertPooling } from './pooling.js';
 import { convertRope } from './rope.js';
 import { convertSampling } from './sampling.js';
@@ -17,36 +19,13 @@ import { type FolderPlan, type TensorMap, tensorMaps } from './tensor-maps.js';
 import { convertTokenizer } from './tokenizer.js';
 import { planWhisper } from './whisper-folder.js';
 
-const { f32, u32, string } = ggufValue;
+const { string } = ggufValue;
 
 /** Safe to leave out: a vision tower, which has a file of its own, cached rotary angles, and an embedding model's output matrix. */
 const LEFT_OUT = /^(visual|vision_model|connector)\.|\.rotary_emb\.inv_freq$|^lm_head\.weight$/;
 
-function hyperparameters(config: Config, mtpBlocks: number): Record<string, GgufValue> {
-  const window = config.sliding_window || Infinity;
-  return {
-    block_count: u32(config.num_hidden_layers + mtpBlocks),
-    // We have no sliding window, but within one it makes no difference.
-    context_length: u32(Math.min(config.max_position_embeddings, window)),
-    embedding_length: u32(config.hidden_size),
-    feed_forward_length: u32(config.intermediate_size),
-    vocab_size: u32(config.vocab_size),
-    'attention.head_count': u32(config.num_attention_heads),
-    'attention.head_count_kv': u32(config.num_key_value_heads),
-    'attention.key_length': u32(config.head_dim),
-    'attention.value_length': u32(config.head_dim),
-    'attention.layer_norm_rms_epsilon': f32(config.rms_norm_eps),
-    ...(config.family === 'qwen35' && {
-      'ssm.conv_kernel': u32(config.linear_conv_kernel_dim),
-      'ssm.state_size': u32(config.linear_key_head_dim),
-      'ssm.group_count': u32(config.linear_num_key_heads),
-      'ssm.time_step_rank': u32(config.linear_num_value_heads),
-      'ssm.inner_size': u32(config.linear_num_value_heads * config.linear_value_head_dim),
-      full_attention_interval: u32(config.full_attention_interval),
-    }),
-    ...(mtpBlocks > 0 && { nextn_predict_layers: u32(mtpBlocks) }),
-  };
-}
+/** Gemma 4's checkpoints keep these for the blocks that read another's cache. */
+const UNUSED_IN_GEMMA4 = /\.self_attn\.(k_proj|v_proj|k_norm)\.weight$/;
 
 function mapTensor(folder: string, map: TensorMap, tensor: SafeTensor | undefined): SourceTensor {
   const mismatch = (fault: string) =>
@@ -77,13 +56,15 @@ async function planDecoder(folder: string): Promise<FolderPlan> {
   const sampling = pooling ? {} : await convertSampling(folder);
   return {
     family,
-    nameOf: (stored) => stored.replace(/^model\.(language_model\.|text_model\.)?/, ''),
-    leftOut: LEFT_OUT,
+    nameOf: (stored) => stored.replace(/^((model|language_model|text_model)\.)+/, ''),
+    leftOut: new RegExp(
+      [LEFT_OUT, ...(family === 'gemma4' ? [UNUSED_IN_GEMMA4] : [])].map(({ source }) => source).join('|'),
+    ),
     tied: config.tie_word_embeddings ? { original: 'embed_tokens.weight', copy: 'lm_head.weight' } : undefined,
     contents(has) {
       // A fine-tune usually drops the MTP block and keeps the key that announces it.
       const mtpBlocks = family === 'qwen35' && has('mtp.fc.weight') ? config.mtp_num_hidden_layers || 1 : 0;
-      const own = Object.entries({ ...hyperparameters(config, mtpBlocks), ...rope.keys });
+      const own = Object.entries({ ...familyKeys(config, mtpBlocks), ...rope.keys });
       const prefixed = Object.fromEntries(own.map(([key, value]) => [`${family}.${key}`, value]));
       const keys = { ...prefixed, ...pooling, ...sampling, ...tokenizer };
       // As in transformers, a stored head that differs from the embedding wins over config.json.
@@ -117,7 +98,9 @@ export async function safetensorsSource(folder: string, name: string, given?: Fo
   const { keys, maps, computed = [] } = plan.contents((key) => stored.has(key));
   const tensors = maps.map((map) => mapTensor(folder, map, stored.get(map.from)));
   const used = new Set(maps.map((map) => map.from));
-  const extra = [...stored.keys()].find((key) => !used.has(key) && !plan.leftOut?.test(key));
+  const unused = [...stored.keys()].filter((key) => !used.has(key) && !plan.leftOut?.test(key));
+  const leftOut = [...new Set(unused.flatMap((key) => towerOf(key) ?? []))];
+  const extra = unused.find((key) => !towerOf(key));
   if (extra !== undefined) throw unsupported(folder, `a ${plan.family} model with the tensor ${quoted(extra)}`);
 
   const metadata = new Map([
@@ -126,5 +109,5 @@ export async function safetensorsSource(folder: string, name: string, given?: Fo
     ['general.name', string(name)],
     ...Object.entries(keys),
   ]);
-  return { metadata, tensors: [...computed, ...tensors] };
+  return { metadata, tensors: [...computed, ...tensors], leftOut };
 }

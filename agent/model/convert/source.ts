@@ -17,6 +17,8 @@ export interface SourceTensor extends TensorShape {
 export interface ModelSource {
   readonly metadata: ReadonlyMap<string, GgufValue>;
   readonly tensors: readonly SourceTensor[];
+  /** Parts of a checkpoint that are not converted, such as "the audio tower". */
+  readonly leftOut?: readonly string[];
 }
 
 export interface StoredTensor extends TensorShape {

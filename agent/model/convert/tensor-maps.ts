@@ -1,6 +1,9 @@
 /** For each family: which safetensors tensor becomes which GGUF tensor, its shape, and what changes on the way. */
+import { scoreDivisor } from '../families/gemma3.js';
+import type { FamilyName } from '../families/index.js';
 import type { GgufValue } from '../gguf/metadata.js';
-import { type Config, usesAttention } from './config.js';
+import { type BlockConfig, blocksOf, plainBlock } from './blocks.js';
+import type { Config } from './config.js';
 import type { RowOrder, SourceTensor } from './source.js';
 
 export interface TensorMap {
@@ -40,9 +43,9 @@ function addOne(values: Float32Array): void {
   for (let i = 0; i < values.length; i++) values[i] += 1;
 }
 
-/** Qwen3.5 stores a norm's gain as its distance from 1. */
+/** Qwen3.5 and Gemma 3 store a norm's gain as its distance from 1. */
 function norm(config: Config, from: string, to: string, size = config.hidden_size): TensorMap {
-  return weight(from, to, [size], config.family === 'qwen35' ? { adjust: addOne } : undefined);
+  return weight(from, to, [size], ['qwen35', 'gemma3'].includes(config.family) ? { adjust: addOne } : undefined);
 }
 
 /** GGUF's llama rotates adjacent pairs, so the two halves of each query and key head are interleaved. */
@@ -51,23 +54,44 @@ function interleavedHalves(headSize: number): RowOrder {
   return { skip: 0, size: 1, from };
 }
 
-function attention(config: Config): TensorMap[] {
-  const { family, hidden_size: width, head_dim: headSize } = config;
-  const queries = config.num_attention_heads * headSize;
-  const keys = config.num_key_value_heads * headSize;
+const ADJACENT_PAIRS: readonly FamilyName[] = ['llama', 'granite', 'smollm3', 'mistral3'];
+
+/** GGUF has no key for what divides Gemma 3's scores, so a divisor of its own goes into the gain of the queries. */
+function queryNorm(config: Config, headSize: number): TensorMap {
+  const map = norm(config, 'self_attn.q_norm', 'attn_q_norm', headSize);
+  if (config.family !== 'gemma3') return map;
+  const sizes = { width: config.hidden_size, heads: config.num_attention_heads, headSize };
+  const factor = Math.sqrt(scoreDivisor(config.num_hidden_layers, sizes) / config.query_pre_attn_scalar);
+  return { ...map, adjust: (values) => values.set(values.map((value) => (1 + value) * factor)) };
+}
+
+function attention(config: Config, { type, headSize, kvHeads, sharesCache }: BlockConfig): TensorMap[] {
+  const { family, hidden_size: width } = config;
+  const [queries, keys] = [config.num_attention_heads * headSize, kvHeads * headSize];
   const output = weight('self_attn.o_proj', 'attn_output', [queries, width]);
   if (family === 'phi3') return [weight('self_attn.qkv_proj', 'attn_qkv', [width, queries + 2 * keys]), output];
-  const rotated = family === 'llama' ? { rows: interleavedHalves(headSize) } : undefined;
+  const rotated = ADJACENT_PAIRS.includes(family) ? { rows: interleavedHalves(headSize) } : undefined;
+  // Each of Qwen3.5's query heads is followed by its gate.
+  const query = weight('self_attn.q_proj', 'attn_q', [width, family === 'qwen35' ? 2 * queries : queries], rotated);
+  if (sharesCache) return [query, output, queryNorm(config, headSize)];
+  const valuesAreKeys = family === 'gemma4' && config.attention_k_eq_v && type === 'full_attention';
   const projections = [
-    // Each of Qwen3.5's query heads is followed by its gate.
-    weight('self_attn.q_proj', 'attn_q', [width, family === 'qwen35' ? 2 * queries : queries], rotated),
+    query,
     weight('self_attn.k_proj', 'attn_k', [width, keys], rotated),
-    weight('self_attn.v_proj', 'attn_v', [width, keys]),
+    ...(valuesAreKeys ? [] : [weight('self_attn.v_proj', 'attn_v', [width, keys])]),
   ];
   const asBias = (name: string) => name.replace(/weight$/, 'bias');
   const biases = projections.map(({ from, to, shape }) => ({ from: asBias(from), to: asBias(to), shape: [shape[1]] }));
-  const norms = ['q', 'k'].map((part) => norm(config, `self_attn.${part}_norm`, `attn_${part}_norm`, headSize));
-  return [...projections, output, ...(family === 'llama' ? [] : family === 'qwen2' ? biases : norms)];
+  const norms = [queryNorm(config, headSize), norm(config, 'self_attn.k_norm', 'attn_k_norm', headSize)];
+  return [...projections, output, ...(rotated ? [] : family === 'qwen2' ? biases : norms)];
+}
+
+function shortConvolution({ hidden_size: width, conv_L_cache: taps }: Config): TensorMap[] {
+  return [
+    weight('conv.in_proj', 'shortconv.in_proj', [width, 3 * width]),
+    weight('conv.conv', 'shortconv.conv', [taps, width]),
+    weight('conv.out_proj', 'shortconv.out_proj', [width, width]),
+  ];
 }
 
 /**
@@ -106,30 +130,95 @@ function deltaNet(config: Config): TensorMap[] {
   ];
 }
 
-function feedForward({ family, hidden_size: width, intermediate_size: inner }: Config): TensorMap[] {
+function feedForward({ family, model_type: type, hidden_size: width }: Config, inner: number): TensorMap[] {
+  if (type === 'granitemoehybrid') {
+    const half = (to: string, index: number): TensorMap => ({
+      ...weight('shared_mlp.input_linear', to, [width, inner], { rows: { skip: 0, size: inner, from: () => index } }),
+      storedShape: [2 * inner, width],
+    });
+    return [half('ffn_gate', 0), half('ffn_up', 1), weight('shared_mlp.output_linear', 'ffn_down', [inner, width])];
+  }
   const down = weight('mlp.down_proj', 'ffn_down', [inner, width]);
   if (family === 'phi3') return [weight('mlp.gate_up_proj', 'ffn_up', [width, 2 * inner]), down];
   return [weight('mlp.gate_proj', 'ffn_gate', [width, inner]), weight('mlp.up_proj', 'ffn_up', [width, inner]), down];
 }
 
+/** Those between and after the two branches. */
+function laterNorms(config: Config): TensorMap[] {
+  if (!config.family.startsWith('gemma')) {
+    return [norm(config, 'post_attention_layernorm', config.family === 'qwen35' ? 'post_attention_norm' : 'ffn_norm')];
+  }
+  return [
+    norm(config, 'post_attention_layernorm', 'post_attention_norm'),
+    norm(config, 'pre_feedforward_layernorm', 'ffn_norm'),
+    norm(config, 'post_feedforward_layernorm', 'post_ffw_norm'),
+  ];
+}
+
+/** Gemma 4's third branch, and the scale that follows it. */
+function sideBranch(config: Config): TensorMap[] {
+  const { hidden_size: width, hidden_size_per_layer_input: size } = config;
+  const scale = { from: 'layer_scalar', to: 'layer_output_scale.weight', shape: [1] };
+  if (size === 0) return [scale];
+  return [
+    weight('per_layer_input_gate', 'inp_gate', [width, size]),
+    weight('per_layer_projection', 'proj', [size, width]),
+    norm(config, 'post_per_layer_input_norm', 'post_norm'),
+    scale,
+  ];
+}
+
+function sideTables(config: Config): TensorMap[] {
+  const size = config.hidden_size_per_layer_input;
+  const columns = size * config.num_hidden_layers;
+  if (size === 0) return [];
+  return [
+    weight('embed_tokens_per_layer', 'per_layer_token_embd', [columns, config.vocab_size]),
+    weight('per_layer_model_projection', 'per_layer_model_proj', [config.hidden_size, columns]),
+    norm(config, 'per_layer_projection_norm', 'per_layer_proj_norm', size),
+  ];
+}
+
+/** The same tensors as Qwen3's, under other names. */
+const LFM2_NAMES: Readonly<Record<string, string>> = {
+  input_layernorm: 'operator_norm',
+  post_attention_layernorm: 'ffn_norm',
+  'self_attn.o_proj': 'self_attn.out_proj',
+  'self_attn.q_norm': 'self_attn.q_layernorm',
+  'self_attn.k_norm': 'self_attn.k_layernorm',
+  'mlp.gate_proj': 'feed_forward.w1',
+  'mlp.down_proj': 'feed_forward.w2',
+  'mlp.up_proj': 'feed_forward.w3',
+};
+
 function within(from: string, index: number, maps: TensorMap[]): TensorMap[] {
   return maps.map((map) => ({ ...map, from: `${from}.${map.from}`, to: `blk.${index}.${map.to}` }));
 }
 
-function block(config: Config, mixer: TensorMap[]): TensorMap[] {
-  return [
+const MIXERS = {
+  full_attention: attention,
+  sliding_attention: attention,
+  linear_attention: deltaNet,
+  conv: shortConvolution,
+};
+
+function block(config: Config, own: BlockConfig): TensorMap[] {
+  const maps = [
     norm(config, 'input_layernorm', 'attn_norm'),
-    ...mixer,
-    norm(config, 'post_attention_layernorm', config.family === 'qwen35' ? 'post_attention_norm' : 'ffn_norm'),
-    ...feedForward(config),
+    ...MIXERS[own.type](config, own),
+    ...laterNorms(config),
+    ...feedForward(config, own.feedForward),
+    ...(config.family === 'gemma4' ? sideBranch(config) : []),
   ];
+  if (config.family !== 'lfm2') return maps;
+  return maps.map((map) => ({ ...map, from: map.from.replace(/.+(?=\.weight$)/, (name) => LFM2_NAMES[name] ?? name) }));
 }
 
 /** The block that drafts the token after next. GGUF numbers it after the last real one. */
 function mtpBlock(config: Config, depth: number): TensorMap[] {
   const index = config.num_hidden_layers + depth;
   return [
-    ...within(`mtp.layers.${depth}`, index, block(config, attention(config))),
+    ...within(`mtp.layers.${depth}`, index, block(config, plainBlock(config))),
     ...within('mtp', index, [
       weight('fc', 'nextn.eh_proj', [2 * config.hidden_size, config.hidden_size]),
       norm(config, 'pre_fc_norm_embedding', 'nextn.enorm'),
@@ -141,18 +230,13 @@ function mtpBlock(config: Config, depth: number): TensorMap[] {
 
 export function tensorMaps(config: Config, mtpBlocks: number): TensorMap[] {
   const table = [config.hidden_size, config.vocab_size];
-  const blocks = Array.from({ length: config.num_hidden_layers }, (_, index) =>
-    within(
-      `layers.${index}`,
-      index,
-      block(config, usesAttention(config, index) ? attention(config) : deltaNet(config)),
-    ),
-  );
+  const blocks = blocksOf(config).map((own, index) => within(`layers.${index}`, index, block(config, own)));
   return [
     weight('embed_tokens', 'token_embd', table),
+    ...sideTables(config),
     ...blocks.flat(),
     ...Array.from({ length: mtpBlocks }, (_, depth) => mtpBlock(config, depth)).flat(),
-    norm(config, 'norm', 'output_norm'),
+    config.family === 'lfm2' ? norm(config, 'embedding_norm', 'token_embd_norm') : norm(config, 'norm', 'output_norm'),
     ...(config.tie_word_embeddings ? [] : [weight('lm_head', 'output', table)]),
   ];
 }

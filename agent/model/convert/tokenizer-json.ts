@@ -8,7 +8,7 @@ import type { Token, Vocabulary } from './vocabulary.js';
 
 const stepSchema = z.looseObject({
   type: z.string(),
-  pattern: z.object({ Regex: z.string().optional() }).optional(),
+  pattern: z.object({ Regex: z.string().optional(), String: z.string().optional() }).optional(),
   single: z.array(z.object({ SpecialToken: z.object({ id: z.string() }).optional() })).optional(),
 });
 const steps = z.array(stepSchema).optional();
@@ -24,6 +24,7 @@ export const tokenizerJsonSchema = z.object({
   model: z.object({
     type: z.string().default('BPE'),
     byte_fallback: z.boolean().default(false),
+    ignore_merges: z.boolean().optional(),
     unk_token: z.string().nullish(),
     // Checked while they are read: a schema would copy 250,000 entries of each.
     vocab: z.custom<Record<string, unknown>>((value) => typeof value === 'object' && value !== null),
@@ -55,6 +56,11 @@ const SPLIT_NAMES = new Map([
   [`${splitPattern('[\\p{L}\\p{M}]', '\\p{N}', '\\p{L}\\p{M}\\p{N}')} ByteLevel`, 'qwen35'],
   [`${caseAwarePattern(`${CONTRACTIONS}?`, '\\p{N}{1,3}')} ByteLevel`, 'gpt-4o'],
   [`${caseAwarePattern('', '\\p{N}')} ByteLevel`, 'tekken'],
+  [`\\p{N}{1,3} ${splitPattern('\\p{L}', '\\p{N}+', '\\p{L}\\p{N}')} ByteLevel`, 'minicpm5'],
+  [
+    `[\r\n] \\s?\\p{L}+ \\s?\\p{P}+ [\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+ Digits+individual ByteLevel`,
+    'deepseek-coder',
+  ],
 ]);
 
 function stepsOf(stage: z.infer<typeof stageSchema>): Step[] {
@@ -70,9 +76,10 @@ function describeStep(step: Step): string {
   return (keepsMatches && step.pattern?.Regex) || step.type;
 }
 
-/** Whether a special token is put in front of every text. */
-export function addsLeadingToken(json: TokenizerJson): boolean {
-  return stepsOf(json.post_processor).some((step) => step.single?.[0]?.SpecialToken !== undefined);
+/** Whether a special token is put in front of every text. Undefined if there is no template that would say so. */
+export function addsLeadingToken(json: TokenizerJson): boolean | undefined {
+  const templates = stepsOf(json.post_processor).flatMap(({ single }) => (single ? [single] : []));
+  return templates.length > 0 ? templates.some(([first]) => first?.SpecialToken !== undefined) : undefined;
 }
 
 /** The special token that is put after every text, if there is one. */
@@ -97,9 +104,11 @@ function readTokens(path: string, { model }: TokenizerJson): Token[] {
 }
 
 /** GGUF's SentencePiece merges the pair whose result scores highest, so a token scores by its first merge. */
-function asSentencePiece(path: string, json: TokenizerJson): Vocabulary {
+function asSentencePiece(path: string, json: TokenizerJson, keepsMerges: boolean): Vocabulary {
   const preparation = [...stepsOf(json.normalizer), ...stepsOf(json.pre_tokenizer)];
-  const odd = preparation.find((step) => !['Prepend', 'Replace', 'Metaspace'].includes(step.type));
+  // Gemma splits at spaces after it has replaced them all.
+  const isIdle = (step: Step): boolean => step.pattern?.String === ' ' && preparation[0].type === 'Replace';
+  const odd = preparation.find((step) => !['Prepend', 'Replace', 'Metaspace'].includes(step.type) && !isIdle(step));
   if (odd) throw unsupported(path, `the step ${quoted(odd.type)} before SentencePiece`);
   const merges = readMerges(path, json);
   const ranks = new Map(merges.map((pair, rank) => [pair.join(''), rank] as const).reverse());
@@ -115,12 +124,14 @@ function asSentencePiece(path: string, json: TokenizerJson): Vocabulary {
   const addSpacePrefix = preparation.some(
     (step) => step.type === 'Prepend' || (step.type === 'Metaspace' && step.prepend_scheme !== 'never'),
   );
-  return { model: 'llama', pre: 'default', tokens, addSpacePrefix };
+  if (!keepsMerges) return { model: 'llama', pre: 'default', tokens, addSpacePrefix };
+  return { model: 'gemma4', pre: 'gemma4', tokens, addSpacePrefix, merges: merges.map((pair) => pair.join(' ')) };
 }
 
-export function readTokenizerJson(path: string, json: TokenizerJson): Vocabulary {
+/** `keepsMerges` asks for Gemma 4's form of a SentencePiece vocabulary. */
+export function readTokenizerJson(path: string, json: TokenizerJson, keepsMerges = false): Vocabulary {
   if (json.model.type !== 'BPE') throw unsupported(path, `a tokenizer of type ${quoted(json.model.type)}`);
-  if (json.model.byte_fallback) return asSentencePiece(path, json);
+  if (json.model.byte_fallback) return asSentencePiece(path, json, keepsMerges);
   const normalizer = stepsOf(json.normalizer).find((step) => step.type !== 'NFC');
   if (normalizer) throw unsupported(path, `the normalizer ${quoted(normalizer.type)}`);
   const chain = stepsOf(json.pre_tokenizer).map(describeStep).join(' ');
@@ -128,7 +139,8 @@ export function readTokenizerJson(path: string, json: TokenizerJson): Vocabulary
   if (!pre) throw unsupported(path, `the pre-tokenizer ${quoted(chain)}`);
   return {
     model: 'gpt2',
-    pre,
+    // The same split, but a word that is a token is merged like any other.
+    pre: pre === 'llama-bpe' && json.model.ignore_merges === false ? 'dbrx' : pre,
     nfc: stepsOf(json.normalizer).length > 0,
     tokens: readTokens(path, json),
     merges: readMerges(path, json).map((pair) => pair.join(' ')),

@@ -22,6 +22,7 @@ import {
   trailingToken,
 } from './tokenizer-json.js';
 import { PREPROCESSOR_FILES } from './tower-folder.js';
+import { readVocabAndMerges } from './vocab-merges.js';
 import type { Token, Vocabulary } from './vocabulary.js';
 
 /** Every file that the converter reads, but for the weights and their index. */
@@ -32,6 +33,7 @@ export const SMALL_FILES = [
   'tokenizer.model',
   'vocab.txt',
   'vocab.json',
+  'merges.txt',
   'tokenizer_config.json',
   'special_tokens_map.json',
   'added_tokens.json',
@@ -49,6 +51,8 @@ const settingsSchema = z.object({
   eos_token: tokenText,
   unk_token: tokenText,
   pad_token: tokenText,
+  additional_special_tokens: z.array(tokenText).nullish().catch(undefined),
+  tokenizer_class: z.string().nullish(),
   add_bos_token: z.boolean().nullish(),
   add_eos_token: z.boolean().nullish(),
   add_prefix_space: z.boolean().nullish(),
@@ -61,19 +65,36 @@ const settingsSchema = z.object({
 type Settings = z.infer<typeof settingsSchema>;
 type Keys = Record<string, GgufValue>;
 
-async function readVocabulary(folder: string, json?: TokenizerJson): Promise<Vocabulary> {
+async function readVocabulary(
+  folder: string,
+  { family }: Config,
+  settings: Settings,
+  json?: TokenizerJson,
+): Promise<Vocabulary> {
+  if (json && family === 'gemma4') return readTokenizerJson(join(folder, 'tokenizer.json'), json, true);
   const path = join(folder, 'tokenizer.model');
   // Only tokenizer.model has SentencePiece's own scores. Beside a byte-level tokenizer.json it is another format.
   const bytes = !json || json.model.byte_fallback ? await readSmallFile(path) : undefined;
   if (bytes) return readSentencePiece(path, bytes);
   if (json) return readTokenizerJson(join(folder, 'tokenizer.json'), json);
-  throw new HexlingError('invalid_model', `${folder} has no tokenizer.json or tokenizer.model; add the model's own`);
+  const className = settings.tokenizer_class ?? (family.startsWith('qwen') ? 'Qwen2Tokenizer' : '');
+  const older = await readVocabAndMerges(folder, className);
+  if (older) return older;
+  const wanted = 'tokenizer.json or tokenizer.model, nor vocab.json with merges.txt';
+  throw new HexlingError('invalid_model', `${folder} has no ${wanted}; add the model's own`);
 }
 
 async function addedTokens(folder: string, settings: Settings, json?: TokenizerJson): Promise<Token[]> {
   const plain = await readJson(join(folder, 'added_tokens.json'), z.record(z.string(), z.int()));
+  // Older folders say in another file which of these are special.
+  const specials = [
+    settings.bos_token,
+    settings.eos_token,
+    settings.pad_token,
+    ...(settings.additional_special_tokens ?? []),
+  ];
   return [
-    ...Object.entries(plain ?? {}).map(([content, id]) => ({ id, content, special: false })),
+    ...Object.entries(plain ?? {}).map(([content, id]) => ({ id, content, special: specials.includes(content) })),
     ...Object.entries(settings.added_tokens_decoder ?? {}).map(([id, token]) => ({ id: Number(id), ...token })),
     ...(json?.added_tokens ?? []),
   ].map(({ id, content, special }) => ({
@@ -114,6 +135,11 @@ async function specialIds(folder: string, config: Config, settings: Settings, ta
   return { ids: { bos, eos, eot, eom, padding, unknown }, ends };
 }
 
+/** Readers look for an added token in the text as it is, so its spaces are not SentencePiece's marks. */
+function spellingOf({ text, type }: Token, { model }: Vocabulary): string {
+  return type === TOKEN_TYPE.userDefined && model !== 'gpt2' ? text.replaceAll('\u2581', ' ') : text;
+}
+
 /** An embedding model pools the token that its tokenizer appends, which need not be the one that ends an answer. */
 export async function convertTokenizer(folder: string, config: Config, embeds = false): Promise<Keys> {
   const settings = {
@@ -123,7 +149,7 @@ export async function convertTokenizer(folder: string, config: Config, embeds = 
   const json = await readJson(join(folder, 'tokenizer.json'), tokenizerJsonSchema);
   // Each step takes a moment on a large vocabulary, and the agent may be serving.
   await nextTurn();
-  const vocabulary = await readVocabulary(folder, json);
+  const vocabulary = await readVocabulary(folder, config, settings, json);
   const templates = await readTemplates(folder, settings.chat_template);
   // Fine-tunes often add a pad token and no row for it. The model has never seen such a token, so it is plain text.
   const isUsable = ({ id, text }: Token): boolean =>
@@ -135,13 +161,13 @@ export async function convertTokenizer(folder: string, config: Config, embeds = 
   const appended = embeds && json ? trailingToken(json) : undefined;
   if (appended) Object.assign(settings, { eos_token: appended, add_eos_token: true });
   const { ids, ends } = await specialIds(folder, config, settings, table);
-  const addBos =
-    ids.bos === undefined ? false : (settings.add_bos_token ?? (json && addsLeadingToken(json) ? true : undefined));
+  const isGemma4 = vocabulary.model === 'gemma4';
+  const addBos = ids.bos !== undefined && (isGemma4 || (settings.add_bos_token ?? (json && addsLeadingToken(json))));
   const { array, bool, string, strings, u32 } = ggufValue;
   const keys: Keys = {
     'tokenizer.ggml.model': string(vocabulary.model),
     'tokenizer.ggml.pre': string(vocabulary.pre),
-    'tokenizer.ggml.tokens': strings(table.map((token) => token.text)),
+    'tokenizer.ggml.tokens': strings(table.map((token) => spellingOf(token, vocabulary))),
     'tokenizer.ggml.token_type': array(
       'i32',
       table.map((token) => token.type),
@@ -151,8 +177,8 @@ export async function convertTokenizer(folder: string, config: Config, embeds = 
     'tokenizer.ggml.add_eos_token': bool(settings.add_eos_token ?? false),
   };
   await nextTurn();
-  if (vocabulary.merges) {
-    keys['tokenizer.ggml.merges'] = strings(vocabulary.merges);
+  if (vocabulary.merges) keys['tokenizer.ggml.merges'] = strings(vocabulary.merges);
+  if (vocabulary.model === 'gpt2') {
     const { nfc = false } = vocabulary;
     if (nfc !== (splitRule(vocabulary.pre).nfc ?? false)) keys[NFC_KEY] = bool(nfc);
   } else {

@@ -8,8 +8,8 @@ export interface Token {
 }
 
 export interface Vocabulary {
-  /** `tokenizer.ggml.model`: byte-level BPE, or SentencePiece. */
-  readonly model: 'gpt2' | 'llama';
+  /** `tokenizer.ggml.model`: byte-level BPE, or SentencePiece by scores or by merges. */
+  readonly model: 'gpt2' | 'llama' | 'gemma4';
   /** `tokenizer.ggml.pre`: the name of the pattern that splits text before merging. */
   readonly pre: string;
   /** Whether byte-level BPE normalizes text to NFC first. */

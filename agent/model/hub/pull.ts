@@ -4,12 +4,14 @@ import { basename, dirname, join } from 'node:path';
 import { HexlingError } from '../../errors.js';
 import { adapterError, isAdapterFile } from '../convert/adapter.js';
 import { convertModel, openSource } from '../convert/convert.js';
+import { describeLeftOut } from '../convert/left-out.js';
 import { asWeightType, DEFAULT_QUANT } from '../convert/recipes.js';
 import { describeFolder } from '../convert/safetensors-source.js';
 import { SMALL_FILES } from '../convert/tokenizer.js';
 import { writeModel } from '../convert/write-model.js';
 import { sizeOf, withLock } from '../disk.js';
 import { readGgufMetadata } from '../gguf/reader.js';
+import { report } from '../progress.js';
 import { INDEX_FILE, SINGLE_FILE, shardNames } from '../safetensors/reader.js';
 import { couldSee, projectorPathOf, projectorsAmong } from '../vision/projector.js';
 import { WEIGHT_TYPE_NAMES, type WeightType } from '../weight-types.js';
@@ -184,8 +186,11 @@ class Pull {
     await this.removePartial();
     const converted = receiptKey({ ...this.model, quant: type });
     const isThere = await this.find(converted);
-    if (!isThere)
-      await convertModel(join(this.folder, SOURCE_FOLDER), join(this.folder, file), type, { ...this.options, name });
+    if (!isThere) {
+      const [source, out] = [join(this.folder, SOURCE_FOLDER), join(this.folder, file)];
+      const leftOut = describeLeftOut(await convertModel(source, out, type, { ...this.options, name }));
+      if (leftOut) report(this.options, 'convert', file, 1, 1, leftOut);
+    }
     const projector = projectorPathOf(file);
     const hasProjector = (await sizeOf(join(this.folder, projector))) !== undefined;
     const written = [{ path: file }, ...(hasProjector ? [{ path: projector }] : [])];

@@ -2,7 +2,7 @@
 import { damaged } from '../gguf/metadata.js';
 import { StringArray } from '../gguf/string-array.js';
 import { mergePieces, type PairRank } from './merge.js';
-import { NFC_KEY, type SplitRule, splitRule, splitWords } from './split-rules.js';
+import { NFC_KEY, OLD_NFC_KEY, type SplitRule, splitRule, splitWords } from './split-rules.js';
 import { NOT_FOUND, type TokenTable } from './token-table.js';
 import { buildTable, type PlainEncoder, type Unescape, type Vocabulary } from './vocabulary.js';
 
@@ -35,7 +35,7 @@ const unescapeBytes: Unescape = (source, start, end, out, from) => {
 };
 
 /** A merge is known by the token it makes and the length of its left half. The ways to make a token form a list. */
-function readMerges({ metadata }: Vocabulary, table: TokenTable): PairRank {
+export function readMerges({ metadata }: Vocabulary, table: TokenTable, unescapeInto = unescapeBytes): PairRank {
   const merges = metadata.strings('tokenizer.ggml.merges', StringArray.from([]));
   const firstWay = new Int32Array(table.size).fill(NOT_FOUND);
   const nextWay = new Int32Array(merges.length);
@@ -48,8 +48,8 @@ function readMerges({ metadata }: Vocabulary, table: TokenTable): PairRank {
     while (gap < end && merges.bytes[gap] !== SPACE) gap++;
     if (gap >= end) throw damaged(metadata.path, `entry ${rank} of tokenizer.ggml.merges is not a pair`);
     if (joined.length < end - start) joined = new Uint8Array(2 * (end - start));
-    leftLength[rank] = unescapeBytes(merges.bytes, start, gap, joined, 0);
-    const id = table.find(joined, 0, unescapeBytes(merges.bytes, gap + 1, end, joined, leftLength[rank]));
+    leftLength[rank] = unescapeInto(merges.bytes, start, gap, joined, 0);
+    const id = table.find(joined, 0, unescapeInto(merges.bytes, gap + 1, end, joined, leftLength[rank]));
     if (id === NOT_FOUND) continue;
     nextWay[rank] = firstWay[id];
     firstWay[id] = rank;
@@ -65,7 +65,7 @@ function readMerges({ metadata }: Vocabulary, table: TokenTable): PairRank {
 }
 
 /** Sorting a run of combining marks takes quadratic time, so a run is cut at 30, as in Unicode's stream-safe text. */
-function toNfc(text: string): string {
+export function toNfc(text: string): string {
   const pieces = text.split(/(\p{M}{30})/u);
   return pieces.map((piece) => piece.normalize('NFC')).join('');
 }
@@ -78,8 +78,9 @@ export class BytePairEncoder implements PlainEncoder {
   private readonly rankOf: PairRank;
 
   constructor(vocabulary: Vocabulary) {
-    const rule = splitRule(vocabulary.metadata.string('tokenizer.ggml.pre', ''));
-    this.rule = { ...rule, nfc: vocabulary.metadata.boolean(NFC_KEY, rule.nfc ?? false) };
+    const { metadata } = vocabulary;
+    const rule = splitRule(metadata.string('tokenizer.ggml.pre', ''));
+    this.rule = { ...rule, nfc: metadata.boolean(NFC_KEY, metadata.boolean(OLD_NFC_KEY, rule.nfc ?? false)) };
     this.addsBosByDefault = this.rule.addBos ?? false;
     this.table = buildTable(vocabulary, unescapeBytes);
     this.rankOf = readMerges(vocabulary, this.table);

@@ -1,6 +1,6 @@
 /** The tokens that are matched whole, before any merging, and what each of them means. */
 import { damaged } from '../gguf/metadata.js';
-import { TOKEN_TYPE, type Vocabulary } from './vocabulary.js';
+import { isGemma, TOKEN_TYPE, type Vocabulary } from './vocabulary.js';
 
 /** A model's end-of-turn token is often not its EOS token, and few files say which it is. */
 const END_OF_TURN = [
@@ -14,6 +14,9 @@ const END_OF_TURN = [
   '<｜end▁of▁sentence｜>',
   '</s>',
 ];
+
+/** Gemma stops for a tool's result too. In its vocabulary `</s>` is an HTML tag. */
+const GEMMA_END_OF_TURN = ['<eos>', '<end_of_turn>', '<turn|>', '<|tool_response>', '<start_function_response>'];
 
 export const END_IDS_KEY = 'tokenizer.ggml.eos_token_ids';
 
@@ -83,11 +86,12 @@ function readEnds(vocabulary: Vocabulary): Pick<SpecialTokens, 'bos' | 'eos'> {
 
 export function readSpecialTokens(vocabulary: Vocabulary): SpecialTokens {
   const { metadata, tokens, types } = vocabulary;
-  const isSentencePiece = metadata.string('tokenizer.ggml.model') === 'llama';
+  const isSentencePiece = ['llama', 'gemma4'].includes(metadata.string('tokenizer.ggml.model'));
   const { bos, eos } = readEnds(vocabulary);
   const listedEnds = Array.from(metadata.numbers(END_IDS_KEY, [])).filter((id) => id >= 0 && id < tokens.length);
   const namedEnds = [eos, namedToken(vocabulary, 'eot'), namedToken(vocabulary, 'eom'), ...listedEnds];
   const endOfTurn = new Set(namedEnds.filter((id) => id !== undefined));
+  const endTexts = isGemma(metadata) ? GEMMA_END_OF_TURN : END_OF_TURN;
   const control = new Map<string, number>();
   const added = new Map<string, number>();
 
@@ -96,8 +100,10 @@ export function readSpecialTokens(vocabulary: Vocabulary): SpecialTokens {
     if (!isControl && types[id] !== TOKEN_TYPE.userDefined) continue;
     const text = tokens.at(id);
     if (text === '') continue;
-    if (END_OF_TURN.includes(text)) endOfTurn.add(id);
-    (isControl || id === bos || endOfTurn.has(id) || LOOKS_LIKE_CONTROL.test(text) ? control : added).set(text, id);
+    if (endTexts.includes(text)) endOfTurn.add(id);
+    if (isControl || id === bos || endOfTurn.has(id) || LOOKS_LIKE_CONTROL.test(text)) control.set(text, id);
+    // Gemma's runs of spaces are added tokens, which some files spell as SentencePiece does.
+    else added.set(isSentencePiece ? text.replaceAll('\u2581', ' ') : text, id);
   }
 
   const names = [metadata.string('general.architecture', ''), metadata.string('general.name', '')];

@@ -1,8 +1,10 @@
 /** How byte-level BPE cuts text into words before merging, by the value of `tokenizer.ggml.pre`. */
 import { HexlingError } from '../../errors.js';
 
-/** Our own key, which `convert` writes where the rule's `nfc` is wrong for the model. */
-export const NFC_KEY = 'tokenizer.hexling.nfc';
+/** Overrides the rule's `nfc`. */
+export const NFC_KEY = 'tokenizer.ggml.normalizer.nfc';
+/** The same, in files that earlier releases converted. */
+export const OLD_NFC_KEY = 'tokenizer.hexling.nfc';
 
 export interface SplitRule {
   /** Applied in turn, each to the pieces that the one before left. */
@@ -11,7 +13,7 @@ export interface SplitRule {
   readonly wholeWords?: boolean;
   /** The default for a file without `tokenizer.ggml.add_bos_token`. */
   readonly addBos?: boolean;
-  /** The model was trained on text in NFC. GGUF has no key for that, so the name stands for it. */
+  /** The model was trained on text in NFC. Few files say so, so the name stands for it. */
   readonly nfc?: boolean;
 }
 
@@ -45,15 +47,27 @@ const THREE_DIGITS = `${DIGIT}{1,3}`;
 const GPT2 = anyOf("'(?:[stmd]|re|ve|ll)", ` ?${LETTER}+`, ` ?${DIGIT}+`, ` ?[^${SPACE}${LETTER}${DIGIT}]+`, ...SPACES);
 const GPT4 = gpt4Style(LETTER, THREE_DIGITS);
 const QWEN2 = gpt4Style(LETTER, DIGIT);
+const DEEPSEEK_CODER = [
+  String.raw`[\r\n]`,
+  `${SPACE}?${LETTER}+`,
+  String.raw`${SPACE}?\p{P}+`,
+  String.raw`[\u0800-\u9fa5\uac00-\ud7ff]+`,
+  DIGIT,
+].map((pattern) => anyOf(pattern));
 
 const RULES: readonly (readonly [names: readonly string[], rule: SplitRule])[] = [
   [['gpt-2', 'phi-2', 'olmo'], { patterns: [GPT2] }],
   [['smollm', 'starcoder', 'refact'], { patterns: [anyOf(DIGIT), GPT2] }],
-  [['llama-bpe', 'llama3', 'llama-v3', 'falcon3'], { patterns: [GPT4], wholeWords: true, addBos: true }],
+  [
+    ['llama-bpe', 'llama3', 'llama-v3', 'falcon3', 'pixtral', 'lfm2'],
+    { patterns: [GPT4], wholeWords: true, addBos: true },
+  ],
   [['dbrx', 'smaug-bpe'], { patterns: [GPT4] }],
   [['qwen2'], { patterns: [QWEN2], nfc: true }],
   [['deepseek-r1-qwen', 'megrez'], { patterns: [QWEN2] }],
   [['qwen35'], { patterns: [gpt4Style(String.raw`\p{L}\p{M}`, DIGIT)], nfc: true }],
+  [['minicpm5'], { patterns: [anyOf(THREE_DIGITS), gpt4Style(LETTER, `${DIGIT}+`)], wholeWords: true }],
+  [['deepseek-coder'], { patterns: DEEPSEEK_CODER }],
   [['gpt-4o'], { patterns: [caseAware(`(?:${CONTRACTION})?`, THREE_DIGITS)] }],
   [['tekken'], { patterns: [caseAware('', DIGIT)], wholeWords: true, addBos: true }],
 ];

@@ -34,8 +34,10 @@ export class Tokenizer {
     const { metadata } = vocabulary;
     // BERT was trained with both ends, and some of its files deny that.
     const isBert = plain instanceof WordPieceEncoder;
+    // So do the first files of Gemma 4 with its BOS.
+    const needsBos = isBert || metadata.string('tokenizer.ggml.model') === 'gemma4';
     this.addsBos =
-      bos !== undefined && (isBert || metadata.boolean('tokenizer.ggml.add_bos_token', plain.addsBosByDefault));
+      bos !== undefined && (needsBos || metadata.boolean('tokenizer.ggml.add_bos_token', plain.addsBosByDefault));
     this.addsEos = isBert || metadata.boolean('tokenizer.ggml.add_eos_token', false);
     this.specialText = new Map([...control.ids, ...added.ids].map(([text, id]) => [id, text]));
   }
@@ -120,7 +122,12 @@ export class Tokenizer {
 }
 
 const ENCODERS: ReadonlyMap<string, new (vocabulary: Vocabulary) => PlainEncoder> = new Map(
-  Object.entries({ gpt2: BytePairEncoder, llama: SentencePieceEncoder, bert: WordPieceEncoder }),
+  Object.entries({
+    gpt2: BytePairEncoder,
+    llama: SentencePieceEncoder,
+    gemma4: SentencePieceEncoder,
+    bert: WordPieceEncoder,
+  }),
 );
 
 /** Models made for benchmarks may come without one. */
@@ -135,7 +142,7 @@ export function loadTokenizer(metadata: Metadata, embeddings = Infinity): Tokeni
   if (!Encoder) {
     throw new HexlingError(
       'unsupported_model',
-      `${metadata.path}: its tokenizer is ${JSON.stringify(kind.slice(0, 40))}; use a model with gpt2 (byte-level BPE), llama (SentencePiece) or bert (WordPiece)`,
+      `${metadata.path}: its tokenizer is ${JSON.stringify(kind.slice(0, 40))}; use a model with gpt2 (byte-level BPE), llama or gemma4 (SentencePiece) or bert (WordPiece)`,
     );
   }
   const vocabulary = readVocabulary(metadata, embeddings);

@@ -40,10 +40,30 @@ export function perToken(metadata: Metadata, key: string, fallback: number): Arr
   throw damaged(metadata.path, `${key} has ${values.length} entries for ${tokens} tokens`);
 }
 
+export function isGemma(metadata: Metadata): boolean {
+  return [metadata.string('general.architecture', ''), metadata.string('tokenizer.ggml.model', '')].some((name) =>
+    name.startsWith('gemma'),
+  );
+}
+
+/** Gemma's markers are among its first ids. Published files type some as text, which a user could then write. */
+const GEMMA_MARKER_IDS = 256;
+const GEMMA_MARKER = /^<(pad|bos|eos|(start|end)_of_turn|(start|end)_function_\w+|escape|\|.+|.+\|)>$/;
+
+function typesOf(metadata: Metadata, tokens: StringArray): ArrayLike<number> {
+  const stated = perToken(metadata, 'tokenizer.ggml.token_type', TOKEN_TYPE.normal);
+  if (!isGemma(metadata)) return stated;
+  const types = Int32Array.from(stated);
+  for (let id = 0; id < Math.min(GEMMA_MARKER_IDS, tokens.length); id++) {
+    if (GEMMA_MARKER.test(tokens.at(id))) types[id] = TOKEN_TYPE.control;
+  }
+  return types;
+}
+
 /** Added tokens past the model's `embeddings`, such as a fine-tune's pad token, are left out, and so are plain text. */
 export function readVocabulary(metadata: Metadata, embeddings = Infinity): Vocabulary {
   const tokens = metadata.strings('tokenizer.ggml.tokens');
-  const types = perToken(metadata, 'tokenizer.ggml.token_type', TOKEN_TYPE.normal);
+  const types = typesOf(metadata, tokens);
   for (let id = embeddings; id < tokens.length; id++) {
     const isAdded = types[id] !== TOKEN_TYPE.normal && types[id] !== TOKEN_TYPE.byte;
     if (isAdded && !metadata.string('tokenizer.chat_template', '').includes(tokens.at(id))) continue;

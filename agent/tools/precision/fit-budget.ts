@@ -95,5 +95,5 @@ export async function fitToBudget(
     (sum, { cost }, index) => sum + (measured.divergence.has(tensors[index].name) ? cost : 0),
     0,
   );
-  return { types, bytes, estimatedKlDivergence };
+  return { types, bytes, leftOut: source.leftOut, estimatedKlDivergence };
 }

@@ -74,6 +74,57 @@ it('keeps the MTP block, with 1 added to its norms, and does without one that wa
   expect((await openModel(await convert('qwen35', { tensors }))).mtp).toBeUndefined();
 });
 
+it.each([
+  ['gemma3', 'language_model.model.', ['vision_tower', 'multi_modal_projector'], ['the vision tower']],
+  [
+    'gemma4',
+    'model.language_model.',
+    ['model.embed_vision', 'model.audio_tower'],
+    ['the vision tower', 'the audio tower'],
+  ],
+  ['lfm2', 'model.language_model.', ['model.vision_tower'], ['the vision tower']],
+  ['mistral3', 'language_model.model.', ['vision_tower'], ['the vision tower']],
+] as const)(
+  'takes the text part of a multimodal %s, and says what it left out',
+  async (name, prefix, towers, leftOut) => {
+    const entries = Object.entries(checkpointTensors(name)).map(([key, tensor]) => [
+      key.replace(/^model\./, prefix).replace(/^lm_head/, 'language_model.$&'),
+      tensor,
+    ]);
+    const tensors = Object.fromEntries([...entries, ...towers.map((tower) => [`${tower}.proj.weight`, vector(1)])]);
+    const files = { 'config.json': { model_type: `${name}_vl`, text_config: configOf(name), vision_config: {} } };
+    const out = join(scratchFolder(), 'out.gguf');
+    const result = await convertModel(writeCheckpoint(scratchFolder(), name, { tensors, files }), out, 'F32', {
+      name: 'test',
+    });
+    expect([result.leftOut, isSameFile(out, await convert(name))]).toEqual([leftOut, true]);
+  },
+);
+
+it('reads the configs of Gemma as transformers 5 saves them', async () => {
+  const layerTypes = Array.from({ length: 7 }, (_, index) => (index === 5 ? 'full_attention' : 'sliding_attention'));
+  const full_attention = { rope_type: 'linear', factor: 8, rope_theta: 1000 };
+  const rope_parameters = { full_attention, sliding_attention: { rope_type: 'default', rope_theta: 100 } };
+  const older = { rope_theta: null, rope_local_base_freq: null, rope_scaling: null };
+  const gemma3 = await convert('gemma3', { config: { ...older, rope_parameters, layer_types: layerTypes } });
+  const per_layer_config = { 1: { head_dim: 64, num_key_value_heads: 1 } };
+  const config = { global_head_dim: null, num_global_key_value_heads: null, per_layer_config };
+  expect(isSameFile(gemma3, await convert('gemma3'))).toBe(true);
+  expect(isSameFile(await convert('gemma4-31b', { config }), await convert('gemma4-31b'))).toBe(true);
+});
+
+it.each([
+  ['granite4', { layer_types: ['mamba', 'attention'] }, /Mamba layers.*granite-4.0-micro/],
+  ['granite4', { num_local_experts: 64 }, /num_local_experts/],
+  ['gemma3', { use_bidirectional_attention: true }, /use_bidirectional_attention/],
+  ['gemma3', { attn_logit_softcapping: 50 }, /attn_logit_softcapping/],
+  ['gemma4', { enable_moe_block: true }, /enable_moe_block/],
+  ['lfm2', { conv_bias: true }, /conv_bias/],
+  ['smollm3', { no_rope_layers: [1, 0, 1, 0, 1] }, /leaving RoPE out/],
+] as const)('refuses a %s with %j', async (name, config, message) => {
+  await expect(convert(name, { config })).rejects.toThrow(message);
+});
+
 it('limits the context to a sliding window', async () => {
   expect((await openModel(await convert('mistral'))).trainedContext).toBe(128);
 });
@@ -104,9 +155,8 @@ it.each<[CheckpointChanges, RegExp]>([
   [{ config: { layer_types: ['full_attention', 'sliding_attention'] } }, /sliding_attention/],
   [{ config: { partial_rotary_factor: 0.5 } }, /partial_rotary_factor/],
   [{ config: { rope_scaling: { type: 'dynamic', factor: 2 } } }, /"dynamic"/],
-  [{ config: { rope_scaling: { type: 'yarn', factor: 2, mscale: 0.7 } } }, /"mscale"/],
+  [{ config: { rope_scaling: { type: 'yarn', factor: 2, alpha: 0.7 } } }, /"alpha"/],
   [{ config: { rope_scaling: { type: 'linear', factor: 2, attn_factor: 0.9 } } }, /"attn_factor" outside YaRN/],
-  [{ config: { rope_scaling: { type: 'yarn', factor: 2, beta_fast: 16 } } }, /beta_fast/],
   [{ config: { num_hidden_layers: 1e9 } }, /"num_hidden_layers" is missing or wrong/],
   [{ config: { num_hidden_layers: 3 } }, /layers.2.input_layernorm.weight is missing/],
   [{ config: { intermediate_size: 128 } }, /is 96 × 64, and config.json implies 128 × 64/],

@@ -23,7 +23,10 @@ async function divergence(path: string): Promise<number> {
 }
 
 describe.skipIf(!tool)('llama.cpp', () => {
-  it.each(Object.keys(CHECKPOINTS) as CheckpointName[])('runs a converted %s', async (name) => {
+  // This build of llama.cpp reads neither yarn_truncate nor, in qwen3, the betas.
+  const names = (Object.keys(CHECKPOINTS) as CheckpointName[]).filter((name) => name !== 'qwen3-yarn-untruncated');
+
+  it.each(names)('runs a converted %s', async (name) => {
     const folder = writeCheckpoint(scratchFolder(), name);
     await convertModel(folder, join(folder, 'out.gguf'), 'F32');
     expect(await divergence(join(folder, 'out.gguf'))).toBeLessThan(1e-4);

@@ -28,7 +28,8 @@ const real = await realModel('BF16');
 
 async function worstError(backend: Backend, path: string, { tokens, rows }: Case): Promise<number> {
   const model = await openModel(path, { context: tokens.length });
-  const logits = await modelLogits(backend, model, tokens);
+  // Shorter than a window, so that its ring goes round.
+  const logits = await modelLogits(backend, model, tokens, { maxRows: 7 });
   const errors = rows.flatMap(({ row, ids, logprobs }) => {
     const ours = logits.subarray(row * model.vocabSize, (row + 1) * model.vocabSize);
     const normalizer = logSumExp(ours, ours[argmax(ours)]);

@@ -118,8 +118,8 @@ describe('a repository of safetensors', () => {
   });
 
   it('is refused before its weights are fetched', async () => {
-    const { hub, pull } = await setUp(checkpointFiles('llama', { config: { model_type: 'gemma3' } }));
-    await expect(pull('hf:o/r')).rejects.toThrow(/model type "gemma3"/);
+    const { hub, pull } = await setUp(checkpointFiles('llama', { config: { model_type: 'gemma2' } }));
+    await expect(pull('hf:o/r')).rejects.toThrow(/model type "gemma2"/);
     expect(hub.downloads).not.toContain('model.safetensors');
   });
 

@@ -74,6 +74,51 @@ it('gives Qwen the same tokens for composed and decomposed text', () => {
   expect(tokenizer.encode(text.normalize('NFD'))).toEqual(oracleFor('qwen2')(text));
 });
 
+it.each([
+  ['qwen2', 'tokenizer.ggml.normalizer.nfc', false],
+  ['llama-bpe', 'tokenizer.ggml.normalizer.nfc', true],
+  ['llama-bpe', 'tokenizer.hexling.nfc', true],
+] as const)("lets a %s file's %s be %s", (name, key, value) => {
+  const tokenizer = loadTokenizer(metadataWith({}, [...metadata[name], [key, ggufValue.bool(value)]]));
+  expect(tokenizer.decode(tokenizer.encode('e\u0301'))).toBe(value ? '\u00e9' : 'e\u0301');
+});
+
+it("takes Gemma's markers as control tokens however the file types them, and `</s>` as text", () => {
+  const markers = [
+    '<start_of_turn>',
+    '<|turn>',
+    '<|tool_call>',
+    '<|"|>',
+    '<end_of_turn>',
+    '<turn|>',
+    '<|tool_response>',
+    '<eos>',
+  ];
+  const base = smallMetadata([...markers, '▁▁', 'a']);
+  const types = Array.from(base.numbers('tokenizer.ggml.token_type')).fill(4, 2, 3).fill(4, 8, 12);
+  const values = { token_type: ggufValue.array('i32', types), eos_token_id: ggufValue.u32(10) };
+  const tokenizer = loadTokenizer(
+    metadataWith(values, [...base, ['general.architecture', ggufValue.string('gemma3')]]),
+  );
+  expect([...tokenizer.special.control.ids.keys()].slice(2)).toEqual(markers);
+  expect([...tokenizer.special.endOfTurn].map((id) => tokenizer.spellingOf(id)).sort()).toEqual(
+    markers.slice(4).sort(),
+  );
+  expect(tokenizer.encode('a  a</s>')).toEqual([12, 11, 12, 2]);
+  expect(tokenizer.decode([12, 11, 2])).toBe('a  </s>');
+});
+
+it('merges by rank, not by score, in a gemma4 vocabulary, which always gets its BOS', () => {
+  const values = {
+    model: ggufValue.string('gemma4'),
+    merges: ggufValue.strings(['b c', 'a b']),
+    add_bos_token: ggufValue.bool(false),
+    bos_token_id: ggufValue.u32(1),
+  };
+  const tokenizer = loadTokenizer(smallMetadata(['ab', 'bc', 'a', 'b', 'c'], [], values));
+  expect(tokenizer.withBos(tokenizer.encode('abc'))).toEqual([1, 5, 4]);
+});
+
 it('sorts no more than 30 combining marks at a time', () => {
   const tokenizer = loadTokenizer(metadata.qwen2);
   const text = `1${'\u0301'.repeat(30)}${'\u0323'.repeat(30)}`;
@@ -97,6 +142,9 @@ it.each([
   ['qwen2', 'e\u0301a 12', ['e', '\u0301a', ' ', '1', '2']],
   ['qwen35', 'e\u0301a 12', ['e\u0301a', ' ', '1', '2']],
   ['tekken', 'e\u0301яЯ12', ['e\u0301я', 'Я', '1', '2']],
+  ['pixtral', "It'S 2026", ['It', "'S", ' ', '202', '6']],
+  ['minicpm5', 'a  2026', ['a', '  ', '202', '6']],
+  ['deepseek-coder', 'if (a1):\n\n x好', ['if', ' (', 'a', '1', '):', '\n', '\n', ' x', '好']],
   ['gpt-4o', "camelCase's", ['camel', "Case's"]],
   ['qwen2', 'a\ufeff\ufeff\u0085\u0085', ['a', '\ufeff\ufeff', '\u0085\u0085']],
 ])('%s cuts %j into words', (pre, text, words) => {
