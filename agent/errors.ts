@@ -9,6 +9,7 @@ export type ErrorCode =
   | 'id_conflict'
   | 'interrupted'
   | 'answer_changed'
+  | 'invalid_answer'
   | 'timeout'
   | 'unavailable'
   | 'invalid_model'

@@ -20,7 +20,7 @@ export interface SequenceSetup {
   readonly context: number;
   /** The model's own defaults. */
   readonly sampling?: SamplingOptions;
-  readonly reply?: Pick<Reply, 'stage' | 'thoughtEnd'>;
+  readonly reply?: Pick<Reply, 'stage' | 'thoughtEnd' | 'tags'>;
   readonly scores?: TextLogprobs;
   /** On the clock of `performance.now()`. */
   readonly submittedAt: number;
@@ -174,7 +174,7 @@ export class Sequence {
     this.firstTokenAt ??= this.lastTokenAt;
 
     const endsTurn = this.setup.tokenizer.endsTurn(token);
-    if (!endsTurn) this.emit(this.stream.push(this.visibleBytes(token)));
+    if (!endsTurn) this.emit(this.setup.reply?.tags?.get(token) ?? this.stream.push(this.visibleBytes(token)));
     this.budget.spend(token, [stageBefore, this.stage].includes('thinking'));
     if (endsTurn || this.stream.stopped) this.finish('stop');
     else if (this.room <= 0) this.finish('length');

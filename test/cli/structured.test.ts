@@ -118,7 +118,7 @@ describe('ask', () => {
   });
 
   it("gives the device's refusal of a keyword as one line", async () => {
-    expect(await ask('', '--schema-file', saved({ multipleOf: 2 }))).toMatchObject({
+    expect(await ask('', '--schema-file', saved({ multipleOf: 0 }))).toMatchObject({
       status: 1,
       stdout: '',
       stderr: expect.stringMatching(/^hexling: .*"multipleOf".*\n$/),

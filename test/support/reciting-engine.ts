@@ -1,6 +1,7 @@
 // An engine whose model wants to say a given text. The template, the constraint and the reading are the real ones.
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { planReply } from '../../agent/engine/chat/reply.js';
+import { withoutMarks } from '../../agent/engine/grammar/symbols.js';
 import { PromptEncoder } from '../../agent/engine/prompt-encoder.js';
 import { TextStream } from '../../agent/engine/text-stream.js';
 import type { Completion, GenerationRequest } from '../../agent/engine/types.js';
@@ -47,7 +48,7 @@ export class RecitingEngine extends ScriptedEngine {
   /** Fails where the constraint forbids the wanted text. */
   override async generate(asked: GenerationRequest): Promise<Completion> {
     this.requests.push(asked);
-    const { request, finish } = planReply(asked, this.prompts);
+    const { request, tags, finish } = planReply(asked, this.prompts);
     const { tokenizer } = this.prompts;
     const promptTokens = this.prompts.encode(request.prompt, request);
     this.prompt = promptTokens.map((id) => tokenizer.spellingOf(id)).join('');
@@ -58,10 +59,11 @@ export class RecitingEngine extends ScriptedEngine {
     for (const token of tokens) {
       await (request.constraint?.ready() ?? nextTurn());
       const logits = new Float32Array(tokenizer.size);
+      logits[token] = 1;
       request.constraint?.mask(logits);
-      if (logits[token] < 0) throw new Error(`forbidden after ${JSON.stringify(text)}`);
+      if (logits[token] < 0) throw new Error(`forbidden after ${JSON.stringify(withoutMarks(text))}`);
       request.constraint?.accept(token);
-      const piece = stream.push(tokenizer.bytesOf(token));
+      const piece = tags?.get(token) ?? stream.push(tokenizer.bytesOf(token));
       text += piece;
       if (piece) request.onText?.(piece);
       if (request.signal?.aborted) break;

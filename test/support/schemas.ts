@@ -2,7 +2,7 @@
 import Ajv from 'ajv/dist/2020.js';
 import addFormats from 'ajv-formats';
 
-const ajv = addFormats(new Ajv({ strict: false }));
+const ajv = addFormats(new Ajv({ strict: false, strictNumbers: false, logger: false }));
 
 /** What is wrong with the text, or undefined. */
 export function faultOf(schema: object, text: string): string | undefined {
@@ -36,7 +36,9 @@ export const SCHEMAS: Record<string, object> = {
   pattern: { type: 'string', pattern: '^[A-Z]{2}-\\d{2,4}(x|["\\\\\\n]|[^\\x00-\\xff])$' },
   unanchored: { type: 'string', pattern: 'a.\\S', minLength: 5, maxLength: 7 },
   when: objectOf({ day: { type: 'string', format: 'date' }, at: { type: 'string', format: 'date-time' } }),
-  address: { anyOf: ['ipv4', 'uuid', 'email', 'hostname', 'time'].map((format) => ({ type: 'string', format })) },
+  address: {
+    anyOf: ['ipv4', 'uuid', 'email', 'hostname', 'time'].map((format) => ({ type: 'string', format, maxLength: 40 })),
+  },
   link: { type: 'string', format: 'uri', maxLength: 30 },
   tuple: { type: 'array', prefixItems: [{ const: 'x' }, { type: 'boolean' }], items: false, minItems: 1 },
   tagged: {
@@ -49,5 +51,10 @@ export const SCHEMAS: Record<string, object> = {
   chain: objectOf({ n: { anyOf: [{ $ref: '#' }, { type: ['null', 'boolean'] }] } }),
   shared: { $defs: { 'a/b': word }, type: 'array', items: { $ref: '#/$defs/a~1b', description: 'x' }, maxItems: 2 },
   either: { properties: { a: { const: 1 }, b: { const: 2 } }, anyOf: [{ required: ['a'] }, { required: ['b'] }] },
-  unlisted: { type: 'object', required: ['n'], additionalProperties: { type: 'integer', minimum: 0, maximum: 9 } },
+  unlisted: {
+    type: 'object',
+    required: ['n'],
+    propertyNames: { maxLength: 2 },
+    additionalProperties: { type: 'integer', minimum: 0, maximum: 9 },
+  },
 };

@@ -10,10 +10,8 @@ import type { ChatMessage } from '../types.js';
 import { FaithfulTemplate } from './faithful-template.js';
 import { joinPieces, type Message } from './rewrites.js';
 import { type ThoughtFormat, thoughtFormatOf } from './thought-formats.js';
-import { type ToolFormat, toolFormatOf } from './tool-formats.js';
+import { type ToolFormat, tagsOf, toolFormatOf, writeCalls } from './tool-formats.js';
 import type { ReplyOptions, ToolCall } from './types.js';
-
-export const [THINK, END_THINK] = ['<think>', '</think>'];
 
 /** Whether the model may begin a thought, or the prompt has done that for it. */
 export type Thinking = 'never' | 'possible' | 'begun';
@@ -164,19 +162,15 @@ export class Conversations {
 
   /** The format's tags become tokens. A wedge in each that the arguments hold keeps that one text. */
   private write(calls: readonly ToolCall[]): string {
-    const { write, tags = [] }: ToolFormat & { write?: (calls: readonly ToolCall[]) => string; tags?: string[] } =
-      this.requireToolFormat();
+    const format = this.requireToolFormat();
+    const tags = tagsOf(format);
     const wedge = (text: string): string =>
       tags.reduce((done, tag) => done.replaceAll(tag, tag[0] + WEDGE + tag.slice(1)), text);
     const plainly = (json: string): string => toJson(importValue(new JsonText(json)));
-    const written =
-      write?.(
-        calls.map((call) => ({
-          ...call,
-          name: wedge(wellFormed(call.name)),
-          arguments: wedge(plainly(call.arguments)),
-        })),
-      ) ?? '';
+    const written = writeCalls(
+      format,
+      calls.map((call) => ({ name: wedge(wellFormed(call.name)), arguments: wedge(plainly(call.arguments)) })),
+    );
     const { template } = this.forTools;
     return tags.reduce((done, tag) => done.replaceAll(tag, () => template.mark(tag)), written).replaceAll(WEDGE, '');
   }

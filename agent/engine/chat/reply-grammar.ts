@@ -1,38 +1,63 @@
 /** The grammar of a whole reply: a thought, then text, JSON or calls, as the request allows. */
+import { HexlingError } from '../../errors.js';
 import { EMPTY, type Expression, type Grammar, NOTHING } from '../grammar/expression.js';
-import { END_THINK, THINK } from './conversation.js';
-import type { ReplyShape } from './reply-reader.js';
-import type { ReplyOptions } from './types.js';
+import { SchemaCompiler } from '../grammar/json-schema.js';
+import { gap, json } from '../grammar/notation.js';
+import { type Calling, parametersOf, type ReplyShape, SCHEMA } from './reply-shape.js';
+import type { Tags } from './reply-tags.js';
 
-/** Any bytes that do not begin with white space or with the brace that begins a call. */
-function prose(grammar: Grammar): Expression {
-  const brace = '{'.charCodeAt(0);
-  const first = grammar.choice([grammar.range(0x21, brace - 1), grammar.range(brace + 1, 0xff)]);
-  return grammar.sequence(first, grammar.repeat(grammar.range(0, 0xff)));
+/** The calls that follow the first opening tag. */
+function afterOpening(grammar: Grammar, compiler: SchemaCompiler, calls: Calling, tags: Tags): Expression {
+  const { format, several } = calls;
+  const [notation, space] = [format.notation(grammar, tags), gap(grammar)];
+  const tools = [...calls.tools].map(([name, schema]) => ({
+    name,
+    values: compiler.compile(schema, notation, parametersOf(name)),
+  }));
+  const close = format.close ? grammar.sequence(space, tags.either(grammar, format.close)) : EMPTY;
+  const block = grammar.sequence(space, format.syntax(grammar, tools, tags, several), close);
+  const another = several ? grammar.sequence(space, tags.either(grammar, format.open), block) : NOTHING;
+  return grammar.sequence(block, grammar.repeat(another));
 }
 
-function answer(grammar: Grammar, { calls }: ReplyShape, options: ReplyOptions, json?: Expression): Expression {
-  if (!calls) return json ?? NOTHING;
-  const { toolChoice = 'auto', parallelToolCalls = true } = options;
-  const { marker } = calls.format;
-  const call = grammar.choice(calls.tools.map((tool) => tool.call));
-  const several = marker !== undefined && parallelToolCalls && typeof toolChoice === 'string';
-  const called = grammar.sequence(call, several ? grammar.repeat(grammar.sequence('\n', call)) : EMPTY);
-  if (toolChoice !== 'auto') return called;
-  if (json || marker === undefined) return grammar.choice([called, json ?? prose(grammar)]);
-  return grammar.sequence(grammar.without(marker), grammar.optional(called));
+/** Text and calls, as the model chooses. */
+function freely(grammar: Grammar, { format, tools, several }: Calling, tags: Tags, calls: Expression): Expression {
+  if (format.head) {
+    const anything = grammar.repeat(grammar.range(0, 0xff));
+    const head = grammar.sequence(gap(grammar), format.head(grammar, [...tools.keys()]), anything);
+    return grammar.choice([grammar.sequence(gap(grammar), calls), grammar.except(anything, head)]);
+  }
+  const text = grammar.without(tags.marked(format.open));
+  return grammar.sequence(text, several ? grammar.repeat(grammar.sequence(calls, text)) : grammar.optional(calls));
 }
 
-/** `json` is what the text must match, if anything. */
-export function replyGrammar(
-  grammar: Grammar,
-  shape: ReplyShape,
-  options: ReplyOptions,
-  json?: Expression,
-): Expression {
-  const space = grammar.repeat(grammar.choice([grammar.text(' '), grammar.text('\n')]), 0, 2);
-  const thought = grammar.sequence(grammar.without(END_THINK), END_THINK);
-  const mayThink = options.thinking !== false && shape.thinking === 'possible';
-  const opening = mayThink ? grammar.optional(grammar.sequence(space, THINK, thought)) : EMPTY;
-  return grammar.sequence(shape.thinking === 'begun' ? thought : opening, space, answer(grammar, shape, options, json));
+function continued(grammar: Grammar, answer: Expression, begun: string): Expression {
+  const rest = grammar.read(answer, Buffer.from(begun));
+  if (rest !== NOTHING) return rest;
+  const cause =
+    "the assistant's last message is not the beginning of an answer that response_format and tool_choice allow";
+  throw new HexlingError('invalid_request', `${cause}; change it, or end with a user's message`);
+}
+
+export function replyGrammar(grammar: Grammar, { tags, thought, calls, schema, begun }: ReplyShape): Expression {
+  const compiler = new SchemaCompiler(grammar);
+  const [space, end] = [gap(grammar), grammar.detour(gap(grammar))];
+  const value = schema && !calls?.required ? compiler.compile(schema, json(grammar), SCHEMA) : NOTHING;
+  const blocks = calls ? grammar.sequence(afterOpening(grammar, compiler, calls, tags), end) : NOTHING;
+  const open = calls ? grammar.text(tags.marked(calls.format.open)) : NOTHING;
+  const otherOpen = calls?.format.head ? EMPTY : calls?.required ? calls.format.open : NOTHING;
+  const called = grammar.sequence(grammar.choice([open, otherOpen]), blocks);
+  const isFree = calls && !calls.required && !schema;
+  const answer = isFree
+    ? freely(grammar, calls, tags, called)
+    : grammar.sequence(space, grammar.choice([grammar.sequence(value, end), begun ? NOTHING : called]));
+  if (!thought || !(thought.isBegun || thought.isWanted)) return continued(grammar, answer, begun);
+
+  // A model may make its calls without ending its thought, or end it only after them.
+  const close = tags.marked(thought.close);
+  const early = grammar.sequence(open, blocks, grammar.optional(grammar.sequence(close, end)));
+  const endings = [grammar.sequence(close, answer), calls?.format.head ? NOTHING : early, isFree ? EMPTY : NOTHING];
+  const rest = grammar.sequence(grammar.without(close), grammar.choice(endings));
+  if (thought.isBegun) return rest;
+  return grammar.choice([grammar.sequence(space, tags.marked(thought.open), rest), answer]);
 }

@@ -1,17 +1,8 @@
 /** Divides what a model writes into its thinking, its text and its calls, passing on the first two as they come. */
-import { randomBytes } from 'node:crypto';
 import type { Completion } from '../types.js';
-import { END_THINK, THINK, type Thinking } from './conversation.js';
-import type { ToolFormat, ToolSyntax } from './tool-formats.js';
-import type { ToolCall } from './types.js';
-
-export interface ReplyShape {
-  readonly thinking: Thinking;
-  /** Absent if no call may be made. */
-  readonly calls?: { readonly format: ToolFormat; readonly tools: readonly ToolSyntax[] };
-  /** The text is JSON, so a marker further in is part of a string. */
-  readonly isJson?: boolean;
-}
+import { checkedCall, checkJson, invalidAnswer, readCalls } from './reply-calls.js';
+import type { Calling, ReplyShape } from './reply-shape.js';
+import type { Call } from './tool-formats.js';
 
 export type Stage = 'opening' | 'thinking' | 'answering' | 'calling';
 
@@ -19,6 +10,9 @@ export interface Listeners {
   readonly onText?: (text: string) => void;
   readonly onReasoning?: (text: string) => void;
 }
+
+/** Text that stops looking like calls this near its end may only be in the middle of a tag. */
+const LONGEST_TAG = 24;
 
 /** How much of `text` cannot belong to `marker`, or to the white space before it. */
 function settledLength(text: string, marker: string): number {
@@ -33,14 +27,19 @@ export class ReplyReader {
   private held = '';
   private reasoning = '';
   private text = '';
+  /** What may still come between the opening tag and the thought. */
+  private label = '';
+  /** Calls with which the thought ended. They count if nothing follows; otherwise they were a draft. */
+  private draft = '';
 
   constructor(
     private readonly shape: ReplyShape,
     private readonly listeners: Listeners,
   ) {
-    this.stage = ({ never: 'answering', possible: 'opening', begun: 'thinking' } as const)[shape.thinking];
+    this.stage = shape.thought?.isBegun ? 'thinking' : shape.thought ? 'opening' : 'answering';
   }
 
+  /** Tags that came as tokens are marked. */
   push(piece: string): void {
     this.held += piece;
     if (this.stage === 'opening') this.readOpening();
@@ -48,61 +47,114 @@ export class ReplyReader {
     if (this.stage === 'answering') this.readText();
   }
 
-  /** A call that was cut short stays in the text. */
+  /** A call that was cut short stays in the text. Throws `invalid_answer` if what is whole breaks its schema. */
   finish(completion: Completion): Completion {
-    const toolCalls = this.stage === 'calling' ? this.readCalls() : [];
-    if (this.stage === 'thinking') this.think(this.held.trimEnd().length);
-    else this.say(this.held.trimEnd().length);
+    const { calls, schema, begun } = this.shape;
+    const stopped = completion.finishReason === 'stop';
+    if (this.stage === 'thinking') this.endThought(this.take(this.held.length));
+    if (!stopped) this.think(this.draft);
+    const made = calls ? this.readAllCalls(calls, stopped) : [];
+    this.say(this.take(this.held.trimEnd().length));
+    const toolCalls = calls ? made.map((call) => checkedCall(call, calls)) : [];
     const called = toolCalls.length > 0;
+    if (stopped && !called && calls?.required) throw invalidAnswer('the model made no call');
+    if (stopped && !called && schema) checkJson(begun + this.text, schema);
     return {
       ...completion,
       text: this.text,
       ...(this.reasoning && { reasoning: this.reasoning }),
       ...(called && { toolCalls }),
-      finishReason: called && completion.finishReason === 'stop' ? 'tool_calls' : completion.finishReason,
+      finishReason: called && stopped ? 'tool_calls' : completion.finishReason,
     };
   }
 
   private readOpening(): void {
+    const { tags, thought } = this.shape;
+    const open = tags.marked(thought?.open ?? '');
     this.held = this.held.trimStart();
-    if (this.held.startsWith(THINK)) {
-      this.take(THINK.length);
+    if (this.held.startsWith(open)) {
+      this.take(open.length);
+      this.label = thought?.label ?? '';
       this.stage = 'thinking';
-    } else if (!THINK.startsWith(this.held)) {
+    } else if (!open.startsWith(this.held)) {
       this.stage = 'answering';
     }
   }
 
   private readThought(): void {
-    if (this.reasoning === '') this.held = this.held.trimStart();
-    this.think(settledLength(this.held, END_THINK));
-    const end = this.held.indexOf(END_THINK);
-    if (end < 0) return;
-    this.take(end + END_THINK.length);
-    this.stage = 'answering';
+    const { tags, thought } = this.shape;
+    if (this.held.startsWith(this.label)) this.take(this.label.length);
+    else if (this.label.startsWith(this.held)) return;
+    this.label = '';
+    const close = tags.marked(thought?.close ?? '');
+    const end = this.held.indexOf(close);
+    if (end < 0) {
+      const settled = Math.min(settledLength(this.held, close), this.beforeCalls(this.held, LONGEST_TAG));
+      this.think(this.take(settled));
+    } else {
+      this.endThought(this.take(end + close.length).slice(0, end));
+      this.stage = 'answering';
+    }
+  }
+
+  private endThought(rest: string): void {
+    const thought = rest.trimEnd();
+    const length = this.beforeCalls(thought, 0);
+    this.think(thought.slice(0, length));
+    this.draft = thought.slice(length);
+  }
+
+  /** The length of a thought without the calls that end it: whole ones, or with `slack`, what may yet become some. */
+  private beforeCalls(thought: string, slack: number): number {
+    const { calls, tags } = this.shape;
+    if (!calls || calls.format.head) return thought.length;
+    const marker = tags.marked(calls.format.open);
+    for (let at = thought.indexOf(marker); at >= 0; at = thought.indexOf(marker, at + 1)) {
+      const { length, reached } = readCalls(thought.slice(at), calls, tags);
+      if (at + (slack > 0 ? reached + slack : length) >= thought.length) return thought.slice(0, at).trimEnd().length;
+    }
+    const begun = thought.lastIndexOf(marker[0]);
+    const isOpening = slack > 0 && begun >= 0 && marker.startsWith(thought.slice(begun));
+    return isOpening ? thought.slice(0, begun).trimEnd().length : thought.length;
   }
 
   private readText(): void {
-    const { calls, isJson } = this.shape;
-    const atStart = this.text === '';
+    const { calls, schema, tags, begun } = this.shape;
+    const atStart = this.text === '' && begun === '';
     if (atStart) this.held = this.held.trimStart();
-    const anywhere = calls?.format.marker !== undefined && !isJson;
-    const marker = calls?.format.marker ?? '{';
-    const mayBeCall = calls && atStart && marker.startsWith(this.held.slice(0, marker.length));
-    if (anywhere) this.say(settledLength(this.held, marker));
-    else if (!mayBeCall) this.say(this.held.length);
-    if (this.held.trimStart().startsWith(marker)) this.stage = 'calling';
+    if (this.held === '') return;
+    this.think(this.draft);
+    this.draft = '';
+    const marker = calls ? tags.marked(calls.format.open) : '';
+    if (calls && !calls.format.head && !schema && !calls.required) {
+      this.say(this.take(settledLength(this.held, marker)));
+      if (this.held.trimStart().startsWith(marker)) this.stage = 'calling';
+    } else if (!calls || !atStart) {
+      this.say(this.take(this.held.length));
+    } else if (calls.required || this.held.startsWith(marker) || (calls.format.head && this.held[0] === '{')) {
+      this.stage = 'calling';
+    } else if (!marker.startsWith(this.held)) {
+      this.say(this.take(this.held.length));
+    }
   }
 
-  private readCalls(): ToolCall[] {
-    const toolCalls: ToolCall[] = [];
-    for (;;) {
-      const rest = this.held.trimStart();
-      const call = this.shape.calls?.tools.map((tool) => tool.read(rest)).find((each) => each !== undefined);
-      if (!call) return toolCalls;
-      toolCalls.push({ id: `call_${randomBytes(12).toString('hex')}`, name: call.name, arguments: call.arguments });
-      this.held = rest.slice(call.length);
+  private readAllCalls(calling: Calling, stopped: boolean): Call[] {
+    const { tags } = this.shape;
+    const { format, several } = calling;
+    if (this.draft) return stopped ? readCalls(this.draft, calling, tags).calls.slice(0, several ? undefined : 1) : [];
+    const made: Call[] = [];
+    const marker = tags.marked(format.open);
+    while (this.stage === 'calling' && this.held.trim() !== '') {
+      const { calls, length } = readCalls(this.held, calling, tags);
+      if (calls.length === 0 && stopped && !format.head) throw invalidAnswer('the model wrote a malformed call');
+      if (calls.length === 0) break;
+      made.push(...calls);
+      this.take(length);
+      const next = this.held.indexOf(marker);
+      const between = this.take(next < 0 ? this.held.length : next).trim();
+      if (between) this.say(this.text ? `\n${between}` : between);
     }
+    return made;
   }
 
   private take(length: number): string {
@@ -111,14 +163,15 @@ export class ReplyReader {
     return taken;
   }
 
-  private think(length: number): void {
-    const text = this.take(length);
+  private think(marked: string): void {
+    const printed = this.shape.tags.printed(marked);
+    const text = this.reasoning === '' && !this.shape.continues ? printed.trimStart() : printed;
     this.reasoning += text;
     if (text !== '') this.listeners.onReasoning?.(text);
   }
 
-  private say(length: number): void {
-    const text = this.take(length);
+  private say(marked: string): void {
+    const text = this.shape.tags.printed(marked);
     this.text += text;
     if (text !== '') this.listeners.onText?.(text);
   }

@@ -3,21 +3,27 @@ import { HexlingError } from '../../errors.js';
 import { nestsDeeperThan } from '../../util/values.js';
 import { explainOverflow, GrammarConstraint } from '../grammar/constraint.js';
 import { Grammar } from '../grammar/expression.js';
-import { SchemaCompiler } from '../grammar/json-schema.js';
+import { readSchema, type Schema } from '../grammar/schema.js';
 import type { PromptEncoder } from '../prompt-encoder.js';
 import { MAX_NESTING, MAX_TOOLS, TOOL_NAME } from '../request.js';
 import { TextStream } from '../text-stream.js';
 import type { Completion, GenerationRequest } from '../types.js';
-import { END_THINK } from './conversation.js';
+import { continuesLastMessage } from './conversation.js';
 import { replyGrammar } from './reply-grammar.js';
-import { ReplyReader, type ReplyShape, type Stage } from './reply-reader.js';
+import { ReplyReader, type Stage } from './reply-reader.js';
+import { parametersOf, type ReplyShape, SCHEMA } from './reply-shape.js';
+import { Tags } from './reply-tags.js';
+import { type ToolFormat, tagsOf } from './tool-formats.js';
 import type { Tool } from './types.js';
 
 export interface Reply {
   readonly request: GenerationRequest;
   /** The tokens that end a thought. */
   readonly thoughtEnd?: readonly number[];
+  /** What `onText` must get for these tokens, in place of what they print. */
+  readonly tags?: ReadonlyMap<number, string>;
   stage(): Stage;
+  /** Throws `invalid_answer` if JSON or a call does not fit its schema. */
   finish(completion: Completion): Completion;
 }
 
@@ -38,26 +44,42 @@ function callableTools({ tools = [], toolChoice = 'auto', prompt }: GenerationRe
   return callable.length > 0 ? callable : refuse('tool_choice asks for a tool that is not in tools; add it there');
 }
 
+function schemaOf(grammar: Grammar, { name, parameters = { additionalProperties: false }, strict }: Tool): Schema {
+  const schema = readSchema(grammar, parameters, { subject: parametersOf(name), lenient: !strict });
+  return { type: ['object'], allOf: [schema] };
+}
+
 function constrain(
   request: GenerationRequest,
   prompts: PromptEncoder,
   plain: ReplyShape,
   tools: readonly Tool[],
+  format?: ToolFormat,
 ): Reply {
-  const { schema, stop } = request;
-  const tokenizer = prompts.requireTokenizer();
+  const { schema, stop, toolChoice = 'auto', parallelToolCalls = true } = request;
   if (stop?.length && schema) {
     refuse('a stop string could cut the JSON short; leave out stop with response_format');
   }
   if (nestsDeeperThan([schema, ...tools], MAX_NESTING + 2)) refuse(`a schema may nest at most ${MAX_NESTING} deep`);
   const grammar = new Grammar();
-  const json = schema && new SchemaCompiler(grammar, schema, { subject: 'the schema' }).compile();
-  const format = tools.length > 0 ? prompts.conversations.requireToolFormat() : undefined;
-  const calls = format && { format, tools: tools.map((tool) => format.syntax(grammar, tool)) };
-  const shape = { ...plain, calls, isJson: json !== undefined };
-  const opener = tokenizer.special.control.ids.get(format?.opener ?? '');
-  const constraint = new GrammarConstraint(grammar, replyGrammar(grammar, shape, request, json), tokenizer, opener);
+  const calls = format && {
+    format,
+    tools: new Map(tools.map((tool) => [tool.name, schemaOf(grammar, tool)])),
+    required: toolChoice !== 'auto',
+    several: !format.head && parallelToolCalls && typeof toolChoice === 'string',
+  };
+  const shape = { ...plain, calls, schema: schema && readSchema(grammar, schema, { subject: SCHEMA }) };
+  const start = replyGrammar(grammar, shape);
+  const constraint = new GrammarConstraint(grammar, start, prompts.requireTokenizer(), shape.tags.byToken);
   return readAs(shape, { ...request, constraint });
+}
+
+function withinLimits<T>(work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    throw explainOverflow(error);
+  }
 }
 
 /** Stop strings are for the text alone, so they are looked for here, after the thinking and the calls are taken out. */
@@ -77,26 +99,30 @@ function readAs(shape: ReplyShape, { stop = [], ...request }: GenerationRequest)
   const signal = AbortSignal.any([stopped.signal, ...(request.signal ? [request.signal] : [])]);
   return {
     request: { ...request, signal, onText: (piece) => reader.push(piece) },
+    thoughtEnd: shape.thought && shape.tags.tokensOf(shape.thought.close),
+    tags: shape.tags.byToken,
     stage: () => reader.stage,
     finish(done) {
-      const read = reader.finish(done);
+      const read = withinLimits(() => reader.finish(done));
       pass(stream.flush());
-      return { ...read, text, finishReason: stream.stopped ? 'stop' : read.finishReason };
+      return { ...read, text, finishReason: stream.stopped && !read.toolCalls ? 'stop' : read.finishReason };
     },
   };
 }
 
 export function planReply(request: GenerationRequest, prompts: PromptEncoder): Reply {
+  const { prompt } = request;
   const tools = callableTools(request);
-  const thinking =
-    'messages' in request.prompt ? prompts.conversations.opening(request.prompt.messages, request).thinking : 'never';
+  const opening = 'messages' in prompt ? prompts.conversations.opening(prompt.messages, request) : undefined;
+  const { thinking: state = 'never', text: begun = '' } = opening ?? {};
   const isFree = tools.length === 0 && !request.schema;
-  if (isFree && thinking === 'never') return { request, stage: () => 'answering', finish: (done) => done };
-  const thoughtEnd = thinking === 'never' ? undefined : prompts.requireTokenizer().encode(`\n${END_THINK}`);
-  if (isFree) return { ...readAs({ thinking }, request), thoughtEnd };
-  try {
-    return { ...constrain(request, prompts, { thinking }, tools), thoughtEnd };
-  } catch (error) {
-    throw explainOverflow(error);
-  }
+  if (isFree && state === 'never') return { request, stage: () => 'answering', finish: (done) => done };
+
+  const thinking = state === 'never' ? undefined : prompts.conversations.thoughtFormat;
+  const thought = thinking && { ...thinking, isBegun: state === 'begun', isWanted: request.thinking !== false };
+  const format = tools.length > 0 ? prompts.conversations.requireToolFormat() : undefined;
+  const tags = [...(thought ? [thought.open, thought.close] : []), ...(format ? tagsOf(format) : [])];
+  const continues = 'messages' in prompt && continuesLastMessage(prompt.messages);
+  const shape = { tags: new Tags(prompts.requireTokenizer(), tags), thought, begun, continues };
+  return isFree ? readAs(shape, request) : withinLimits(() => constrain(request, prompts, shape, tools, format));
 }

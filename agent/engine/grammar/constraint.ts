@@ -1,7 +1,8 @@
 /** Holds one answer to a grammar. Each mask is worked out in short turns while the model computes the logits. */
 import { HexlingError } from '../../errors.js';
+import { argmax } from '../logits.js';
 import type { TokenConstraint } from '../types.js';
-import { type Expression, type Grammar, tooComplex } from './expression.js';
+import { type Expression, type Grammar, NOTHING, tooComplex } from './expression.js';
 import { allow, type Spellings, TokenIndex } from './token-index.js';
 
 /** Inside free text or a string the state stays the same, and so does the mask. */
@@ -20,18 +21,32 @@ export function explainOverflow(error: unknown): unknown {
   return error instanceof RangeError ? tooComplex() : error;
 }
 
+const isAllowed = (mask: Uint32Array, id: number): boolean => ((mask[id >>> 5] >>> id) & 1) === 1;
+const isEmpty = (mask: Uint32Array): boolean => mask.every((word) => word === 0);
+
+interface Masks {
+  readonly all: Uint32Array;
+  /** Without detours, unless there is no other way. */
+  readonly direct: Uint32Array;
+}
+
+/**
+ * A model that writes something valid is never steered. Once its likeliest token has been forbidden, it is guessing at
+ * the schema, and detours are closed to it until the next tag: it would invent keys, and never come to a required one.
+ */
 export class GrammarConstraint implements TokenConstraint {
   private readonly index: Promise<TokenIndex>;
-  private readonly masks = new Map<Expression, Uint32Array>();
-  private allowed?: Uint32Array;
+  private readonly known = new Map<Expression, Masks>();
+  private masks?: Masks;
+  private overruled = false;
   private pending?: Promise<void>;
 
-  /** `opener` is a control token that may come first. */
+  /** `tags` has what the grammar reads for each token that is a tag. Where that does not fit, the token is text. */
   constructor(
     private readonly grammar: Grammar,
     private state: Expression,
     private readonly tokenizer: Spellings,
-    private readonly opener?: number,
+    private readonly tags: ReadonlyMap<number, string> = new Map(),
   ) {
     this.index = indexOf(tokenizer);
   }
@@ -42,49 +57,68 @@ export class GrammarConstraint implements TokenConstraint {
   }
 
   mask(logits: Float32Array): void {
-    const { allowed } = this;
-    if (!allowed) throw new HexlingError('internal', 'a token was drawn before its mask was ready');
+    const { masks } = this;
+    if (!masks) throw new HexlingError('internal', 'a token was drawn before its mask was ready');
+    // A model may have more rows than tokens.
+    logits.fill(-Infinity, this.tokenizer.size);
+    this.overruled ||= !isAllowed(masks.all, argmax(logits));
+    const allowed = this.overruled ? masks.direct : masks.all;
     for (let word = 0; word < allowed.length; word++) {
+      const from = word;
+      while (allowed[word] === 0) word++;
+      if (word > from) logits.fill(-Infinity, 32 * from, 32 * word);
       for (let forbidden = ~allowed[word]; forbidden !== 0; forbidden &= forbidden - 1) {
         const id = 32 * word + 31 - Math.clz32(forbidden & -forbidden);
         if (id < logits.length) logits[id] = -Infinity;
       }
     }
-    // A model may have more rows than tokens.
-    logits.fill(-Infinity, this.tokenizer.size);
   }
 
   accept(token: number): void {
     if (this.tokenizer.endsTurn(token)) return;
-    this.allowed = undefined;
+    this.masks = undefined;
     this.pending = this.prepare(token);
     // The answer may have ended, and then nobody asks.
     this.pending.catch(() => {});
   }
 
   private async prepare(token?: number): Promise<void> {
-    const { grammar, masks, opener } = this;
+    const { grammar, known } = this;
     const index = await this.index;
     try {
       grammar.renew();
       grammar.trim();
-      if (token !== undefined) this.state = grammar.read(this.state, this.tokenizer.bytesOf(token));
-      this.allowed = masks.get(this.state) ?? (await this.workOut(index));
+      if (token !== undefined) this.advance(token);
+      this.masks = known.get(this.state) ?? (await this.workOut(index));
     } catch (error) {
       throw explainOverflow(error);
     }
-    masks.delete(this.state);
-    masks.set(this.state, this.allowed);
-    if (masks.size > MASKS_KEPT) masks.delete([...masks.keys()][0]);
-    if (token !== undefined || opener === undefined) return;
-    this.allowed = this.allowed.slice();
-    allow(this.allowed, opener);
+    known.delete(this.state);
+    known.set(this.state, this.masks);
+    if (known.size > MASKS_KEPT) known.delete([...known.keys()][0]);
   }
 
-  private async workOut(index: TokenIndex): Promise<Uint32Array> {
-    const mask = await index.allowedAfter(this.grammar, this.state);
-    if (this.state.complete) for (const id of index.endsOfTurn) allow(mask, id);
-    if (mask.some((word) => word !== 0)) return mask;
+  private advance(token: number): void {
+    const afterTag = this.afterTag(token);
+    if (afterTag !== NOTHING) this.overruled = false;
+    this.state = afterTag === NOTHING ? this.grammar.read(this.state, this.tokenizer.bytesOf(token)) : afterTag;
+  }
+
+  private afterTag(token: number): Expression {
+    const tag = this.tags.get(token);
+    return tag === undefined ? NOTHING : this.grammar.read(this.state, tag);
+  }
+
+  private async workOut(index: TokenIndex): Promise<Masks> {
+    const { grammar, state } = this;
+    const all = await index.allowedAfter(grammar, state);
+    const direct = state.astray ? all : await index.allowedAfter(grammar, state, true);
+    const tags = [...this.tags.keys()].filter((id) => this.afterTag(id) !== NOTHING);
+    for (const id of state.complete ? [...tags, ...index.endsOfTurn] : tags) {
+      allow(all, id);
+      allow(direct, id);
+    }
+    if (!isEmpty(all)) return { all, direct: isEmpty(direct) ? all : direct };
     throw new HexlingError(
       'invalid_request',
       'no token of this model can continue the answer within the schema; check that some value fits it',

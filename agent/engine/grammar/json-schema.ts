@@ -1,263 +1,249 @@
-/** Turns a JSON Schema into an expression. All that it matches is valid; not all that is valid matches. */
-import { unescape as unescapeUri } from 'node:querystring';
-import { HexlingError } from '../../errors.js';
-import { isRecord } from '../../util/values.js';
-import { ANY_CHARACTER, bare, inJsonString } from './characters.js';
-import { type Expression, type Grammar, NOTHING, tooComplex } from './expression.js';
-import { JsonSyntax, type Member } from './json-syntax.js';
-import { exclusive, type JsonType, merge, readKeywords, type Schema, typesOf } from './keywords.js';
-import { NUMBER_LIMITS, numberFits, someNumberFits } from './numbers.js';
-import { FORMATS, patternExpression } from './patterns.js';
+/**
+ * Turns a schema into an expression that takes every valid value. It leaves out what cannot be followed a character at
+ * a time, such as `not`, so a finished value must still pass the `Checker`.
+ */
+import { ANY_CHARACTER, charactersOf, NEVER_ESCAPED } from './characters.js';
+import { Checker } from './checker.js';
+import { type Member, ordered, type Size, unordered } from './collections.js';
+import { type Expression, type Grammar, NOTHING } from './expression.js';
+import type { Notation, Quoting } from './notation.js';
+import { numberExpression, rangeOf } from './numbers.js';
+import { type Pattern, type Translation, translate } from './patterns.js';
+import { type JsonType, partsOf, refuseSchema, type Schema, TYPES } from './schema.js';
+import { Numeral, type Value } from './values.js';
 
-export interface SchemaOptions {
-  /** What to call the schema in a refusal. */
-  readonly subject: string;
-  /** Passes over what cannot be followed, in place of refusing it. */
-  readonly lenient?: boolean;
+/** Where several `anyOf` apply to one value and give more combinations than this, the first is followed alone. */
+const MOST_COMBINATIONS = 256;
+const PLAIN_RUNS = new RegExp(`([${NEVER_ESCAPED.replace(/[-\]^]/g, '\\$&')}]+)|.`, 'gsu');
+
+const IMPLYING: readonly [JsonType, RegExp][] = [
+  ['object', /properties|required/i],
+  ['array', /items/i],
+  ['string', /Length|pattern$|format/],
+  ['number', /imum|multiple/],
+];
+
+function optionsOf(part: Schema): readonly Schema[] | undefined {
+  return part.anyOf ?? part.oneOf;
 }
 
-export interface Property extends Member {
-  readonly name: string;
+function sizeOf(parts: readonly Schema[], noun: 'Length' | 'Items' | 'Properties'): Size {
+  return {
+    min: Math.max(0, ...parts.map((part) => part[`min${noun}`] ?? 0)),
+    max: Math.min(...parts.map((part) => part[`max${noun}`] ?? Infinity)),
+  };
 }
 
-interface Place {
-  readonly path: string;
-  /** The references that led here with no object or array between. */
-  readonly references: readonly string[];
-  /** If set, a string has no quotes and this text ends it. */
-  readonly bareUntil?: string;
+function allows({ type, not }: Schema, wanted: JsonType): boolean {
+  if (not && Object.keys(not).length === 0) return false;
+  return !type || type.includes(wanted) || (wanted === 'integer' && type.includes('number'));
 }
 
-class SchemaRefusal extends HexlingError {}
-
-const ROOT: Place = { path: '#', references: [] };
-const MOST_DEPTH = 100;
-const LONGEST_PATTERN = 2000;
-/** In a grammar's steps, so that a schema that makes few expressions still runs out of them. */
-const COST_OF_SCHEMA = 10;
-const CHARACTERS_PER_STEP = 32;
-
+/** Each method takes the parts of a schema, all of which a value must fit. */
 export class SchemaCompiler {
-  private readonly json: JsonSyntax;
-  private readonly referenced = new Map<string, Expression>();
-  private depth = 0;
-  /** Where bounds allow a number, but none that an answer can spell. */
-  private beyondDigits?: Place;
+  private readonly checker: Checker;
+  private readonly ids = new Map<object, number>();
+  private readonly known = new Map<string, Expression>();
+  private readonly translations = new Map<string, Translation>();
 
-  constructor(
-    private readonly grammar: Grammar,
-    private readonly root: unknown,
-    private readonly options: SchemaOptions,
-  ) {
-    this.json = JsonSyntax.of(grammar);
+  constructor(private readonly grammar: Grammar) {
+    this.checker = new Checker(grammar);
   }
 
-  compile(): Expression {
-    const expression = this.value(this.root, ROOT);
-    return expression === NOTHING ? this.refuseAsImpossible() : expression;
+  compile(schema: Schema, notation: Notation, subject: string): Expression {
+    const expression = this.value([schema], notation);
+    return expression === NOTHING ? refuseSchema(subject, '#', 'no value fits') : expression;
   }
 
-  /** The root's properties one by one, for a format that does not write them as a JSON object. */
-  properties(bareUntil?: string): Property[] {
-    const schema = this.flatten(this.root, ROOT);
-    const keyword = ['anyOf', 'oneOf', 'enum', 'const'].find((each) => each in schema);
-    if (keyword) this.complain(ROOT, `"${keyword}" is not supported here with this model`);
-    const properties = this.propertiesOf(schema, ROOT, bareUntil);
-    const impossible = properties.some(({ required, expression }) => required && expression === NOTHING);
-    return impossible ? this.refuseAsImpossible() : properties;
+  private value(schemas: readonly Schema[], notation: Notation): Expression {
+    return this.ofParts(partsOf(schemas), notation);
   }
 
-  private refuseAsImpossible(): never {
-    if (!this.beyondDigits) return this.refuse(ROOT, 'no value fits');
-    return this.refuse(this.beyondDigits, `${NUMBER_LIMITS}, and none of those is within the bounds`);
-  }
-
-  private value(written: unknown, place: Place): Expression {
-    if (written === false) return NOTHING;
-    try {
-      if (++this.depth > MOST_DEPTH) throw tooComplex();
-      const { $ref, ...others } = this.keywords(written, place);
-      if ($ref !== undefined && Object.keys(others).length === 0 && !place.bareUntil)
-        return this.reference($ref, place);
-      return this.flat(this.flatten(written, place), place);
-    } catch (error) {
-      this.passOver(error);
-      const { type } = isRecord(written) ? this.keywords(written, place) : {};
-      return this.typed({ type }, place);
-    } finally {
-      this.depth--;
-    }
-  }
-
-  private keywords(written: unknown, place: Place): Schema {
-    if (written === true) return {};
-    if (!isRecord(written)) return this.refuse(place, 'a schema must be an object');
-    this.grammar.spend(COST_OF_SCHEMA + Object.keys(written).length);
-    return readKeywords(written, (cause) => this.complain(place, cause));
-  }
-
-  /** Folds `$ref` and `allOf` into the schema. */
-  private flatten(written: unknown, place: Place): Schema {
-    const { $ref, allOf = [], ...own } = this.keywords(written, place);
-    const parts = allOf.map((part, index) => this.flatten(part, { ...place, path: `${place.path}/allOf/${index}` }));
-    if ($ref !== undefined) parts.push(this.flatten(...this.follow($ref, place)));
-    return parts.reduce((all, part) => this.merged(all, part, place), own);
-  }
-
-  private merged(one: Schema, other: Schema, place: Place): Schema {
-    this.grammar.spend(JSON.stringify([one, other]).length / CHARACTERS_PER_STEP);
-    return merge(one, other, (keyword) =>
-      this.complain(place, `schemas that differ in "${keyword}" cannot be combined`),
-    );
-  }
-
-  private follow(reference: string, place: Place): [unknown, Place] {
-    const name = `"$ref" ${JSON.stringify(reference.slice(0, 60))}`;
-    if (place.references.includes(reference)) this.refuse(place, `${name} leads back to itself`);
-    const [start, ...steps] = reference.split('/');
-    let target = start === '#' ? this.root : undefined;
-    for (const step of steps) {
-      const key = unescapeUri(step).replaceAll('~1', '/').replaceAll('~0', '~');
-      target = Object.hasOwn(Object(target), key) ? (target as Record<string, unknown>)[key] : undefined;
-    }
-    if (target === undefined) this.refuse(place, `${name} points to nothing in this schema`);
-    return [target, { ...place, path: reference, references: [...place.references, reference] }];
-  }
-
-  private reference(reference: string, place: Place): Expression {
-    const target = this.follow(reference, place);
-    const known = this.referenced.get(reference);
+  private ofParts(parts: readonly Schema[], notation: Notation): Expression {
+    this.grammar.spend(2 + parts.length);
+    const key = `${this.idOf(notation)}:${parts.map((part) => this.idOf(part)).sort()}`;
+    const known = this.known.get(key);
     if (known) return known;
-    let expression = this.json.any;
-    this.referenced.set(
-      reference,
+    // A recursive schema finds this while it is being made.
+    this.known.set(
+      key,
       this.grammar.later(() => expression),
     );
-    expression = this.value(...target);
-    this.referenced.set(reference, expression);
+    const expression: Expression = this.make(parts, notation);
+    this.known.set(key, expression);
     return expression;
   }
 
-  private flat(schema: Schema, place: Place): Expression {
+  private make(parts: readonly Schema[], notation: Notation): Expression {
     const { grammar } = this;
-    const keyword = (['anyOf', 'oneOf'] as const).find((each) => schema[each]);
-    if (keyword) return this.alternatives(schema, keyword, place);
-    const { enum: listed, const: only, ...others } = schema;
-    if (!listed && only === undefined) return this.typed(schema, place);
-
-    let values = only === undefined ? (listed ?? []) : [only];
-    const limits = [others, ...(listed && only !== undefined ? [{ enum: listed }] : [])];
-    for (const limit of limits.filter((each) => Object.keys(each).length > 0)) {
-      const allowed = this.flat(limit, { ...place, bareUntil: undefined });
-      // A listed number is spelled as it is, so the limits on digits do not apply.
-      const fits = (value: unknown): boolean =>
-        typeof value === 'number' && limit === others
-          ? typesOf(others).some((type) => (type === 'number' || type === 'integer') && numberFits(value, others, type))
-          : grammar.matches(allowed, JSON.stringify(value));
-      values = values.filter(fits);
+    const values = this.listedValues(parts);
+    if (values) return grammar.choice(values.map((value) => this.literal(value, notation)));
+    const choices = parts.filter(optionsOf);
+    if (choices.length > 0) {
+      const combinations = choices.reduce((product, part) => product * (optionsOf(part)?.length ?? 1), 1);
+      const others = parts.filter((part) =>
+        combinations > MOST_COMBINATIONS ? !optionsOf(part) : part !== choices[0],
+      );
+      const withOption = (option: Schema): Schema[] => [...new Set([...others, ...partsOf([option])])];
+      return grammar.choice((optionsOf(choices[0]) ?? []).map((option) => this.ofParts(withOption(option), notation)));
     }
-    const spell = (value: unknown): string =>
-      place.bareUntil && typeof value === 'string' ? value : JSON.stringify(value);
-    return grammar.choice(values.map((value) => grammar.text(spell(value))));
+    const allowed = TYPES.filter((type) => parts.every((part) => allows(part, type)));
+    const types = allowed.filter((type) => type !== 'integer' || !allowed.includes('number'));
+    // Without `type`, any type is valid, but the author meant those that the other keywords speak of.
+    const keywords = parts.some(({ type }) => type) ? [] : parts.flatMap(Object.keys);
+    const meant = IMPLYING.filter(([, names]) => keywords.some((each) => names.test(each))).map(([type]) => type);
+    const ofType = (type: JsonType): Expression => {
+      const expression = this.ofType(type, parts, notation);
+      return meant.length === 0 || meant.includes(type) ? expression : grammar.detour(expression);
+    };
+    return grammar.choice(types.map(ofType));
   }
 
-  private alternatives(schema: Schema, keyword: 'anyOf' | 'oneOf', place: Place): Expression {
-    const { [keyword]: written = [], ...shared } = schema;
-    const at = (index: number): Place => ({ ...place, path: `${place.path}/${keyword}/${index}` });
-    const whole = (index: number): Schema => this.merged(shared, this.flatten(written[index], at(index)), place);
-    if (keyword === 'oneOf' && !this.options.lenient) {
-      const all = written.map((_, index) => whole(index));
-      this.grammar.spend((all.length * JSON.stringify(all).length) / CHARACTERS_PER_STEP);
-      if (!all.every((one, index) => all.slice(0, index).every((other) => exclusive(one, other)))) {
-        this.refuse(place, '"oneOf" is supported only where its schemas differ in type or in a constant (try "anyOf")');
-      }
-    }
-    const alone = Object.keys(shared).length === 0;
-    return this.grammar.choice(written.map((each, index) => this.value(alone ? each : whole(index), at(index))));
+  private listedValues(parts: readonly Schema[]): Value[] | undefined {
+    const listed = parts.find((part) => part.enum)?.enum;
+    return listed && [...listed.values()].filter((value) => parts.every((part) => this.checker.fits(part, value)));
   }
 
-  private typed(schema: Schema, place: Place): Expression {
-    return this.grammar.choice([...new Set(typesOf(schema))].map((type) => this.ofType(type, schema, place)));
-  }
-
-  private ofType(type: JsonType, schema: Schema, place: Place): Expression {
-    const { grammar, json } = this;
-    const inner = (written: unknown, step: string): Expression =>
-      written === undefined ? json.any : this.value(written, { path: `${place.path}/${step}`, references: [] });
+  private ofType(type: JsonType, parts: readonly Schema[], notation: Notation): Expression {
     switch (type) {
       case 'null':
-        return grammar.text('null');
+        return notation.words.null;
       case 'boolean':
-        return grammar.choice([grammar.text('true'), grammar.text('false')]);
+        return this.grammar.choice([notation.words.true, notation.words.false]);
       case 'string':
-        return this.string(schema, place);
-      case 'array': {
-        const leading = (schema.prefixItems ?? []).map((item, index) => inner(item, `prefixItems/${index}`));
-        return json.array(leading, inner(schema.items, 'items'), schema.minItems, schema.maxItems);
-      }
-      case 'object': {
-        if (!schema.properties && !schema.required?.length) {
-          return json.map(inner(schema.additionalProperties, 'additionalProperties'));
-        }
-        const properties = this.propertiesOf(schema, place);
-        return json.object(properties.map((each) => ({ ...each, expression: json.entry(each.name, each.expression) })));
-      }
-      default: {
-        const expression = json.number(schema, type);
-        if (expression === NOTHING && someNumberFits(schema, type)) this.beyondDigits ??= place;
-        return expression;
-      }
+        return this.inEach(notation.strings, (quoting) => this.text(parts, quoting));
+      case 'array':
+        return this.array(parts, notation);
+      case 'object':
+        return this.object(parts, notation);
+      default:
+        return numberExpression(this.grammar, rangeOf(parts, type === 'integer'));
     }
   }
 
-  private propertiesOf(schema: Schema, { path }: Place, bareUntil?: string): Property[] {
-    const { properties = {}, additionalProperties = true } = schema;
-    const required = new Set(schema.required);
-    return [...new Set([...Object.keys(properties), ...required])].map((name) => {
-      const written = Object.hasOwn(properties, name) ? properties[name] : additionalProperties;
-      const expression = this.value(written, { path: `${path}/properties/${name}`, references: [], bareUntil });
-      return { name, expression, required: required.has(name) };
+  private array(parts: readonly Schema[], notation: Notation): Expression {
+    const { inner = notation } = notation;
+    const size = sizeOf(parts, 'Items');
+    const schemasAt = (index: number): Schema[] =>
+      parts.flatMap((part) => part.prefixItems?.[index] ?? part.items ?? []);
+    const length = Math.max(0, ...parts.map(({ prefixItems = [] }) => prefixItems.length));
+    const isSet = length === 0 && parts.some(({ uniqueItems }) => uniqueItems);
+    const values = isSet ? this.listedValues(partsOf(schemasAt(0))) : undefined;
+    if (values) {
+      const listed = values.map((value) => ({ expression: this.literal(value, inner), required: false }));
+      return unordered(this.grammar, notation.array, { listed, ...size });
+    }
+    const leading = Array.from({ length }, (_, index) => this.value(schemasAt(index), inner));
+    return ordered(this.grammar, notation.array, leading, this.value(schemasAt(length), inner), size);
+  }
+
+  private object(parts: readonly Schema[], notation: Notation): Expression {
+    const { grammar, checker } = this;
+    const { inner = notation } = notation;
+    const naming = partsOf(parts.flatMap(({ propertyNames }) => propertyNames ?? []));
+    const allNames = this.listedValues(naming)?.filter((name) => typeof name === 'string');
+    const required = new Set(parts.flatMap((part) => part.required ?? []));
+    const names = [...new Set([...parts.flatMap((part) => [...(part.properties?.keys() ?? [])]), ...required])];
+    const keys = new Map([...names, ...(allNames ?? [])].map((name) => [name, this.exactly(name, notation.keys)]));
+    const listed = [...keys].map(([name, key]): Member => {
+      const schemas = parts.flatMap((part) => checker.schemasOf(part, name));
+      const value = naming.every((part) => checker.fits(part, name)) ? this.value(schemas, inner) : NOTHING;
+      return { expression: this.entry(key, value, notation), required: required.has(name) };
+    });
+    const other = allNames ? NOTHING : this.unlisted(parts, naming, [...keys.values()], notation);
+    const isSilent = parts.every((part) => !part.additionalProperties && !part.patternProperties);
+    const otherIsDetour = isSilent && parts.some(({ properties, required }) => properties ?? required);
+    return unordered(grammar, notation.object, { listed, other, otherIsDetour, ...sizeOf(parts, 'Properties') });
+  }
+
+  /** An entry whose key is none of `taken`. */
+  private unlisted(parts: readonly Schema[], naming: Schema[], taken: Expression[], notation: Notation): Expression {
+    const { grammar } = this;
+    const { inner = notation } = notation;
+    const shared = parts.flatMap((part) => (part.patternProperties ? [] : (part.additionalProperties ?? [])));
+    const { patternProperties = new Map<Pattern, Schema>(), additionalProperties = [] } =
+      parts.find((part) => part.patternProperties) ?? {};
+    const entry = (schemas: Schema[], limits: Schema[], excluded: Pattern[]): Expression => {
+      const value = this.value([...shared, ...schemas], inner);
+      if (value === NOTHING) return NOTHING;
+      const key = this.inEach(notation.keys, (quoting) => {
+        const exact = excluded.map((pattern) => this.translation(pattern, quoting)).filter((each) => each.exact);
+        const text = this.text([...naming, ...limits], quoting);
+        return grammar.except(text, grammar.choice(exact.map(({ expression }) => expression)));
+      });
+      return this.entry(grammar.except(key, grammar.choice(taken)), value, notation);
+    };
+    const patterned = [...patternProperties].map(([pattern, schema]) => entry([schema], [{ pattern }], []));
+    return grammar.choice([...patterned, entry([additionalProperties].flat(), [], [...patternProperties.keys()])]);
+  }
+
+  private entry(key: Expression, value: Expression, { assign, terminator }: Notation): Expression {
+    return this.grammar.sequence(key, assign, value, terminator);
+  }
+
+  /** What stands between the quotes. */
+  private text(parts: readonly Schema[], quoting: Quoting): Expression {
+    const { grammar } = this;
+    const { min, max } = sizeOf(parts, 'Length');
+    const patterns = parts.flatMap(({ pattern, format }) => [pattern ?? [], format ?? []].flat());
+    const limits = patterns.map((pattern) => this.translation(pattern, quoting).expression);
+    if (min > 0 || max < Infinity) limits.push(grammar.repeat(quoting.spell(ANY_CHARACTER), min, max));
+    if (limits.length === 0) return quoting.any;
+    if (quoting.within) limits.push(quoting.within);
+    return limits.reduce((all, limit) => grammar.both(all, limit));
+  }
+
+  private translation(pattern: Pattern, { spell }: Quoting): Translation {
+    const key = `${this.idOf(spell)}:${pattern.flags}:${pattern.tree.raw}`;
+    const translation = this.translations.get(key) ?? translate(this.grammar, pattern, spell);
+    this.translations.set(key, translation);
+    return translation;
+  }
+
+  private literal(value: Value, notation: Notation): Expression {
+    const { grammar } = this;
+    const { inner = notation } = notation;
+    if (typeof value === 'string') return this.exactly(value, notation.strings);
+    if (value instanceof Numeral) {
+      const number = Number(value.text);
+      return grammar.choice([
+        value.text,
+        grammar.detour(this.ofType('number', [{ minimum: number, maximum: number }], notation)),
+      ]);
+    }
+    if (Array.isArray(value)) {
+      const items = value.map((item) => this.literal(item, inner));
+      return ordered(grammar, notation.array, items, NOTHING, { min: items.length, max: items.length });
+    }
+    if (!(value instanceof Map)) return notation.words[`${value}`];
+    const entry = ([key, item]: [string, Value]): Member => ({
+      expression: this.entry(this.exactly(key, notation.keys), this.literal(item, inner), notation),
+      required: true,
+    });
+    return unordered(grammar, notation.object, { listed: [...value].map(entry) });
+  }
+
+  private exactly(text: string, quotings: readonly Quoting[]): Expression {
+    const { grammar } = this;
+    return this.inEach(quotings, ({ spell, within }) => {
+      if (within) return grammar.read(within, Buffer.from(text)).complete ? Buffer.from(text).toString() : NOTHING;
+      const pieces = [...text.matchAll(PLAIN_RUNS)];
+      if (pieces.length === 1 && pieces[0][1]) return text;
+      return grammar.sequence(...pieces.map(([piece, isPlain]) => (isPlain ? piece : spell(charactersOf(piece)))));
     });
   }
 
-  private string({ minLength = 0, maxLength = Infinity, pattern, format }: Schema, place: Place): Expression {
-    const { grammar } = this;
-    const spell = place.bareUntil ? bare : inJsonString;
-    const character = place.bareUntil ? bare(grammar, ANY_CHARACTER) : this.json.character;
-    const limits: Expression[] = [];
-    const match = (source: string): void => {
-      try {
-        if (source.length > LONGEST_PATTERN) this.refuse(place, `"pattern" has over ${LONGEST_PATTERN} characters`);
-        limits.push(patternExpression(grammar, source, spell, (cause) => this.refuse(place, `"pattern" ${cause}`)));
-      } catch (error) {
-        this.passOver(error);
-      }
-    };
-    if (pattern !== undefined) {
-      grammar.spend(Math.min(pattern.length, LONGEST_PATTERN));
-      match(pattern);
-    }
-    if (format !== undefined) {
-      const source = FORMATS.get(format);
-      if (source) match(source);
-      else this.complain(place, `the "format" ${JSON.stringify(format.slice(0, 60))} is not supported`);
-    }
-    if (minLength > 0 || maxLength < Infinity) limits.push(grammar.repeat(character, minLength, maxLength));
-    if (limits.length === 0) return place.bareUntil ? grammar.without(place.bareUntil) : this.json.string;
-    const text = limits.reduce((all, limit) => grammar.both(all, limit));
-    return place.bareUntil ? text : grammar.sequence('"', text, '"');
+  private inEach(quotings: readonly Quoting[], inside: (quoting: Quoting) => Expression | string): Expression {
+    const options = quotings.map((quoting) => {
+      const [{ open, close }, text] = [quoting, inside(quoting)];
+      return typeof text === 'string' ? open + text + close : this.grammar.sequence(open, text, close);
+    });
+    return this.grammar.choice(options);
   }
 
-  private complain(place: Place, cause: string): void {
-    if (!this.options.lenient) this.refuse(place, cause);
-  }
-
-  private passOver(error: unknown): void {
-    if (!this.options.lenient || !(error instanceof SchemaRefusal)) throw error;
-  }
-
-  private refuse({ path }: Place, cause: string): never {
-    const where = `${this.options.subject} at ${JSON.stringify(path.slice(-120))}`;
-    throw new SchemaRefusal('invalid_request', `${where}: ${cause}; change or remove it`);
+  private idOf(thing: object): number {
+    const id = this.ids.get(thing) ?? this.ids.size;
+    this.ids.set(thing, id);
+    return id;
   }
 }

@@ -19,12 +19,13 @@ const STATUSES: Partial<Record<ErrorCode, number>> = {
   model_not_found: 404,
   payload_too_large: 413,
   queue_full: 429,
+  invalid_answer: 502,
   overheated: 503,
   unavailable: 503,
   timeout: 504,
 };
 
-const WORTH_RETRYING = [429, 503];
+const WORTH_RETRYING = [429, 502, 503];
 
 function refusalOf(error: unknown): HttpRefusal {
   if (error instanceof HttpRefusal) return error;

@@ -120,7 +120,7 @@ describe('tools', () => {
     ['qwen3', { toolChoice: 'required' }, 'not in tools'],
     ['qwen3', { tools, prompt: { text: 'a' } }, 'need a chat template'],
     ['qwen3', { schema: {}, stop: ['}'] }, 'leave out stop'],
-    ['qwen35', { tools: [{ name: 'f', strict: true, parameters: { not: {} } }] }, /tool f .*"not"/],
+    ['qwen35', { tools: [{ name: 'f', strict: true, parameters: { required: 1 } }] }, /tool f .*"required"/],
     ['qwen35', { tools: [{ name: 'f', parameters: objectOf({ a: false }) }] }, 'no value fits'],
   ])('refuses request %#', async (template, options, cause) => {
     await expect(recite(template, '', options)).rejects.toThrow(cause);

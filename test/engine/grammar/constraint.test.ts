@@ -1,11 +1,11 @@
 import { afterAll, describe, expect, it } from 'vitest';
 import { openEngine } from '../../../agent/engine/engine.js';
-import { Grammar, NOTHING } from '../../../agent/engine/grammar/expression.js';
-import { SchemaCompiler } from '../../../agent/engine/grammar/json-schema.js';
+import { NOTHING } from '../../../agent/engine/grammar/expression.js';
 import { TokenIndex } from '../../../agent/engine/grammar/token-index.js';
 import { ggufValue } from '../../../agent/model/gguf/metadata.js';
 import { loadTokenizer } from '../../../agent/model/tokenizer/tokenizer.js';
 import { generateModel } from '../../support/generated-model.js';
+import { compile } from '../../support/grammars.js';
 import { TEMPLATES } from '../../support/reciting-engine.js';
 import { faultOf, objectOf, SCHEMAS } from '../../support/schemas.js';
 import { packagedMetadata, smallMetadata } from '../../support/vocabularies.js';
@@ -82,15 +82,22 @@ it.each([
   ['SentencePiece, where tokens share a spelling', () => smallMetadata(['a', '▁', '"', 'ab', 'a"', '",'])],
 ])('masks as trying each token alone would: %s', async (_, metadata) => {
   const tokenizer = loadTokenizer(metadata());
-  const [index, grammar] = [await TokenIndex.build(tokenizer), new Grammar()];
-  const start = new SchemaCompiler(grammar, SCHEMAS.person, { subject: '' }).compile();
-  for (const text of ['', '{"name": "ab', '{"name": "a", "age": 1']) {
-    const state = grammar.read(start, Buffer.from(text));
-    const mask = await index.allowedAfter(grammar, state);
-    const wrong = Array.from({ length: tokenizer.size }, (_, id) => id).filter((id) => {
-      const bytes = tokenizer.bytesOf(id);
+  const index = await TokenIndex.build(tokenizer);
+  const { grammar, start } = compile({ properties: { name: { maxLength: 10 }, note: {}, age: { maximum: 120 } } });
+  const spellings = Array.from({ length: tokenizer.size }, (_, id) => tokenizer.bytesOf(id));
+  for (const text of ['', '{"n', '{"name": "a', '{"note": "', '{"age": 1']) {
+    const state = grammar.read(start, text);
+    const [all, direct] = [await index.allowedAfter(grammar, state), await index.allowedAfter(grammar, state, true)];
+    const wrong = [...spellings.keys()].filter((id) => {
       grammar.renew();
-      return (bytes.length > 0 && grammar.read(state, bytes) !== NOTHING) !== Boolean((mask[id >> 5] >> id) & 1);
+      let [next, strays] = [state, false];
+      for (const byte of spellings[id]) {
+        next = grammar.after(next, byte);
+        strays ||= next.astray;
+      }
+      const allowed = spellings[id].length > 0 && next !== NOTHING;
+      const [inAll, inDirect] = [all, direct].map((mask) => Boolean((mask[id >> 5] >> id) & 1));
+      return inAll !== allowed || inDirect !== (allowed && !strays);
     });
     expect(wrong).toEqual([]);
   }

@@ -3,38 +3,10 @@ import { zodResponseFormat } from 'openai/helpers/zod';
 import { describe, expect, it } from 'vitest';
 import { z } from 'zod/v3';
 import { explainOverflow } from '../../../agent/engine/grammar/constraint.js';
-import { Grammar, NOTHING } from '../../../agent/engine/grammar/expression.js';
-import { SchemaCompiler } from '../../../agent/engine/grammar/json-schema.js';
+import { NOTHING } from '../../../agent/engine/grammar/expression.js';
+import { compile, wander } from '../../support/grammars.js';
 import { SeededRandom } from '../../support/random-weights.js';
 import { faultOf, objectOf, SCHEMAS } from '../../support/schemas.js';
-
-function compile(schema: unknown, lenient = false) {
-  const grammar = new Grammar();
-  const start = new SchemaCompiler(grammar, schema, { subject: 'the schema', lenient }).compile();
-  const matches = (text: string) => {
-    grammar.renew();
-    return grammar.matches(start, text);
-  };
-  return { grammar, start, matches };
-}
-
-const BYTES = Array.from({ length: 256 }, (_, byte) => byte);
-
-/** Takes each kind of step as often as any other, so that rare branches are walked. */
-function wander({ grammar, start }: ReturnType<typeof compile>, random: SeededRandom): string {
-  const pick = (items) => items[Math.floor(random.floats(1, 0, 0.99999)[0] * items.length)];
-  const bytes: number[] = [];
-  for (let state = start; ; ) {
-    grammar.renew();
-    const steps = [...new Set(BYTES.map((byte) => grammar.after(state, byte)))].filter((next) => next !== NOTHING);
-    if (state.complete && (steps.length === 0 || pick([true, false, false]))) break;
-    expect(steps, `a dead end after ${Buffer.from(bytes)}`).not.toHaveLength(0);
-    const next = pick(steps);
-    bytes.push(pick(BYTES.filter((byte) => grammar.after(state, byte) === next)));
-    state = next;
-  }
-  return new TextDecoder('utf-8', { fatal: true }).decode(Uint8Array.from(bytes));
-}
 
 describe('a schema as a grammar', () => {
   const free = { any: {}, object: { type: 'object' }, map: { additionalProperties: { type: 'string' } } };
@@ -45,7 +17,7 @@ describe('a schema as a grammar', () => {
 
   it('takes any JSON, compact or indented', () => {
     const { matches } = compile({});
-    const number = fc.oneof(fc.integer(), fc.float({ min: 1, max: 1e6, noNaN: true }));
+    const number = fc.oneof(fc.integer(), fc.double({ noNaN: true, noDefaultInfinity: true }));
     const leaf = fc.oneof(fc.string({ unit: 'binary' }), number, fc.boolean(), fc.constant(null));
     const value = fc.oneof(leaf, fc.array(fc.dictionary(fc.string(), fc.array(leaf)), { maxLength: 3 }));
     const property = fc.property(value, fc.constantFrom(0, 2), (each, indent) =>
@@ -88,50 +60,111 @@ describe('a schema as a grammar', () => {
     for (let run = 0; run < 10; run++) expect(faultOf(schema, wander(compiled, random))).toBeUndefined();
   });
 
-  it('tells bounds that need too many digits from bounds that nothing meets', () => {
-    const nested = (a: object) => () => compile({ properties: { a }, required: ['a'] });
-    for (const a of [
-      { exclusiveMinimum: 0, maximum: 1e-41 },
-      { exclusiveMinimum: 1e15 },
-      { type: 'integer', maximum: -1e15 },
-    ]) {
-      expect(nested(a)).toThrow(/"#\/properties\/a": .* at most 15 digits before the point and 40 after/);
-    }
-    expect(nested({ minimum: 1e-50, exclusiveMaximum: 1e-50 })).toThrow('no value fits');
-    expect(nested({ type: 'integer', minimum: 0.2, maximum: 0.8 })).toThrow('no value fits');
-    expect(compile({ exclusiveMinimum: 0, maximum: 1e-40 }).matches(`0.${'0'.repeat(39)}1`)).toBe(true);
-    expect(compile({ type: ['number', 'null'], minimum: 1e20 }).matches('null')).toBe(true);
+  it.each([
+    [{ type: 'integer' }, ['1767000000123456789', '9'.repeat(60), '-7', '21.0', '1e+21'], ['2.5', '1e-1', '01', '1.']],
+    [{ type: 'integer', maximum: 2 ** 63 }, ['9223372036854775807'], ['9223372036854775808']],
+    [{ type: 'integer', exclusiveMinimum: 1e15 }, ['1000000000000001'], ['1000000000000000']],
+    [{ type: 'integer', multipleOf: 5, maximum: 100 }, ['0', '-35', '100', '1E2'], ['101', '105', '7']],
+    [{ type: 'integer', multipleOf: 1.5 }, ['3', '-9'], ['1.5', '4']],
+    [{ type: 'number', multipleOf: 0.01 }, ['19.99', '0.3', '7.500'], ['0.001', '19.995']],
+    [
+      { type: 'number', minimum: 0, maximum: 1 },
+      ['5e-7', '1e-05', '2.5E-3', '1.000', '0.1234567890123456789'],
+      ['5', '2e0'],
+    ],
+    [{ type: 'number', exclusiveMinimum: 0, maximum: 1e-41 }, ['1e-41', '5e-324'], ['0', '2e-41']],
+    [{ type: 'number', minimum: 0, exclusiveMinimum: true }, ['0.5'], ['0']],
+    [{ enum: [21, 0.5] }, ['21', '21.0', '0.50'], ['2', '21.5']],
+    [{ const: 'é/🔥' }, ['"é/🔥"', '"\\u00E9\\/\\ud83d\\udd25"'], ['"\\u00e8/🔥"']],
+    [{ type: 'string', maxLength: 1 }, ['"\\u00e9"', '"\\ud83d\\udd25"'], ['"\\ud83d"', '"\\u00e9a"']],
+    [{ const: { a: [1], b: null } }, ['{"b": null, "a": [ 1 ]}'], ['{"a":[1]}']],
+    [
+      objectOf({ a: {}, b: {} }),
+      ['{"b":1,"a":2}', '{\r\n"a" : 1 ,"b":2}'],
+      ['{"a":1,"a":1,"b":2}', '{"a":1,"b":2,"c":3}'],
+    ],
+    [{ properties: { a: { type: 'null' } } }, ['{"z":1,"a":null,"ab":2}', '7'], ['{"a":1}']],
+    [{ items: { enum: ['x', 'y'] }, uniqueItems: true }, ['["y","x"]', '[]'], ['["x","x"]']],
+    [{ propertyNames: { enum: ['x', 'y'] }, minProperties: 1 }, ['{"y":1}'], ['{}', '{"z":1}']],
+    [
+      { patternProperties: { '^n': { type: 'null' } }, additionalProperties: { const: 1 } },
+      ['{"no":null,"a":1}'],
+      ['{"no":1}'],
+    ],
+    [{ pattern: '^(?!\\.)(?!.*\\.\\.)[a.]+@', format: 'email' }, ['"a.a@B.org"'], ['"b@b.org"', '"a@b"']],
+    [{ pattern: '^(?=.*\\d)(?=.*[a-z]).{3,}$' }, ['"1aX"'], ['"abc"', '"1a"']],
+    [{ pattern: '^\\p{Lu}\\P{L}$' }, ['"Ж1"'], ['"ж1"', '"ЖЖ"']],
+    [{ pattern: '(?i)\\A(?P<x>ab)\\Z' }, ['"aB"'], ['"abc"']],
+    [{ pattern: '^a\\-$' }, ['"a-"'], ['"a"']],
+    // Some versions of pydantic write this for a Decimal of 5 digits, with 2 places.
+    [
+      { pattern: '^(?!^[-+.]*$)[+-]?0*(?:\\d{0,3}|(?=[\\d.]{1,6}0*$)\\d{0,3}\\.\\d{0,2}0*$)' },
+      ['"123.45"', '"-.5"'],
+      ['""', '"-."'],
+    ],
+    [{ type: 'STRING', format: 'path', widget: 'file' }, ['"/a b"'], ['1']],
+    [{ $ref: '#n', $defs: { a: { $anchor: 'n', type: 'null' } } }, ['null'], ['1']],
+  ])('holds a model to %j', (schema, good, bad) => {
+    const { matches, passes } = compile(schema);
+    expect(good.filter((text) => !matches(text) || !passes(text))).toEqual([]);
+    expect(bad.filter(matches)).toEqual([]);
   });
 
-  it.each(['^a*(b|"c)+$', 'a.é', '^[^a\\n]{1,2}|🔥$', '^\\w\\s\\D?$', '^(a?b?)*$'])(
-    'agrees with RegExp on %s',
-    (pattern) => {
-      const { matches } = compile({ pattern, maxLength: 4 });
-      const text = fc.string({ unit: fc.constantFrom(...'ab"cé🔥\n 1'), maxLength: 5 });
-      const expected = (each: string) => new RegExp(pattern, 'u').test(each) && [...each].length <= 4;
-      fc.assert(
-        fc.property(text, (each) => matches(JSON.stringify(each)) === expected(each)),
-        { seed: 3, numRuns: 1000 },
-      );
-    },
-  );
+  it('does not turn a fraction into an integer with an exponent', () => {
+    const { grammar, start } = compile({ type: 'integer' });
+    expect(grammar.read(start, '2.5')).toBe(NOTHING);
+  });
 
   it.each([
-    [objectOf({ a: { type: 'integer', multipleOf: 3 } }), '"#/properties/a": the keyword "multipleOf" is not'],
-    [{ type: 'array', uniqueItems: true }, '"uniqueItems"'],
-    [{ not: {} }, '"not"'],
-    [{ constructor: 1 }, '"constructor"'],
-    [{ format: 'iri' }, '"format" "iri"'],
-    [{ pattern: '(?=a)b' }, '"pattern" has "(?=a)"'],
-    [{ pattern: '(' }, 'no regular expression'],
-    [{ oneOf: [{ type: 'integer' }, { type: 'number' }] }, '"oneOf"'],
-    [{ allOf: [objectOf({ a: {} }), { properties: { b: {} } }] }, '"additionalProperties"'],
+    [{ uniqueItems: true }, '[1,"1",[1]]', '[{"a":1,"b":2},{"b":2.0,"a":1}]'],
+    [{ not: { const: 3 } }, '4', '3'],
+    [{ oneOf: [{ type: 'integer' }, { type: 'number' }] }, '0.5', '1'],
+    [{ pattern: '^(.)\\1$' }, '"aa"', '"ab"'],
+    [{ pattern: '\\bon\\b' }, '"is on"', '"upon"'],
+    [{ pattern: '^((?!no).)*$' }, '"on"', '"a no"'],
+    [{ dependencies: { a: ['b'] } }, '{"a":1,"b":1}', '{"a":1}'],
+    [{ allOf: [{ properties: { a: {} } }], unevaluatedProperties: false }, '{"a":1}', '{"b":1}'],
+  ])('leaves %j to the later check', (schema, good, bad) => {
+    const { matches, passes } = compile(schema);
+    expect([matches(good), passes(good), matches(bad), passes(bad)]).toEqual([true, true, true, false]);
+  });
+
+  it('stops a pattern that backtracks without end', () => {
+    const { passes } = compile({ pattern: '^(a+)+\\1\\bb' });
+    expect(() => passes(`"${'a'.repeat(60)}b"`)).toThrow('too complex');
+  });
+
+  it.each([
+    '^(?=.*a)(?!b).*1?$',
+    '(^|b)a(?=c|$)',
+    '^a*(b|"c)+$',
+    'a.é',
+    '^[^a\\n]{1,2}|🔥$',
+    '^\\w\\s\\D?$',
+    '^(a?b?)*$',
+  ])('agrees with RegExp on %s', (pattern) => {
+    const { matches } = compile({ pattern, maxLength: 4 });
+    const text = fc.string({ unit: fc.constantFrom(...'ab"cé🔥\n 1'), maxLength: 5 });
+    const expected = (each: string) => new RegExp(pattern, 'u').test(each) && [...each].length <= 4;
+    fc.assert(
+      fc.property(text, (each) => matches(JSON.stringify(each)) === expected(each)),
+      { seed: 3, numRuns: 1000 },
+    );
+  });
+
+  it.each([
+    [objectOf({ a: { maxLenght: 3 } }), '"#/properties/a": "maxLenght" is no keyword, but "maxLength" is'],
+    [{ not: {} }, 'no value fits'],
+    [{ multipleOf: 0 }, '"multipleOf" must be above 0'],
+    [{ pattern: '(' }, '"pattern" must be a regular expression'],
+    [{ type: 'integer', minimum: 0.2, maximum: 0.8 }, 'no value fits'],
+    [{ type: 'integer', minimum: 1, maximum: 4, multipleOf: 5 }, 'no value fits'],
     [{ $ref: 'other.json' }, 'points to nothing'],
     [{ anyOf: [{ $ref: '#' }] }, 'leads back to itself'],
     [{ type: 'text' }, '"type" must be among'],
     [{ minLength: '2' }, '"minLength" must be a whole number'],
-    [objectOf({ a: { minimum: 2, maximum: 1 } }), 'no value fits'],
-    [{ pattern: '^a{5}$', maxLength: 4 }, 'no value fits'],
+    [objectOf({ a: { type: 'number', minimum: 2, maximum: 1 } }), 'no value fits'],
+    [{ type: 'string', pattern: '^a{5}$', maxLength: 4 }, 'no value fits'],
   ])('refuses %j by name', (schema, cause) => {
     expect(() => compile(schema)).toThrow(cause);
   });
@@ -143,20 +176,11 @@ describe('a schema as a grammar', () => {
     expect(['3', '3.5'].map(compile(schema).matches)).toEqual([true, false]);
   });
 
-  it('passes over what it cannot follow when lenient, and keeps the rest', () => {
-    const { matches } = compile(
-      objectOf({ n: { maximum: 5, multipleOf: 2 }, s: { type: 'string', format: 'iri' } }),
-      true,
-    );
-    expect(['{"n":3,"s":"x"}', '{"n":6,"s":"x"}', '{"n":3,"s":1}'].map(matches)).toEqual([true, false, false]);
-  });
-
   it.each([
-    [{ format: 'color', enum: ['red'] }, '"red"', '"blue"'],
-    [{ type: 'string', pattern: '(?!x)', maxLength: 2 }, '"ab"', '"abc"'],
-    [{ type: 'string', pattern: '(?!x)', format: 'date' }, '"2024-02-29"', '"soon"'],
-    [{ properties: { a: { const: 1 } }, required: ['a'], allOf: [objectOf({ b: {} }, [])] }, '{"a":1}', '{}'],
-  ])('passes over no more than the keyword in %j', (schema, good, bad) => {
+    [{ type: 'str', enum: ['red'] }, '"red"', '"blue"'],
+    [{ type: 'string', pattern: '(', maxLength: 2, minLenght: 1 }, '"ab"', '"abc"'],
+    [{ properties: { a: { $ref: '#/gone', required: true }, b: 'int' }, required: ['a'] }, '{"a":1}', '{}'],
+  ])('passes over no more than the senseless keyword in %j when lenient', (schema, good, bad) => {
     expect([good, bad].map(compile(schema, true).matches)).toEqual([true, false]);
   });
 
@@ -174,9 +198,17 @@ describe('a schema as a grammar', () => {
 
   const doubling = Array.from({ length: 60 }, (_, n) => ({ allOf: [0, 1].map(() => ({ $ref: `#/$defs/${n + 1}` })) }));
   it.each([
-    ['references that double', { $defs: [...doubling, {}], $ref: '#/$defs/0' }],
+    ['references that double', { $defs: [...doubling, { const: 7 }], $ref: '#/$defs/0' }, '7'],
+    ['many alternatives', { oneOf: Array.from({ length: 1000 }, (_, n) => ({ const: n })) }, '999'],
+    ['a long address', { format: 'uri', minLength: 1, maxLength: 2083 }, '"https://example.org/a%20b?c#d"'],
+  ])('follows %s', (_, schema, text) => {
+    const { matches, passes } = compile(schema);
+    expect([matches(text), passes(text)]).toEqual([true, true]);
+  });
+
+  it.each([
     ['a long search', { pattern: '^a{100000}$', maxLength: 99_999 }],
-    ['many alternatives', { oneOf: Array.from({ length: 3000 }, (_, n) => ({ const: n })) }],
+    ['very many alternatives', { oneOf: Array.from({ length: 50_000 }, (_, n) => ({ const: n })) }],
   ])('gives up on %s', (_, schema) => {
     let error: unknown;
     try {

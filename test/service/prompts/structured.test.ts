@@ -1,6 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { testClient, useFleet } from '../../support/agent.js';
 import { scratchFolder } from '../../support/cli.js';
+import { serveHttp } from '../../support/http.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';
 import { until } from '../../support/observer.js';
 import { encoderFor, RecitingEngine, TEMPLATES } from '../../support/reciting-engine.js';
@@ -69,8 +70,33 @@ describe.skipIf(!MOSQUITTO)('tools and thinking over MQTT', () => {
     expect(engine.prompt).toMatch(/<tool_call>note \{"text": "a"\}.*tool\nnoted/s);
   });
 
+  it('gives a call with its digits, or an error if it breaks its schema, as HTTP does', async () => {
+    const { start, observer, device } = await fleet();
+    const parameters = objectOf({ ids: { type: 'array', uniqueItems: true } });
+    const request = {
+      messages: [{ role: 'user', content: 'Go' }],
+      tools: [{ type: 'function', function: { name: 'f', parameters } }],
+    };
+    const engine = new RecitingEngine(encoderFor(TEMPLATES.llama3));
+    await start({ engine });
+    const { chat } = await serveHttp({ engine });
+    const ask = async (id: string, values: string) => {
+      engine.wanted = `{"name": "f", "parameters": ${values}}`;
+      await observer.publish(`${device}/prompt`, { id, ...request });
+      const overMqtt = await observer.final(id);
+      const overHttp = chat.create({ model: 'any', ...request }, { maxRetries: 0 });
+      return [overMqtt, await overHttp.then(({ choices }) => choices[0].message).catch((error) => error)];
+    };
+
+    const values = '{"ids":[1767000000123456789,1767000000123456788,21.0]}';
+    const called = { tool_calls: [{ function: { arguments: values } }] };
+    expect(await ask('r1', values)).toMatchObject([called, called]);
+    const failed = { code: 'invalid_answer', message: expect.stringContaining('"uniqueItems" at "/ids"') };
+    expect(await ask('r2', '{"ids":[1,1.0]}')).toMatchObject([failed, { ...failed, status: 502 }]);
+  });
+
   it.each([
-    ['{"type": "json_schema", "json_schema": {"schema": {"multipleOf": 2}}}', '"multipleOf"'],
+    ['{"type": "json_schema", "json_schema": {"schema": {"multipleOf": 0}}}', '"multipleOf"'],
     [
       `{"type": "json_schema", "json_schema": {"schema": {"const": ${'['.repeat(100)}${']'.repeat(100)}}}}`,
       'nest at most',
