@@ -5,6 +5,7 @@ import { NO_LIMIT } from '../../agent/engine/request.js';
 import { ggufValue } from '../../agent/model/gguf/metadata.js';
 import { PLAIN, testEngine, visible } from '../support/engines.js';
 import { TEMPLATES } from '../support/reciting-engine.js';
+import { recitingModel } from '../support/reciting-model.js';
 
 const thinker = { family: 'llama', metadata: { 'tokenizer.chat_template': ggufValue.string(TEMPLATES.qwen35) } };
 const ask = { prompt: { messages: [{ role: 'user', content: 'Why?' }] }, temperature: 0 };
@@ -17,6 +18,23 @@ it('ends a thought that would fill the context, and then gives the answer its ow
   expect([tokens.length - reasoningTokens, promptTokens.length + tokens.length]).toEqual([20, 256]);
   expect(visible(await drafting.generate({ ...ask, answerTokens: 20 }))).toEqual(visible(answer));
   expect((await plain.generate({ ...ask, maxTokens: NO_LIMIT })).text).not.toBe('');
+});
+
+it('ends a thought by its token, which the model would have reached too late', async () => {
+  const pieces = [...Array(40).keys()].map((index) => ` step${index}`);
+  const model = await recitingModel({
+    pieces: [...pieces, '</think>', 'Done'],
+    template: TEMPLATES.qwen35,
+    control: ['<think>', '</think>'],
+  });
+  const engine = await testEngine(model, { context: 56 });
+  const { text, reasoning, finishReason } = await engine.generate(ask);
+  expect([text, finishReason, reasoning.startsWith('step0'), reasoning.includes('step39')]).toEqual([
+    'Done',
+    'stop',
+    true,
+    false,
+  ]);
 });
 
 it('ends it under a grammar too', async () => {

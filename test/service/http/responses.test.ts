@@ -2,6 +2,7 @@ import { zodTextFormat } from 'openai/helpers/zod';
 import { expect, it } from 'vitest';
 import { z } from 'zod';
 import { RecentItems } from '../../../agent/service/http/responses/recent-items.js';
+import { testEngine } from '../../support/engines.js';
 import { serveHttp } from '../../support/http.js';
 import { encoderFor, RecitingEngine, TEMPLATES } from '../../support/reciting-engine.js';
 import { objectOf } from '../../support/schemas.js';
@@ -140,6 +141,16 @@ it('holds the answer to text.format and tool_choice', async () => {
     tool_choice: { type: 'allowed_tools', mode: 'required', tools: [tools[0]] },
   });
   expect(last()).toMatchObject({ toolChoice: 'required', tools: [{ name: 'read' }] });
+});
+
+it('leaves out the oldest turns under truncation: auto, and says how many', async () => {
+  const { openai, chat } = await serveHttp({ engine: await testEngine({ family: 'llama' }) });
+  const input = ['user', 'assistant', 'user'].map((role) => ({ role, content: '?'.repeat(100) }));
+  const long = { input, max_output_tokens: 1 };
+  await expect(openai.responses.create(long)).rejects.toMatchObject({ code: 'context_length_exceeded' });
+  expect(await openai.responses.create({ ...long, truncation: 'auto' })).toMatchObject({ truncated_messages: 2 });
+  const chunks = await eventsOf(chat.create({ messages: input, max_tokens: 1, truncation: 'auto', stream: true }));
+  expect(chunks.at(-1)).toMatchObject({ truncated_messages: 2 });
 });
 
 it('says that an answer was cut short', async () => {
