@@ -11,6 +11,7 @@ typedef struct {
   const htp_op *op;
   uint32_t rows;
   const int32_t *slots, *positions, *tokens;
+  const int32_t (*coordinates)[HTP_AXES]; /* by row of the run */
   const word *side;
   uint32_t side_width;
   const uint32_t *picked; /* which of the run's rows these are, or null for all */

@@ -94,6 +94,8 @@ typedef enum {
   HTP_EMBED, HTP_RMSNORM, HTP_MATMUL, HTP_ROPE, HTP_ATTENTION, HTP_GATE, HTP_CONV, HTP_DELTA, HTP_ADD, HTP_SIDE,
 } htp_op_kind;
 
+#define HTP_AXES 3
+
 typedef enum { HTP_LINEAR, HTP_SILU, HTP_SIGMOID, HTP_GELU, HTP_GELU_TANH, HTP_TANH } htp_activation;
 
 /* Floats are passed as their bits: the DSP has no use for them in a scalar register. */
@@ -119,7 +121,7 @@ typedef struct {
     } matmul;
     /* For adjacent pairs each frequency comes twice, first negated. Each `period` of positions has its magnitude. */
     struct {
-      htp_address frequencies, magnitudes;
+      htp_address frequencies, magnitudes, axes; /* `axes` is 0, or has each frequency's coordinate */
       uint32_t count, head_size, halves, period;
     } rope;
     /* State: htp_cache_tile [KV head][tile], where a window's tiles are a ring. A shared cache is the stage's. */

@@ -46,8 +46,8 @@ typedef struct {
   uint32_t worker_vectors; /* of scratch that each worker has to itself, in front of the values */
   uint32_t layer_count, rows, output_count;
   uint32_t vtcm_bytes; /* that staging could use */
-  /* Offsets in the inbox: the layers' addresses, four lists of 32-bit integers, the input rows and the side input. */
-  uint32_t layers, slots, positions, tokens, outputs, input, side;
+  /* Offsets in the inbox: the layers' addresses, lists of 32-bit integers, the input rows and the side input. */
+  uint32_t layers, slots, positions, tokens, outputs, coordinates, input, side;
   uint32_t side_width;
   htp_vote vote;
 } htp_run;

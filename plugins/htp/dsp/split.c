@@ -66,6 +66,7 @@ htp_status run_split(const htp_run *run, uint32_t sequence, vtcm_grant vtcm) {
       .slots = at(run->inbox + run->slots),
       .positions = at(run->inbox + run->positions),
       .tokens = at(run->inbox + run->tokens),
+      .coordinates = at(run->inbox + run->coordinates),
       .side = at(run->inbox + run->side),
       .side_width = run->side_width,
       .worker_scratch = at(run->scratch),

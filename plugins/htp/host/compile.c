@@ -98,13 +98,15 @@ static bool compile_rope(compiler *c, const hx_op *from, htp_op *op) {
   uint32_t period = from->rope.temperature != 0 ? from->rope.period : UINT32_MAX;
   uint32_t periods = 1 + (c->session->context + c->session->max_rows) / period;
   *op = (htp_op){HTP_ROPE, c->values[from->rope.value], c->values[from->rope.value],
-                 .rope = {0, 0, count, from->rope.head_size, halves, period}};
+                 .rope = {0, 0, 0, count, from->rope.head_size, halves, period}};
   float *magnitudes = place(c, periods * sizeof(float), &op->rope.magnitudes);
   for (uint32_t i = 0; magnitudes && i < periods; i++)
     magnitudes[i] = (float)(from->rope.magnitude * (1 + from->rope.temperature * log1p(i)));
   float *lanes = place(c, count * sizeof(float), &op->rope.frequencies);
   for (uint32_t i = 0; lanes && i < count; i++)
     lanes[i] = halves ? frequencies[i] : i % 2 ? frequencies[i / 2] : -frequencies[i / 2];
+  int32_t *axes = from->rope.axes ? place(c, count * sizeof(int32_t), &op->rope.axes) : NULL;
+  for (uint32_t i = 0; axes && i < count; i++) axes[i] = from->rope.axes[halves ? i : i / 2];
   return true;
 }
 

@@ -15,7 +15,8 @@
 #define DECODER_OPS                                                                                              \
   (HX_PLAIN_OPS | HX_BIT(HX_ACTIVATION) | HX_BIT(HX_ADD) | HX_BIT(HX_SIDE) | HX_BIT(HX_GAINLESS_NORM) |          \
    HX_BIT(HX_TEMPERATURE_ROPE) | HX_BIT(HX_WINDOW_ATTENTION) | HX_BIT(HX_SHARED_ATTENTION) |                     \
-   HX_BIT(HX_LINEAR_GLU) | HX_BIT(HX_LINEAR_CONV) | HX_BIT(HX_WITH_GELU) | HX_BIT(HX_WITH_TANH))
+   HX_BIT(HX_LINEAR_GLU) | HX_BIT(HX_LINEAR_CONV) | HX_BIT(HX_WITH_GELU) | HX_BIT(HX_WITH_TANH) |             \
+   HX_BIT(HX_MULTI_AXIS_ROPE))
 
 /* Voltage corners in HAP's numbering, for the core and the bus alike, and how long waking from sleep may take. */
 static const htp_vote VOTES[] = {

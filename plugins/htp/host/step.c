@@ -21,7 +21,8 @@ static htp_run plan_inbox(uint32_t layer_count, uint32_t rows) {
   run.positions = run.slots + list;
   run.tokens = run.positions + list;
   run.outputs = run.tokens + list;
-  run.input = run.outputs + list;
+  run.coordinates = run.outputs + list;
+  run.input = run.coordinates + (uint32_t)padded_bytes(1, HTP_AXES * rows);
   return run;
 }
 
@@ -92,6 +93,9 @@ static bool fill_inbox(const hx_run *run, const htp_run *plan) {
   write_list(plan->positions, run->positions, run);
   write_list(plan->tokens, run->tokens, run);
   if (run->output_count > 0) memcpy(inbox.host + plan->outputs, run->outputs, run->output_count * sizeof *run->outputs);
+  int32_t *coordinates = (int32_t *)(inbox.host + plan->coordinates);
+  for (uint32_t i = 0; i < HTP_AXES * run->rows; i++)
+    coordinates[i] = run->coordinates ? run->coordinates[i] : run->positions[i / HTP_AXES];
   size_t width = run->layers[0]->input_width;
   for (uint32_t row = 0; width > 0 && row < run->rows; row++)
     memcpy(inbox.host + plan->input + padded_bytes(row, (uint32_t)width), run->input + row * width,

@@ -78,7 +78,7 @@ export class LoadedGraph {
     if (this.graph.shape.headRows)
       new Int32Array(this.port(PORTS.headRows).buffer.bytes.buffer).fill(0).set(span.outputs);
     for (const [index, op] of this.graph.rotations.entries()) {
-      const { cosines, sines } = rotationTables(op, span.positions);
+      const { cosines, sines } = rotationTables(op, span.positions, span.coordinates);
       this.write(PORTS.cosines(index), cosines);
       this.write(PORTS.sines(index), sines);
     }

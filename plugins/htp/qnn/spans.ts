@@ -1,13 +1,14 @@
 /** Cuts a run into what one execution takes. */
 import type { RunRequest } from '../../../agent/backend/backend.js';
+import { AXES } from '../../../agent/model/ops.js';
 import { CHUNK_ROWS } from './graph/shapes.js';
 
 /** Rows of a run. `outputs` count from the first of them. */
-export type Span = Pick<RunRequest, 'slots' | 'positions' | 'input' | 'outputs'>;
+export type Span = Pick<RunRequest, 'slots' | 'positions' | 'coordinates' | 'input' | 'outputs'>;
 
 /** Under `sequencesApart` a chunk has rows of one slot. Under `firstApart`, a row at position 0 is alone. */
 export function chunksOf(
-  { slots, positions, input, outputs }: Span,
+  { slots, positions, coordinates, input, outputs }: Span,
   sequencesApart: boolean,
   firstApart: boolean,
 ): Span[] {
@@ -19,6 +20,7 @@ export function chunksOf(
     chunks.push({
       slots: slots.subarray(start, end),
       positions: positions.subarray(start, end),
+      coordinates: coordinates?.subarray(start * AXES, end * AXES),
       input: input.subarray(start * width, end * width),
       outputs: outputs.filter((row) => row >= start && row < end).map((row) => row - start),
     });

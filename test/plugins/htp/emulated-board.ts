@@ -96,7 +96,6 @@ export const HTP_SKIPS = [
   /^(embed|matmul) (?!Q\d)/,
   /^embed: by position/,
   /^norm: (layer|rms, .* bias)/,
-  /^rope: (three|a patch)/,
   /^layer: a layer norm/,
   /^int8 |(cross|unmasked) attention/,
 ];

@@ -25,10 +25,31 @@ function stepUp(size: number, wanted: number, most: number): number {
   return size < wanted ? stepUp(GROWTH * size, wanted, most) : Math.min(size, most);
 }
 
+/**
+ * The row counts of layers that must run whole. An encoder of sound or of square tiles takes more rows than its model's
+ * context, and always takes them all. One with a grid of any size has the context for its usual pictures.
+ */
+function wholeSizes(layers: readonly Layer[], { maxRows, context }: SessionOptions): number[] {
+  if (maxRows > Math.max(CHUNK_ROWS, context)) {
+    const hasGrid = layers.some(({ ops }) => ops.some((op) => op.op === 'rope' && op.axes));
+    return hasGrid ? [context, maxRows] : [maxRows];
+  }
+  const sizes = [CHUNK_ROWS];
+  for (let size = CHUNK_ROWS; size < maxRows; size *= GROWTH) sizes.push(Math.min(GROWTH * size, maxRows));
+  return sizes;
+}
+
 /** The smallest shape for `count` rows, the first of them at `position`. */
 export function shapeFor(layers: readonly Layer[], session: SessionOptions, count: number, position: number): Shape {
   const isSingle = count === 1 && !layers.some(runsWhole);
-  const rows = isSingle ? 1 : stepUp(CHUNK_ROWS, count, Math.max(CHUNK_ROWS, session.maxRows));
+  const stepped = stepUp(CHUNK_ROWS, count, Math.max(CHUNK_ROWS, session.maxRows));
+  // Only the profiler and the trials run fewer rows than a context that is too small for real work.
+  const isPrepared = layers.some(runsWhole) && count > Math.min(CHUNK_ROWS, session.context);
+  const rows = isSingle
+    ? 1
+    : isPrepared
+      ? (wholeSizes(layers, session).find((size) => size >= count) ?? stepped)
+      : stepped;
   return {
     rows,
     past: layers.some(isStateful) ? stepUp(SHORTEST_PAST, position, session.context) : 0,
@@ -37,19 +58,8 @@ export function shapeFor(layers: readonly Layer[], session: SessionOptions, coun
 }
 
 export function everyShape(layers: readonly Layer[], session: SessionOptions): Shape[] {
+  if (layers.some(runsWhole)) return wholeSizes(layers, session).map((count) => shapeFor(layers, session, count, 0));
   const shapes: Shape[] = [];
-  if (layers.some(runsWhole)) {
-    // Only an encoder of sound takes more rows than its model's context, and it always takes them all.
-    const isWindow = session.maxRows > Math.max(CHUNK_ROWS, session.context);
-    for (
-      let count = isWindow ? session.maxRows : 1;
-      count <= session.maxRows;
-      count = shapes[shapes.length - 1].rows + 1
-    ) {
-      shapes.push(shapeFor(layers, session, count, 0));
-    }
-    return shapes;
-  }
   for (let position = 0; position < session.context; ) {
     shapes.push(...[CHUNK_ROWS, 1].map((count) => shapeFor(layers, session, count, position)));
     position = (shapes[shapes.length - 1].past || session.context) + 1;
