@@ -147,7 +147,18 @@ export function visionCheckpoint(name: VisionModel): Record<string, Buffer> {
   const special = SPECIAL[name].map((content, index) => ({ id: FIRST_SPECIAL + index, content, special: true }));
   const files = {
     'config.json': configOf(name, JSON.parse(checkpointFiles(base)['config.json'].toString())),
-    'tokenizer.json': { ...tokenizer, added_tokens: [...(tokenizer.added_tokens as Json[]), ...special] },
+    'tokenizer.json': {
+      ...tokenizer,
+      // The oracle's tokenizer insists on these keys.
+      pre_tokenizer: { ...(tokenizer.pre_tokenizer as Json), trim_offsets: false },
+      added_tokens: [...(tokenizer.added_tokens as Json[]), ...special].map((token) => ({
+        ...token,
+        single_word: false,
+        lstrip: false,
+        rstrip: false,
+        normalized: false,
+      })),
+    },
     'tokenizer_config.json': { eos_token: '<|im_end|>', chat_template: template(PLACE[name]) },
     'preprocessor_config.json': {
       image_mean: [0.48, 0.46, 0.41],

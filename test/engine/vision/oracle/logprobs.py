@@ -35,7 +35,7 @@ for case in json.load(sys.stdin):
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not loading["missing_keys"], loading
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     content = [{"type": "text", "text": piece} if isinstance(piece, str) else {"type": "image"} for piece in pieces]
     text = tokenizer.apply_chat_template([{"role": "user", "content": content}], tokenize=False, add_generation_prompt=True)
     shown = [piece for piece in pieces if not isinstance(piece, str)]

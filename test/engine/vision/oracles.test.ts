@@ -1,0 +1,56 @@
+// Generated vision models against transformers and llama.cpp. real-model.long.test.ts has SmolVLM's own weights.
+import { describe, expect, test } from 'vitest';
+import { projectorPathOf } from '../../../agent/model/vision/projector.js';
+import { testEngine } from '../../support/engines.js';
+import { askLlamaServer } from '../../support/llama-cpp.js';
+import { waves } from '../../support/pictures.js';
+import { llamaTool } from '../../support/requirements.js';
+import { showing, visionModel } from '../../support/vision-models.js';
+import { distanceFromTransformers } from './oracle/compare.js';
+
+test.each([
+  ['smolvlm', 'smolvlm', 0.005],
+  ['qwen35', 'qwen35', 0.005],
+  // Its overview is scaled, and libvips rounds otherwise than Pillow.
+  ['tiled', 'smolvlm', 0.05],
+] as const)(
+  'the case %s agrees with transformers, across chunks and for the text after the images',
+  async (name, model, bound) => {
+    const engine = await testEngine(await visionModel(model), { context: 512, chunk: 37 });
+    const distance = await distanceFromTransformers(engine, name);
+    console.info(name, distance);
+    expect(distance).toBeLessThan(bound);
+  },
+);
+
+const server = llamaTool('llama-server');
+
+describe.skipIf(!server)('llama.cpp', () => {
+  test('reads the two files that we write for Qwen3.5, and gives the same next token', async () => {
+    const [path, picture] = [await visionModel('qwen35'), waves(384, 224)];
+    const engine = await testEngine(path);
+    const ours = await engine.generate({
+      prompt: { messages: [showing(picture, 'What?')] },
+      maxTokens: 1,
+      logprobs: 50,
+    });
+    const content = [
+      { type: 'image_url', image_url: { url: `data:image/png;base64,${picture.toString('base64')}` } },
+      { type: 'text', text: 'What?' },
+    ];
+    const body = {
+      messages: [{ role: 'user', content }],
+      max_tokens: 1,
+      temperature: 0,
+      logprobs: true,
+      top_logprobs: 5,
+    };
+    const args = ['-m', path, '--mmproj', projectorPathOf(path), '--no-mmproj-offload', '-c', '256', '--jinja'];
+    const { choices, usage } = await askLlamaServer(server, args, '/v1/chat/completions', body);
+    expect(usage.prompt_tokens).toBe(ours.promptTokens.length);
+    const theirs = choices[0].logprobs.content[0].top_logprobs;
+    expect(theirs).toHaveLength(5);
+    for (const { id, logprob } of theirs)
+      expect(ours.logprobs[0].find((each) => each.id === id).logprob).toBeCloseTo(logprob, 1);
+  });
+});
