@@ -15,9 +15,12 @@ export interface Command {
 const FIRST_SIDEWAYS = 5;
 const WHITE = [255, 255, 255];
 
-// Its warnings are about faults that cameras' files have every day.
-const silent = (): void => {};
-const vips = await Vips({ dynamicLibraries: [], print: silent, printErr: silent });
+/** It would print its warnings, of which cameras' files have many, into the agent's log. */
+function silence(module: unknown): void {
+  (module as { ENV: Record<string, string> }).ENV.VIPS_WARNING = '0';
+}
+
+const vips = await Vips({ dynamicLibraries: [], preRun: [silence] });
 vips.concurrency(1);
 vips.Cache.max(0);
 
