@@ -107,10 +107,10 @@ function snapshotPoints(inputs: Inputs, reused: number, seenBefore: number): Sna
   const { tokens, messageEnds } = inputs;
   const byValue: SnapshotPoint[] = [
     { length: seenBefore, shared: true },
-    // The system prompt.
-    { length: messageEnds[0], shared: true },
     // The next question may be about the same picture.
     { length: inputs.media?.at(-1)?.end ?? 0, shared: false },
+    // The system prompt.
+    { length: messageEnds[0], shared: true },
     // A template may write the coming answer differently once it is history.
     { length: messageEnds.at(-2) ?? 0, shared: false },
     { length: tokens.length - TYPICAL_QUESTION, shared: false },

@@ -18,8 +18,7 @@ test.each([
   async (name, model, bound) => {
     const engine = await testEngine(await visionModel(model), { context: 512, chunk: 37 });
     const distance = await distanceFromTransformers(engine, name);
-    console.info(name, distance);
-    expect(distance).toBeLessThan(bound);
+      expect(distance).toBeLessThan(bound);
   },
 );
 
@@ -44,6 +43,8 @@ describe.skipIf(!server)('llama.cpp', () => {
       temperature: 0,
       logprobs: true,
       top_logprobs: 5,
+      // It refuses an answer that is half a character. The log-probabilities are those before this.
+      logit_bias: { 97: 100 },
     };
     const args = ['-m', path, '--mmproj', projectorPathOf(path), '--no-mmproj-offload', '-c', '256', '--jinja'];
     const { choices, usage } = await askLlamaServer(server, args, '/v1/chat/completions', body);
