@@ -16,3 +16,4 @@ export {
 export type { ConnectOptions } from './operator/client/connect.js';
 export type { DoneMessage, TranscriptMessage } from './protocol/messages.js';
 export type { ToolCallMessage } from './protocol/tools.js';
+export { type ImagePart, imagePart } from './operator/client/image-part.js';

@@ -1,15 +1,17 @@
 import type { Command } from 'commander';
 import { RANGES } from '../engine/request.js';
 import { HexlingError } from '../errors.js';
+import { imagePart } from '../operator/client/image-part.js';
 import type { PromptMessage } from '../protocol/prompt.js';
 import { addFleetOptions, askFleet, type FleetFlags, recordingFrom, requestFieldsFrom } from './ask-fleet.js';
+import { addImageOptions, type ImageFlags, imagesFrom } from './image-input.js';
 import { inRange, jsonOption, wholeNumber } from './options.js';
 import { oneLine, printJson, printNote } from './output.js';
 import { describeSpeed, printAnswer } from './print-answer.js';
 import { addReplyOptions, type ReplyFlags, replyFieldsFrom } from './reply-options.js';
 import { readStdin } from './text-input.js';
 
-interface AskFlags extends FleetFlags, ReplyFlags {
+interface AskFlags extends FleetFlags, ReplyFlags, ImageFlags {
   readonly system?: string;
   readonly audio?: string;
   readonly maxTokens?: number;
@@ -18,20 +20,21 @@ interface AskFlags extends FleetFlags, ReplyFlags {
   readonly json?: boolean;
 }
 
-async function messagesFrom(words: string[], { system, audio }: AskFlags): Promise<PromptMessage> {
-  if (words.length === 0 && audio === undefined)
-    throw new HexlingError('usage', 'there is no prompt; give text or --audio');
+async function messagesFrom(words: string[], flags: AskFlags): Promise<PromptMessage> {
+  const { system, audio, image = [] } = flags;
+  if (words.length === 0 && audio === undefined && image.length === 0)
+    throw new HexlingError('usage', 'there is no prompt; give text, --audio or --image');
   const typed = words.join(' ');
-  if (typed === '-' && audio === '-') throw new HexlingError('usage', 'stdin can be the text or the audio, not both');
+  if ([typed, audio, ...image].filter((name) => name === '-').length > 1) throw new HexlingError('usage', 'stdin can be the text or the audio or one picture, not both');
   const text = typed === '-' ? await readStdin() : typed;
   const instructions = system ? [{ role: 'system', content: system } as const] : [];
-  if (audio === undefined)
+  const shown = (await imagesFrom(flags)).map(({ data, detail }) => imagePart(data, detail));
+  if (audio === undefined && shown.length === 0)
     return system ? { messages: [...instructions, { role: 'user', content: text }] } : { prompt: text };
-  const spoken = {
-    type: 'input_audio',
-    input_audio: { data: (await recordingFrom(audio)).toString('base64') },
-  } as const;
-  return { messages: [...instructions, { role: 'user', content: text ? [{ type: 'text', text }, spoken] : [spoken] }] };
+  const data = audio === undefined ? undefined : (await recordingFrom(audio)).toString('base64');
+  const spoken = data === undefined ? [] : [{ type: 'input_audio', input_audio: { data } } as const];
+  const written = text ? [{ type: 'text', text } as const] : [];
+  return { messages: [...instructions, { role: 'user', content: [...shown, ...written, ...spoken] }] };
 }
 
 async function ask(words: string[], flags: AskFlags): Promise<void> {
@@ -65,5 +68,5 @@ export function register(program: Command): void {
     .option('--temperature <t>', '0 always takes the likeliest token', inRange(RANGES.temperature))
     .option('--seed <n>', 'makes sampling repeatable', inRange(RANGES.seed))
     .addOption(jsonOption());
-  addFleetOptions(addReplyOptions(command)).action(ask);
+  addFleetOptions(addReplyOptions(addImageOptions(command))).action(ask);
 }

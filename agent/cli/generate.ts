@@ -1,10 +1,12 @@
 /** `hexling generate`: one answer, with no broker. */
 import { type Command, Option } from 'commander';
 import { checkOptions, DEFAULTS, RANGES } from '../engine/request.js';
-import type { Completion, GenerationRequest, Prompt } from '../engine/types.js';
+import type { Completion, GenerationRequest, Image, Prompt } from '../engine/types.js';
 import { HexlingError, messageOf } from '../errors.js';
 import { SAMPLING_KEYS } from '../model/sampling-keys.js';
 import { replyOptionsOf, toolCallMessageOf } from '../service/tasks/reply-options.js';
+import { addImageOptions, type ImageFlags, imagesFrom } from './image-input.js';
+import { addMmprojOptions, type MmprojFlags } from './mmproj-options.js';
 import {
   addEngineOptions,
   commaList,
@@ -26,7 +28,7 @@ import {
 } from './reply-options.js';
 import { addSpeculationOptions, type SpeculationFlags, speculationFrom } from './speculation-options.js';
 
-interface Flags extends EngineFlags, ReplyFlags, SpeculationFlags, Omit<GenerationRequest, 'prompt'> {
+interface Flags extends EngineFlags, ImageFlags, MmprojFlags, ReplyFlags, SpeculationFlags, Omit<GenerationRequest, 'prompt'> {
   readonly prompt?: string;
   readonly promptTokens?: number[];
   readonly system?: string;
@@ -52,17 +54,18 @@ const NUMBER_OPTIONS: Record<keyof typeof RANGES, [flags: string, description: s
 const INTERRUPTED = 130;
 const ONE_ANSWER = { task: 'chat', parallel: 1, prefixReuse: false } as const;
 
-function promptFrom({ prompt, promptTokens, system, raw }: Flags): Prompt {
+function promptFrom({ prompt, promptTokens, system, raw }: Flags, images: readonly Image[]): Prompt {
+  if (images.length > 0 && (raw || promptTokens)) throw new HexlingError('usage', '--image needs the chat template; leave out --raw and --prompt-tokens');
   if (promptTokens) return { tokens: promptTokens };
   if (prompt === undefined) throw new HexlingError('usage', 'there is no prompt; give --prompt or --prompt-tokens');
   if (raw) return { text: prompt };
   const instructions = system === undefined ? [] : [{ role: 'system', content: system }];
-  return { messages: [...instructions, { role: 'user', content: prompt }] };
+  return { messages: [...instructions, { role: 'user', content: prompt, ...(images.length > 0 && { parts: [...images, prompt] }) }] };
 }
 
 /** Mistakes show before the model is fetched and loaded. */
-function requestFrom(flags: Flags): GenerationRequest {
-  const request = { ...flags, prompt: promptFrom(flags) };
+function requestFrom(flags: Flags, images: readonly Image[]): GenerationRequest {
+  const request = { ...flags, prompt: promptFrom(flags, images) };
   try {
     checkOptions(request);
   } catch (error) {
@@ -86,6 +89,7 @@ function toJson(
     placement,
     speculation: { ...speculation, committed: tokens.length },
     timings: {
+      image_ms: timings.imageMs,
       first_token_ms: timings.firstTokenMs,
       prefill_tps: timings.prefillTps,
       decode_tps: timings.decodeTps,
@@ -100,7 +104,8 @@ function printSummary(
 ): void {
   if (!text.endsWith('\n') && (text || !toolCalls)) printText('\n');
   printToolCalls(toolCalls?.map(toolCallMessageOf));
-  const prompt = `${promptTokens.length} prompt tokens at ${timings.prefillTps.toFixed(1)}/s`;
+  const seen = timings.imageMs === undefined ? '' : `images in ${(timings.imageMs / 1000).toFixed(1)} s, `;
+  const prompt = `${seen}${promptTokens.length} prompt tokens at ${timings.prefillTps.toFixed(1)}/s`;
   printNote(
     `${prompt}, ${tokens.length} generated at ${timings.decodeTps.toFixed(1)}/s, ${finishReason}, ${placement}`,
   );
@@ -108,9 +113,11 @@ function printSummary(
 
 async function generate(flags: Flags): Promise<void> {
   const fields = await replyFieldsFrom(flags);
-  const request = { ...requestFrom(flags), ...replyOptionsOf(fields) };
+  const images = await imagesFrom(flags);
+  const mmproj = flags.mmproj ?? (images.length > 0 ? undefined : false);
+  const request = { ...requestFrom(flags, images), ...replyOptionsOf(fields) };
   const { openEngine } = await import('../engine/engine.js');
-  const engine = await openEngine({ ...(await engineOptionsFrom(flags)), ...speculationFrom(flags), ...ONE_ANSWER });
+  const engine = await openEngine({ ...(await engineOptionsFrom(flags)), ...speculationFrom(flags), ...ONE_ANSWER, mmproj });
   const interrupt = new AbortController();
   const cancel = (): void => interrupt.abort();
   process.once('SIGINT', cancel);
@@ -122,8 +129,8 @@ async function generate(flags: Flags): Promise<void> {
     };
     const printers = flags.json ? {} : { onText, onReasoning };
     const completion = await engine.generate({ ...request, ...printers, signal: interrupt.signal }).finally(endThought);
-    const { placement, prefillPlacement = placement } = engine.status();
-    if (flags.json) printJson({ ...toJson(completion, placement), prefill_placement: prefillPlacement });
+    const { placement, prefillPlacement = placement, vision } = engine.status();
+    if (flags.json) printJson({ ...toJson(completion, placement), prefill_placement: prefillPlacement, vision_placement: vision?.placement });
     else printSummary(completion, placement);
     if (!flags.json) requireWhole(fields, completion.finishReason);
     if (interrupt.signal.aborted) process.exitCode = INTERRUPTED;
@@ -152,7 +159,7 @@ export function register(program: Command): void {
     const usual = key in SAMPLING_KEYS ? `the model's, or ${defaults[key]}` : defaults[key];
     command.option(flags, usual === undefined ? description : `${description} (default: ${usual})`, inRange(range));
   }
-  addSpeculationOptions(addEngineOptions(addReplyOptions(command)))
+  addSpeculationOptions(addEngineOptions(addReplyOptions(addImageOptions(addMmprojOptions(command)))))
     .addOption(jsonOption())
     .action(generate);
 }

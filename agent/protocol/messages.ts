@@ -95,6 +95,7 @@ export const doneSchema = z.looseObject({
   }),
   timings: z.looseObject({
     queue_ms: z.number(),
+    image_ms: z.number().optional(),
     first_token_ms: z.number(),
     prefill_tps: z.number(),
     decode_tps: z.number(),

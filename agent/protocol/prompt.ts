@@ -21,9 +21,16 @@ function joinTextParts(content: unknown): unknown {
 /** Its first bytes tell its format, so `format` is passed over. */
 const inputAudio = z.object({ data: mediaField, format: textField().optional(), language: textField().optional() });
 
+/** Its first bytes tell its format here too. Some clients give the URL alone. */
+const imageUrl = z.preprocess(
+  (image) => (typeof image === 'string' ? { url: image } : image),
+  z.object({ url: mediaField, detail: choiceField(['auto', 'low', 'high', 'original']).nullish() }),
+);
+
 const contentPart = z.discriminatedUnion('type', [
   z.object({ type: z.literal('text'), text: z.string() }),
   z.object({ type: z.literal('input_audio'), input_audio: inputAudio }),
+  z.object({ type: z.literal('image_url'), image_url: imageUrl }),
 ]);
 
 const chatMessage = sectionIn(MESSAGE_DIALECT, {
@@ -33,7 +40,7 @@ const chatMessage = sectionIn(MESSAGE_DIALECT, {
       joinTextParts,
       z.union(
         [z.string(), z.array(contentPart)],
-        'must be text, or a list of text and input_audio parts; images and files are not supported',
+        'must be text, or a list of text, image_url and input_audio parts; files and videos are not supported',
       ),
     )
     .optional(),
@@ -134,6 +141,11 @@ export type PromptMessage = z.output<typeof promptSchema>;
 export function audioPartsOf({ messages = [] }: PromptMessage): z.output<typeof inputAudio>[] {
   const parts = messages.flatMap(({ content }) => (Array.isArray(content) ? content : []));
   return parts.flatMap((part) => (part.type === 'input_audio' ? part.input_audio : []));
+}
+
+export function imagePartsOf({ messages = [] }: PromptMessage): z.output<typeof imageUrl>[] {
+  const parts = messages.flatMap(({ content }) => (Array.isArray(content) ? content : []));
+  return parts.flatMap((part) => (part.type === 'image_url' ? part.image_url : []));
 }
 
 export const cancelSchema = section({ id: requestId });

@@ -15,7 +15,7 @@ import {
 import { isAnyModel } from '../../protocol/model-name.js';
 import { PORTABLE_PAYLOAD_BYTES } from '../../protocol/mqtt/sender.js';
 import { readMessage } from '../../protocol/payload.js';
-import { audioPartsOf, type PromptMessage, promptSchema } from '../../protocol/prompt.js';
+import { audioPartsOf, imagePartsOf, type PromptMessage, promptSchema } from '../../protocol/prompt.js';
 import { type EmbedMessage, embedSchema, type TranscribeMessage, transcribeSchema } from '../../protocol/tasks.js';
 import { EVERY_DEVICE, MOST_TOPIC_BYTES, type Target, targetName } from '../../protocol/topics.js';
 import { decodeVector } from '../../protocol/vectors.js';
@@ -107,7 +107,7 @@ export class HexlingClient {
     );
     const { id, model, user, ...inline } = body;
     // A device that knows no uploads takes a long text in one packet.
-    const bulk = audioPartsOf(body).length > 0 ? () => jsonBytes(inline) : undefined;
+    const bulk = audioPartsOf(body).length + imagePartsOf(body).length > 0 ? () => jsonBytes(inline) : undefined;
     return this.request({ task: 'chat', fields: { id, model, user }, inline, bulk }, options);
   }
 

@@ -1,8 +1,9 @@
 /** Answers a prompt. What it has as audio is transcribed first, and the model reads that as text. */
+import { readFile } from 'node:fs/promises';
 import { HexlingError } from '../../errors.js';
 import { logprobsOf } from '../../protocol/logprobs.js';
 import type { DoneMessage } from '../../protocol/messages.js';
-import { audioPartsOf, type PromptMessage } from '../../protocol/prompt.js';
+import { audioPartsOf, imagePartsOf, type PromptMessage } from '../../protocol/prompt.js';
 import { type Answer, generate, type NamedRequest } from '../models/generate.js';
 import { chatMessagesOf, replyOptionsOf, toolCallMessageOf } from './reply-options.js';
 import { after, type Run, tenths } from './run.js';
@@ -60,12 +61,22 @@ function doneOf({ heading }: Run, answer: Answer, hearingMs: number): DoneMessag
     },
     timings: {
       queue_ms: tenths(timings.queueMs),
+      ...(timings.imageMs !== undefined && { image_ms: tenths(timings.imageMs) }),
       first_token_ms: tenths(timings.firstTokenMs && timings.firstTokenMs + hearingMs),
       prefill_tps: tenths(timings.prefillTps),
       decode_tps: tenths(timings.decodeTps),
       total_ms: tenths(timings.totalMs + hearingMs),
     },
   };
+}
+
+async function picturesOf(prompt: PromptMessage, { mediumOf }: Run): Promise<Map<string, Uint8Array>> {
+  const pictures = new Map<string, Uint8Array>();
+  for (const sha256 of new Set(imagePartsOf(prompt).map(({ url }) => url))) {
+    const medium = mediumOf(sha256);
+    pictures.set(sha256, medium instanceof Uint8Array ? medium : await readFile(medium.path));
+  }
+  return pictures;
 }
 
 export async function answerChat(prompt: PromptMessage, run: Run): Promise<DoneMessage> {
@@ -81,13 +92,14 @@ export async function answerChat(prompt: PromptMessage, run: Run): Promise<DoneM
     hearingMs = performance.now() - since;
   }
   const latest = prompt.messages?.at(-1)?.content;
+  const isSpoken = Array.isArray(latest) && latest.some(({ type }) => type === 'input_audio');
   // A model that is asked nothing makes up a question.
-  if (Array.isArray(latest) && transcripts.at(-1) === '' && !run.job.signal?.aborted) {
+  if (isSpoken && transcripts.at(-1) === '' && !run.job.signal?.aborted) {
     throw new HexlingError('invalid_request', 'No speech was heard in the audio. Check the microphone, and ask again.');
   }
   const answer = await generate(run.models, {
     ...generationRequestOf(prompt, run),
-    prompt: { messages: chatMessagesOf(prompt, transcripts) },
+    prompt: { messages: chatMessagesOf(prompt, transcripts, await picturesOf(prompt, run)) },
     ...after(hearingMs, run.job),
     onText: run.listeners.onText,
     onReasoning: run.listeners.onReasoning,

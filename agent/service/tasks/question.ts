@@ -2,11 +2,12 @@
 import { createHash } from 'node:crypto';
 import { HexlingError } from '../../errors.js';
 import { checkAudio } from '../../model/media/audio.js';
+import { checkPicture } from '../../model/media/picture-file.js';
 import type { Task } from '../../model/task.js';
 import { validate } from '../../protocol/fields.js';
 import { encodedBytes } from '../../protocol/media.js';
 import { checkSize, parseJson } from '../../protocol/payload.js';
-import { audioPartsOf, type PromptMessage, promptSchema } from '../../protocol/prompt.js';
+import { audioPartsOf, imagePartsOf, type PromptMessage, promptSchema } from '../../protocol/prompt.js';
 import { type EmbedMessage, embedSchema, type TranscribeMessage, transcribeSchema } from '../../protocol/tasks.js';
 import { sum } from '../../util/sum.js';
 import { decodeText } from '../../util/text.js';
@@ -37,7 +38,7 @@ export interface Limits {
 }
 
 // The second finds UTF-16 in either byte order.
-const MEDIA_MARKS = [Buffer.from('input_audio'), Buffer.from('input_audio', 'utf16le').subarray(0, -1)];
+const MEDIA_MARKS = ['input_audio', 'image_url'].flatMap((mark) => [Buffer.from(mark), Buffer.from(mark, 'utf16le').subarray(0, -1)]);
 const TOKEN_IDS = /"input"\s*:\s*\[[\s[]*\d/;
 
 export const mostPayloadBytes = ({ textBytes, mediaBytes }: Limits): number => textBytes + encodedBytes(mediaBytes);
@@ -90,6 +91,15 @@ export function addAudio(media: Media, bytes: Uint8Array, limits: Limits): strin
   return addMedium(media, bytes);
 }
 
+/** The same for a picture. A conversation may show one many times, and it counts once. */
+function addPicture(media: Media, bytes: Uint8Array, { mediaBytes, mediaKey }: Limits): string {
+  checkPicture(bytes);
+  const sha256 = addMedium(media, bytes);
+  const total = sum([...media.values()].map(({ length }) => length));
+  checkSize(total, mediaBytes, media.size > 1 ? 'The media of the prompt' : 'The picture', `Scale it down, or raise ${mediaKey}.`);
+  return sha256;
+}
+
 /** `payloadBytes` is the size of what `body` was read from. */
 export function readQuestion(task: Task, body: unknown, payloadBytes: number, limits: Limits): Asked {
   const media: Media = new Map();
@@ -105,6 +115,7 @@ export function readQuestion(task: Task, body: unknown, payloadBytes: number, li
   } else {
     question = { prompt: validate(promptSchema, body, subject, 'invalid_request') };
     for (const audio of audioPartsOf(question.prompt)) audio.data = setApart(audio.data);
+    for (const image of imagePartsOf(question.prompt)) image.url = addPicture(media, Buffer.from(image.url, 'base64'), limits);
   }
   checkTextSize(Math.min(payloadBytes, Buffer.byteLength(JSON.stringify(question.prompt))), limits);
   return { question, media };
