@@ -14,6 +14,6 @@ export {
   type TranscribeOptions,
 } from './operator/client/client.js';
 export type { ConnectOptions } from './operator/client/connect.js';
+export { type ImagePart, imagePart } from './operator/client/image-part.js';
 export type { DoneMessage, TranscriptMessage } from './protocol/messages.js';
 export type { ToolCallMessage } from './protocol/tools.js';
-export { type ImagePart, imagePart } from './operator/client/image-part.js';

@@ -25,7 +25,8 @@ async function messagesFrom(words: string[], flags: AskFlags): Promise<PromptMes
   if (words.length === 0 && audio === undefined && image.length === 0)
     throw new HexlingError('usage', 'there is no prompt; give text, --audio or --image');
   const typed = words.join(' ');
-  if ([typed, audio, ...image].filter((name) => name === '-').length > 1) throw new HexlingError('usage', 'stdin can be the text or the audio or one picture, not both');
+  if ([typed, audio, ...image].filter((name) => name === '-').length > 1)
+    throw new HexlingError('usage', 'stdin can be the text or the audio or one picture, not both');
   const text = typed === '-' ? await readStdin() : typed;
   const instructions = system ? [{ role: 'system', content: system } as const] : [];
   const shown = (await imagesFrom(flags)).map(({ data, detail }) => imagePart(data, detail));

@@ -28,7 +28,13 @@ import {
 } from './reply-options.js';
 import { addSpeculationOptions, type SpeculationFlags, speculationFrom } from './speculation-options.js';
 
-interface Flags extends EngineFlags, ImageFlags, MmprojFlags, ReplyFlags, SpeculationFlags, Omit<GenerationRequest, 'prompt'> {
+interface Flags
+  extends EngineFlags,
+    ImageFlags,
+    MmprojFlags,
+    ReplyFlags,
+    SpeculationFlags,
+    Omit<GenerationRequest, 'prompt'> {
   readonly prompt?: string;
   readonly promptTokens?: number[];
   readonly system?: string;
@@ -55,12 +61,18 @@ const INTERRUPTED = 130;
 const ONE_ANSWER = { task: 'chat', parallel: 1, prefixReuse: false } as const;
 
 function promptFrom({ prompt, promptTokens, system, raw }: Flags, images: readonly Image[]): Prompt {
-  if (images.length > 0 && (raw || promptTokens)) throw new HexlingError('usage', '--image needs the chat template; leave out --raw and --prompt-tokens');
+  if (images.length > 0 && (raw || promptTokens))
+    throw new HexlingError('usage', '--image needs the chat template; leave out --raw and --prompt-tokens');
   if (promptTokens) return { tokens: promptTokens };
   if (prompt === undefined) throw new HexlingError('usage', 'there is no prompt; give --prompt or --prompt-tokens');
   if (raw) return { text: prompt };
   const instructions = system === undefined ? [] : [{ role: 'system', content: system }];
-  return { messages: [...instructions, { role: 'user', content: prompt, ...(images.length > 0 && { parts: [...images, prompt] }) }] };
+  return {
+    messages: [
+      ...instructions,
+      { role: 'user', content: prompt, ...(images.length > 0 && { parts: [...images, prompt] }) },
+    ],
+  };
 }
 
 /** Mistakes show before the model is fetched and loaded. */
@@ -117,7 +129,12 @@ async function generate(flags: Flags): Promise<void> {
   const mmproj = flags.mmproj ?? (images.length > 0 ? undefined : false);
   const request = { ...requestFrom(flags, images), ...replyOptionsOf(fields) };
   const { openEngine } = await import('../engine/engine.js');
-  const engine = await openEngine({ ...(await engineOptionsFrom(flags)), ...speculationFrom(flags), ...ONE_ANSWER, mmproj });
+  const engine = await openEngine({
+    ...(await engineOptionsFrom(flags)),
+    ...speculationFrom(flags),
+    ...ONE_ANSWER,
+    mmproj,
+  });
   const interrupt = new AbortController();
   const cancel = (): void => interrupt.abort();
   process.once('SIGINT', cancel);
@@ -130,7 +147,12 @@ async function generate(flags: Flags): Promise<void> {
     const printers = flags.json ? {} : { onText, onReasoning };
     const completion = await engine.generate({ ...request, ...printers, signal: interrupt.signal }).finally(endThought);
     const { placement, prefillPlacement = placement, vision } = engine.status();
-    if (flags.json) printJson({ ...toJson(completion, placement), prefill_placement: prefillPlacement, vision_placement: vision?.placement });
+    if (flags.json)
+      printJson({
+        ...toJson(completion, placement),
+        prefill_placement: prefillPlacement,
+        vision_placement: vision?.placement,
+      });
     else printSummary(completion, placement);
     if (!flags.json) requireWhole(fields, completion.finishReason);
     if (interrupt.signal.aborted) process.exitCode = INTERRUPTED;

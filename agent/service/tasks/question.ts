@@ -38,7 +38,10 @@ export interface Limits {
 }
 
 // The second finds UTF-16 in either byte order.
-const MEDIA_MARKS = ['input_audio', 'image_url'].flatMap((mark) => [Buffer.from(mark), Buffer.from(mark, 'utf16le').subarray(0, -1)]);
+const MEDIA_MARKS = ['input_audio', 'image_url'].flatMap((mark) => [
+  Buffer.from(mark),
+  Buffer.from(mark, 'utf16le').subarray(0, -1),
+]);
 const TOKEN_IDS = /"input"\s*:\s*\[[\s[]*\d/;
 
 export const mostPayloadBytes = ({ textBytes, mediaBytes }: Limits): number => textBytes + encodedBytes(mediaBytes);
@@ -96,7 +99,12 @@ function addPicture(media: Media, bytes: Uint8Array, { mediaBytes, mediaKey }: L
   checkPicture(bytes);
   const sha256 = addMedium(media, bytes);
   const total = sum([...media.values()].map(({ length }) => length));
-  checkSize(total, mediaBytes, media.size > 1 ? 'The media of the prompt' : 'The picture', `Scale it down, or raise ${mediaKey}.`);
+  checkSize(
+    total,
+    mediaBytes,
+    media.size > 1 ? 'The media of the prompt' : 'The picture',
+    `Scale it down, or raise ${mediaKey}.`,
+  );
   return sha256;
 }
 
@@ -115,7 +123,8 @@ export function readQuestion(task: Task, body: unknown, payloadBytes: number, li
   } else {
     question = { prompt: validate(promptSchema, body, subject, 'invalid_request') };
     for (const audio of audioPartsOf(question.prompt)) audio.data = setApart(audio.data);
-    for (const image of imagePartsOf(question.prompt)) image.url = addPicture(media, Buffer.from(image.url, 'base64'), limits);
+    for (const image of imagePartsOf(question.prompt))
+      image.url = addPicture(media, Buffer.from(image.url, 'base64'), limits);
   }
   checkTextSize(Math.min(payloadBytes, Buffer.byteLength(JSON.stringify(question.prompt))), limits);
   return { question, media };

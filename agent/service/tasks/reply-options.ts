@@ -9,7 +9,9 @@ type ContentParts = Exclude<NonNullable<PromptMessage['messages']>[number]['cont
 /** Text that follows text starts a new line. */
 function contentOf(pieces: readonly (string | Image)[]): Pick<ChatMessage, 'content' | 'parts'> {
   const texts = pieces.filter((piece) => typeof piece === 'string');
-  const parts = pieces.map((piece, at) => (typeof piece === 'string' && typeof pieces[at - 1] === 'string' ? `\n${piece}` : piece));
+  const parts = pieces.map((piece, at) =>
+    typeof piece === 'string' && typeof pieces[at - 1] === 'string' ? `\n${piece}` : piece,
+  );
   return { content: texts.join('\n'), ...(texts.length < pieces.length && { parts }) };
 }
 
@@ -24,7 +26,10 @@ export function chatMessagesOf(
   const pieceOf = (part: ContentParts[number]): string | Image => {
     if (part.type !== 'image_url') return part.type === 'text' ? part.text : transcripts[heard++];
     const { url, detail } = part.image_url;
-    return { data: pictures.get(url) as Uint8Array, detail: detail === 'high' || detail === 'original' ? 'high' : 'low' };
+    return {
+      data: pictures.get(url) as Uint8Array,
+      detail: detail === 'high' || detail === 'original' ? 'high' : 'low',
+    };
   };
   return messages.map(({ role, name, content = '', reasoning_content, tool_calls, tool_call_id }) => ({
     role: role === 'developer' ? 'system' : role,

@@ -18,7 +18,7 @@ test.each([
   async (name, model, bound) => {
     const engine = await testEngine(await visionModel(model), { context: 512, chunk: 37 });
     const distance = await distanceFromTransformers(engine, name);
-      expect(distance).toBeLessThan(bound);
+    expect(distance).toBeLessThan(bound);
   },
 );
 
