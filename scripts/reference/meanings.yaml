@@ -96,7 +96,7 @@ settings:
 
 prompt:
   id: Up to 128 bytes of letters, digits and `_.:@=~-`, new for each prompt. Without it, the agent makes one.
-  messages: OpenAI's `{role, content}`, with the roles `system`, `developer`, `user`, `assistant` and `tool`. A `content` is text, or a list of `text` and [`input_audio`](#spoken-prompts) parts.
+  messages: OpenAI's `{role, content}`, with the roles `system`, `developer`, `user`, `assistant` and `tool`. A `content` is text, or a list of `text`, [`image_url`](images.md) and [`input_audio`](#spoken-prompts) parts.
   prompt: One user message, in place of `messages`
   model: "[Which model](several-models.md#asking) answers"
   user: Identifies a sender, so that senders [take turns](#turns)
@@ -135,7 +135,7 @@ response:
   model, model_sha256: The model that answered
   reasoning_content, tool_calls: The model's [thinking and calls](structured-output.md)
   usage: OpenAI's token counts, with details of reused and drafted tokens
-  timings: "`queue_ms` and `total_ms`; for a prompt also `first_token_ms`, `prefill_tps` and `decode_tps`"
+  timings: "`queue_ms` and `total_ms`; for a prompt also `first_token_ms`, `prefill_tps` and `decode_tps`, and `image_ms` if it has images"
   task: "`embed` or `transcribe`. A prompt's `done` has none."
   embeddings: A vector for each text
   language, duration, segments, start, end: Of [a transcript](speech.md). Times are in seconds.

@@ -1,5 +1,6 @@
 // Generated vision models against transformers and llama.cpp. real-model.long.test.ts has SmolVLM's own weights.
 import { describe, expect, test } from 'vitest';
+import type { Completion } from '../../../agent/engine/types.js';
 import { projectorPathOf } from '../../../agent/model/vision/projector.js';
 import { testEngine } from '../../support/engines.js';
 import { askLlamaServer } from '../../support/llama-cpp.js';
@@ -28,11 +29,9 @@ describe.skipIf(!server)('llama.cpp', () => {
   test('reads the two files that we write for Qwen3.5, and gives the same next token', async () => {
     const [path, picture] = [await visionModel('qwen35'), waves(384, 224)];
     const engine = await testEngine(path);
-    const ours = await engine.generate({
-      prompt: { messages: [showing(picture, 'What?')] },
-      maxTokens: 1,
-      logprobs: 50,
-    });
+    const ask = (shown: Buffer) =>
+      engine.generate({ prompt: { messages: [showing(shown, 'What?')] }, maxTokens: 1, logprobs: 272 });
+    const ours = await ask(picture);
     const content = [
       { type: 'image_url', image_url: { url: `data:image/png;base64,${picture.toString('base64')}` } },
       { type: 'text', text: 'What?' },
@@ -51,7 +50,10 @@ describe.skipIf(!server)('llama.cpp', () => {
     expect(usage.prompt_tokens).toBe(ours.promptTokens.length);
     const theirs = choices[0].logprobs.content[0].top_logprobs;
     expect(theirs).toHaveLength(5);
-    for (const { id, logprob } of theirs)
-      expect(ours.logprobs[0].find((each) => each.id === id).logprob).toBeCloseTo(logprob, 1);
+    const distanceOf = ({ logprobs: [all] }: Completion): number =>
+      Math.max(...theirs.map(({ id, logprob }) => Math.abs(all.find((each) => each.id === id).logprob - logprob)));
+    // Looser than with transformers, as llama.cpp's tower only approximates that one's.
+    expect(distanceOf(ours)).toBeLessThan(0.15);
+    expect(distanceOf(await ask(waves(384, 224, 2)))).toBeGreaterThan(0.15);
   });
 });

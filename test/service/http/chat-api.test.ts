@@ -136,8 +136,8 @@ describe("the chat API, through OpenAI's client", () => {
     const unset = { logit_bias: null, top_logprobs: null, prompt_cache_key: 'a', safety_identifier: 'b' };
     expect((await chat.create({ ...ask, ...unset, messages })).choices).toMatchObject([{ finish_reason: 'stop' }]);
     await expect(chat.create({ ...ask, best_of: 2 })).rejects.toThrow('best_of is not supported');
-    const content = [{ type: 'image_url', image_url: { url: 'data:,' } }];
-    await expect(chat.create({ ...ask, messages: [{ role: 'user', content }] })).rejects.toThrow(/images.* not supp/);
+    const content = [{ type: 'file', file: { file_id: 'a' } }];
+    await expect(chat.create({ ...ask, messages: [{ role: 'user', content }] })).rejects.toThrow(/files.* not supp/);
   });
 
   it('takes back a streamed answer that ran out of tokens while thinking', async () => {

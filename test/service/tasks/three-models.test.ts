@@ -121,7 +121,7 @@ describe.skipIf(!MOSQUITTO)('one agent with three models', () => {
 it.each([
   [['embed', 'a', '--placement', 'cpu'], 2, '--placement is for a model that runs here'],
   [['embed', 'a', ''], 1, 'input[1] is empty'],
-  [['ask'], 2, 'give text or --audio'],
+  [['ask'], 2, 'give text, --audio or --image'],
   [['ask', '--audio', packagePath('README.md')], 1, 'not WAV'],
 ])('refuses %j before it connects', async (args, status, cause) => {
   expect(await runCli(args)).toMatchObject({ status, stderr: expect.stringContaining(cause) });
