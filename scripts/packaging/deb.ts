@@ -54,7 +54,7 @@ Maintainer: ${MAINTAINER}
 Installed-Size: ${contents.reduce((sum, bytes) => sum + Math.ceil(bytes.length / 1024), 0)}
 Depends: nodejs (>= ${node}), libc6 (>= ${glibcNeededBy(contents)}), systemd
 Recommends: ca-certificates, libatomic1
-Suggests: ocl-icd-libopencl1
+Suggests: ocl-icd-libopencl1, libvulkan1, mesa-vulkan-drivers
 Section: misc
 Priority: optional
 Description: ${manifest.description.replace(/^An? /, '')}

@@ -136,7 +136,7 @@ function machinesIn(folder: string): string[] {
 async function expectPlugins(hexling: string): Promise<void> {
   const emulated = { HEXLING_HTP_EMULATOR: '1', HEXLING_STATE_DIR: scratchFolder(), OCL_ICD_VENDORS: scratchFolder() };
   const { backends } = JSON.parse(await run(hexling, ['doctor', '--json'], undefined, emulated));
-  expect(backends.map(({ name }) => name)).toEqual(expect.arrayContaining(['opencl', 'htp', 'qnn']));
+  expect(backends.map(({ name }) => name)).toEqual(expect.arrayContaining(['opencl', 'htp', 'qnn', 'webgpu']));
   expect(backends.find(({ name }) => name === 'htp')).toMatchObject({ available: true });
   expect(JSON.stringify(backends)).not.toMatch(
     /was not built|is not installed: no|not executable|Cannot find (module|package)/,
