@@ -101,11 +101,11 @@ prompt:
   model: "[Which model](several-models.md#asking) answers"
   user: Identifies a sender, so that senders [take turns](#turns)
   prompt_cache_key: Prompts with different keys [share no prefix](speculation.md#prefix-reuse)
-  max_tokens, max_completion_tokens: By default `prompts.max_tokens`
+  max_tokens, max_completion_tokens: By default `prompts.max_tokens`, not counting a model's thinking
   temperature, top_k, top_p, min_p, repeat_penalty, repeat_last_n, presence_penalty, frequency_penalty, logit_bias, stop: See [generation](generation.md)
   response_format, tools, tool_choice, parallel_tool_calls, enable_thinking, reasoning_effort, chat_template_kwargs: See [JSON, tools and thinking](structured-output.md)
   truncation: "`auto` leaves out the oldest turns of [a long chat](generation.md#long-chats)"
-  seed: By default derived from the id and the prompt, so that a second run repeats the first
+  seed: By default derived from the id and the prompt, so that a second run repeats the first. −1 counts as absent.
   stream: "`false` leaves out the deltas"
   timeout_ms: Counts from when the device accepts the prompt, waiting included
   reply_to: A topic for the answer, under `hexling/replies/` or `mqtt.reply_prefixes`
@@ -188,7 +188,7 @@ manifest:
   name: For people. By default the file's name.
   size, sha256: Of one GGUF file, or of a vision model followed by its projector. Convert a split model first.
   source: An HTTP(S) address, `mqtt`, or `kept` for a file that devices already have. Every reader of the topic sees it.
-  mmproj: The `size` and `url` of a [vision model's](updates.md#vision-models) projector, if that is downloaded
+  mmproj: The `size` and `url` of a [vision model's](#vision-models) projector, if that is downloaded
   rollout: The percentage of devices that take it. They are chosen by device id and model hash, so raising it only adds devices.
   trial: The `probes`, `names_colour` and `checks` that [a device must pass](#judging-a-model)
   previous, rollback: What `model rollback` returns to, and whether that command published this manifest
