@@ -1,6 +1,6 @@
 /**
  * A chat template that shows every message, or fails. It first renders an outline of the conversation, with a label
- * in place of each text and call, and rewrites the conversation until all labels come out.
+ * in place of each text, call and tool, and rewrites the conversation until all labels come out.
  */
 import { HexlingError } from '../../errors.js';
 import type { ChatTemplate } from '../../model/chat-template.js';
@@ -18,8 +18,8 @@ import type { Tool, ToolCall } from './types.js';
 
 type Variables = Readonly<Record<string, unknown>>;
 
-/** The message's index, and that of the piece or call in it. */
-const LABEL = /label_\d+_\d+_/g;
+/** It has a message's index and that of the piece or call in it, or a tool's index. */
+const LABEL = /label_(\d+|tool)_\d+_/g;
 
 function outlineOf(message: Message, index: number): Message {
   let count = 0;
@@ -91,7 +91,10 @@ export class FaithfulTemplate {
 
   /** With marks. */
   render(chat: Chat, variables: Variables): string {
-    const outline = { ...chat, messages: chat.messages.map(outlineOf) };
+    const outline = {
+      messages: chat.messages.map(outlineOf),
+      tools: chat.tools.map((tool, at) => ({ ...tool, name: `label_tool_${at}_` })),
+    };
     // Most rewrites change nothing in a given conversation, and need no render.
     const faults = new Map<string, unknown>();
     const rewrites = chooseRewrites((tried) => {
@@ -109,8 +112,11 @@ export class FaithfulTemplate {
   }
 
   private run({ messages, tools }: Chat, variables: Variables, { asLists, noTools } = this.form): string {
+    const offered = tools.length > 0 ? tools.map(toolForTemplate) : noTools;
     return this.template.renderMarked(messagesForTemplate(messages, asLists), {
-      tools: tools.length > 0 ? tools.map(toolForTemplate) : noTools,
+      tools: offered,
+      // The only name that SmolLM3's first template knows.
+      xml_tools: offered,
       ...variables,
     });
   }
@@ -119,9 +125,9 @@ export class FaithfulTemplate {
     try {
       const shown = new Set(render().match(LABEL));
       const lost = outline.messages.findIndex((message) => labelsIn(message).some((label) => !shown.has(label)));
-      if (lost < 0) return undefined;
-      const cause = `the model's chat template would leave out messages[${lost}]`;
-      return new HexlingError('invalid_request', `${cause}; change the messages, or use another model`);
+      if (lost < 0 && outline.tools.every(({ name }) => shown.has(name))) return undefined;
+      const cause = `the model's chat template would leave out ${lost < 0 ? 'the tools' : `messages[${lost}]`}`;
+      return new HexlingError('invalid_request', `${cause}; change the request, or use another model`);
     } catch (error) {
       return error;
     }

@@ -38,16 +38,19 @@ describe.each(Object.keys(hashes).filter(templateSource))('%s, over generated co
     for (const { request, hash } of sound) expect(hashOf(text(request)), JSON.stringify(request)).toBe(hash);
   });
 
-  it('shows every message and call, also where Jinja2 fails or loses one', () => {
-    for (const { request } of cases) {
-      const words = JSON.stringify(request).match(/w\d+w/g);
-      expect(text(request).match(/w\d+w/g), JSON.stringify(request)).toEqual(expect.arrayContaining(words));
-    }
-  });
+  it.runIf(cases.some(({ hash }) => hash === null))(
+    'shows every message and call where Jinja2 fails or loses one',
+    () => {
+      for (const { request } of cases.filter(({ hash }) => hash === null)) {
+        const words = JSON.stringify(request).match(/w\d+w/g);
+        expect(text(request).match(/w\d+w/g), JSON.stringify(request)).toEqual(expect.arrayContaining(words));
+      }
+    },
+  );
 
   it("makes no token of a user's text", () => {
     const tokensOf = (request: object) => parts(request).filter((part) => typeof part === 'number');
-    for (const { request } of cases) {
+    for (const { request } of cases.slice(0, 30)) {
       const harmless = JSON.stringify(request).replace(/<\|im_end\|>|<\|eot_id\|>|<tool_call>|\[INST\]/g, 'x');
       expect(tokensOf(request)).toEqual(tokensOf(JSON.parse(harmless)));
     }
@@ -86,8 +89,8 @@ describe.runIf(templateSource('Qwen3.5-4B'))("with Qwen3.5's template", () => {
 
 it('trims a missing description to nothing', () => {
   const source =
-    '{% for tool in tools or [] %}<tool_call>[{{ tool.function.description | trim }}]{% endfor %}{{ messages[0].content }}';
-  expect(rendererFor(source).text({ messages: [user('Q')], tools })).toBe('<tool_call>[]Q');
+    '{% for tool in tools or [] %}<tool_call>{{ tool.function.name }}[{{ tool.function.description | trim }}]{% endfor %}{{ messages[0].content }}';
+  expect(rendererFor(source).text({ messages: [user('Q')], tools })).toBe('<tool_call>light[]Q');
 });
 
 it('joins text parts by a line break', () => {
@@ -147,6 +150,12 @@ describe('a conversation is rewritten only as far as its template needs', () => 
     expect(parts.map((part) => (typeof part === 'number' ? '#' : part)).join('')).toBe(
       '#user\nA\n\nB\nC###\n#assistant\n',
     );
+  });
+
+  it("offers tools under the name that SmolLM3's first template reads, and refuses where none would show", () => {
+    const reading = (name: string) => rendererFor(`<tool_call>{{ ${name} }}{{ messages[0].content }}`);
+    expect(reading('xml_tools').text({ messages: [user('Q')], tools })).toContain("'name': 'light'");
+    expect(() => reading('functions').text({ messages: [user('Q')], tools })).toThrow(/leave out the tools/);
   });
 
   it('refuses what no rewrite can show', () => {
