@@ -2,7 +2,7 @@
 import type { Command } from 'commander';
 import { HexlingError } from '../errors.js';
 import { jsonOption, type ModelFlags, modelsFolderFrom, stateDirOption } from './options.js';
-import { formatBytes, printJson, printLine, printTable } from './output.js';
+import { formatBytes, printJson, printLine, printNote, printTable } from './output.js';
 import { withProgressBar } from './progress-bar.js';
 
 interface PullFlags extends ModelFlags {
@@ -36,7 +36,9 @@ async function pull(model: string, flags: PullFlags): Promise<void> {
   // A file that cannot run is better found out now than at the first prompt.
   const { name, family, fileBytes, gguf, vocabSize } = await openModel(path);
   if (hasVocabulary(gguf.metadata)) loadTokenizer(gguf.metadata, vocabSize);
-  if (flags.json) printJson({ path, name, family, file_bytes: fileBytes });
+  const { findProjector } = await import('../model/vision/projector.js');
+  const mmproj = await findProjector(path, ({ message }) => printNote(`It will run without images: ${message}`));
+  if (flags.json) printJson({ path, name, family, file_bytes: fileBytes, mmproj });
   else printLine(path);
 }
 

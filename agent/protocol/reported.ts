@@ -24,6 +24,8 @@ export const reportedSchema = z
         context: z.int(),
         loaded: z.boolean(),
         placement: z.string().optional(),
+        /** Of its tower, while it is loaded with one. */
+        vision_placement: z.string().optional(),
       }),
     ),
     /** Of each model that has been given a name. */

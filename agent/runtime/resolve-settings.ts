@@ -22,6 +22,8 @@ export interface PlacedModel extends Model {
   readonly draftLayers?: readonly Layer[];
   /** What its engine holds outside the back ends. */
   readonly hostBytes?: number;
+  /** Of a language model with a tower: the rows of a sample picture, which are far larger than a word's. */
+  readonly sampleImage?: () => Promise<Float32Array>;
   /** If its layers are those of a vision tower. */
   readonly tower?: Tower;
 }

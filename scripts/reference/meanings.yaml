@@ -151,7 +151,7 @@ response:
 reported:
   groups: The device's groups
   model: The first model, and [its update](updates.md#states)
-  models, updates: "[Every model](several-models.md), and the updates of named ones"
+  models, updates: "[Every model](several-models.md), with a `vision_placement` if it takes [images](images.md), and the updates of named ones"
   policy: "[The policies](policy.md#what-a-device-reports) in force"
   placement, prefill_placement, configured_placement: Where layers run, and what the configuration asks for
   backends, quarantined: The back ends in use, and those that are out after [a fault](backends.md#faults)

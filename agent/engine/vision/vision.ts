@@ -1,5 +1,7 @@
 /** A chat model's vision tower on the device. It is loaded, placed and counted like a model of its own. */
-import { CPU } from '../../backend/names.js';
+import { obstacleTo } from '../../backend/backend.js';
+import { CPU, splitName } from '../../backend/names.js';
+import { KNOWN_BACKENDS } from '../../backend/registry.js';
 import { HexlingError } from '../../errors.js';
 import { DECODER_BYTES } from '../../model/media/pictures.js';
 import type { Model } from '../../model/model.js';
@@ -7,11 +9,12 @@ import type { Tokenizer } from '../../model/tokenizer/tokenizer.js';
 import { mostPatches } from '../../model/vision/layout.js';
 import { TOWERS } from '../../model/vision/projector.js';
 import type { Tower } from '../../model/vision/tower.js';
-import { parsePlacement } from '../../placement/notation.js';
+import { type PlacementItem, parsePlacement } from '../../placement/notation.js';
+import { samplePatches } from '../../runtime/calibration/picture.js';
 import type { SlotLengths } from '../../runtime/layer-mover.js';
 import { LoadedModel, type LoadOptions, sessionFor } from '../../runtime/loaded-model.js';
 import { memoryNeed } from '../../runtime/memory.js';
-import type { PlacedModel } from '../../runtime/resolve-settings.js';
+import { isAllowed, type PlacedModel } from '../../runtime/resolve-settings.js';
 import type { EngineSettings } from '../../runtime/settings.js';
 import { DEFAULT_PARALLEL } from '../../runtime/slot-plan.js';
 import type { EngineEvent, ModelStatus } from '../../runtime/status.js';
@@ -19,7 +22,7 @@ import { MAX_IMAGES } from '../request.js';
 import type { EngineOptions, EngineStatus, Image } from '../types.js';
 import { ImageEncoder } from './image-encoder.js';
 import type { Measured } from './prompt-images.js';
-import { CHUNK_ROWS } from './tower-runner.js';
+import { CHUNK_ROWS, encodeTile } from './tower-runner.js';
 
 /** A tower keeps nothing between runs. */
 const NO_STATE: SlotLengths = { computed: () => 0, lose: () => {} };
@@ -50,23 +53,31 @@ function asModel(model: Model, tower: Tower): PlacedModel {
   };
 }
 
-/** A placement's ranges count the language model's blocks. The tower goes to the back ends that read prompts. */
+/** A placement's ranges count the language model's blocks. The tower goes to the back ends that read prompts, if they can run it. */
 function forTower(
+  tower: Tower,
   { placement, prefillPlacement, ...settings }: EngineSettings,
-  base: EngineSettings = {},
+  base: EngineSettings,
 ): EngineSettings {
   const items = parsePlacement(prefillPlacement ?? base.prefillPlacement ?? placement ?? base.placement ?? 'auto');
   if (items === 'auto') return { ...settings, placement: 'auto' };
-  const withBlocks = items.filter(({ range }) => !range || range[0] !== range[1] || typeof range[0] === 'number');
-  const isAllowed = (name: string): boolean => settings.backends?.includes(name.split('.')[0]) ?? true;
-  const accelerators = withBlocks.map(({ backend }) => backend).filter((name) => name !== CPU && isAllowed(name));
+  const hasBlocks = ({ range }: PlacementItem): boolean =>
+    !range || range[0] !== range[1] || typeof range[0] === 'number';
+  const canRun = (name: string): boolean => {
+    const known = KNOWN_BACKENDS.get(splitName(name).kind);
+    return name !== CPU && isAllowed(settings, name) && !(known && obstacleTo(tower.layers[1], known));
+  };
+  const accelerators = items
+    .filter(hasBlocks)
+    .map(({ backend }) => backend)
+    .filter(canRun);
   return { ...settings, placement: [...new Set(accelerators), CPU].join(',') };
 }
 
 function loadOptionsFor(tower: Tower, options: LoadOptions): LoadOptions {
   const onEvent = (event: EngineEvent): void =>
     options.onEvent?.({ ...event, message: `Vision tower: ${event.message}`, part: 'vision' });
-  const settings = forTower(options.settings ?? {}, options);
+  const settings = forTower(tower, options.settings ?? {}, options);
   const sizes = { chunk: mostPatches(tower, 'high'), slots: 1, maxOutputs: 1 };
   return { ...options, ...sizes, placement: undefined, prefillPlacement: undefined, settings, onEvent };
 }
@@ -112,6 +123,15 @@ export class Vision {
     return { images: await this.encoder.measure(images, cacheKey), placeholder: this.placeholder };
   }
 
+  /** For the language model's calibration. */
+  async sampleImage(): Promise<Float32Array> {
+    const { tower, loaded } = this;
+    const patches = samplePatches(tower);
+    const rows = new Float32Array((patches.count / tower.merge ** 2) * tower.outputWidth);
+    await encodeTile(loaded.runner, patches, rows, loaded.backends.closed);
+    return rows;
+  }
+
   /** The language model's status, with the tower's share added. */
   addTo(status: EngineStatus & ModelStatus): EngineStatus {
     const [own, { running, queued }] = [this.loaded.status(), this.encoder.load];
@@ -128,7 +148,7 @@ export class Vision {
   }
 
   configure(settings: EngineSettings): Promise<void> {
-    return this.loaded.controller.configure(forTower(settings, this.base));
+    return this.loaded.controller.configure(forTower(this.tower, settings, this.base));
   }
 
   replan(): Promise<void> {

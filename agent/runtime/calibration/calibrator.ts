@@ -84,10 +84,11 @@ export class Calibrator {
   /** Not by the file's hash, which would hold up every start. The inode's date changes even where images fix the other. */
   private async file(): Promise<VersionedFile<Stored> | undefined> {
     const { cacheFolder } = this.backends.device.options;
-    const { gguf, name, fileBytes } = this.model;
+    const { gguf, name, fileBytes, sampleImage } = this.model;
     if (!cacheFolder) return undefined;
     const { mtimeMs, ctimeMs } = (await stat(gguf.path).catch(() => undefined)) ?? {};
     const key = createHash('sha256').update(JSON.stringify([name, fileBytes, mtimeMs, ctimeMs]));
+    if (sampleImage) key.update('with images');
     return new VersionedFile(join(cacheFolder, 'peaks', `${key.digest('hex').slice(0, 24)}.json`), FORMAT, storedPeaks);
   }
 

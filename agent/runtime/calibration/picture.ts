@@ -34,9 +34,13 @@ function scene({ width, height }: Tile): Uint8Array {
   return new Uint8Array(pixels.buffer);
 }
 
-export function pictureCourse(tower: Tower): Course {
+export function samplePatches(tower: Tower): Patches {
   const [tile] = layoutOf(tower, FRAME, 'low').views[0].tiles;
-  const patches = new Patches(tower, tile, { pixels: scene(tile), width: tile.width });
+  return new Patches(tower, tile, { pixels: scene(tile), width: tile.width });
+}
+
+export function pictureCourse(tower: Tower): Course {
+  const patches = samplePatches(tower);
   return {
     length: patches.count,
     async run(through, lastId) {

@@ -22,6 +22,7 @@ export interface Course {
 }
 
 const LONGEST_TEXT = 512;
+const WORDS_AFTER_IMAGE = 32;
 const STAND_IN_TOKENS = 256;
 
 /** Control tokens can have larger values than any word. */
@@ -52,6 +53,11 @@ export async function courseFor(model: PlacedModel): Promise<Course> {
   if (model.tower) return pictureCourse(model.tower);
   const texts = await textsFor(model);
   if (model.whisper) return speechCourse(model.whisper, texts[0]);
+  // A further sequence, in which the picture's rows take the place of the words after the first.
+  const image = await model.sampleImage?.();
+  const imageAt = (texts.flat().length + 1) * model.width;
+  if (image)
+    texts.push([...new Array(image.length / model.width).fill(texts[0][0]), ...texts[0].slice(0, WORDS_AFTER_IMAGE)]);
   const rows = {
     positions: Int32Array.from(texts.flatMap((ids) => [...ids.keys()])),
     tokens: Int32Array.from(texts.flat()),
@@ -61,7 +67,10 @@ export async function courseFor(model: PlacedModel): Promise<Course> {
     length: Math.max(...texts.map(({ length }) => length)),
     async run(through, lastId) {
       let input: Float32Array = new Float32Array(0);
-      for (const layer of model.layers.slice(0, lastId + 1)) input = await through(layer, { ...rows, input });
+      for (const layer of model.layers.slice(0, lastId + 1)) {
+        input = await through(layer, { ...rows, input });
+        if (image && layer.id === 0) input.set(image, imageAt);
+      }
     },
   };
 }

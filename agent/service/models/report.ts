@@ -28,8 +28,9 @@ export function reportModels(agent: Agent): void {
       resume = undefined;
     }
     const listed = models.inForce.map(({ name, task, file, loaded }) => {
-      const { placement } = loaded?.engine.status() ?? {};
-      return { name, task, sha256: file?.sha256, context: file?.context, loaded: loaded !== undefined, placement };
+      const { placement, vision } = loaded?.engine.status() ?? {};
+      const where = { placement, ...(vision && { vision_placement: vision.placement }) };
+      return { name, task, sha256: file?.sha256, context: file?.context, loaded: loaded !== undefined, ...where };
     });
     agent.report('models', listed);
     if (listed.length > 0) {

@@ -161,7 +161,12 @@ export async function benchAnswers(
 ): Promise<AnswersRecord> {
   // A lone request reads its whole prompt, which the MTP block then knows. Copies share theirs, or reading it again
   // would count as the answers' time.
-  const engine = await openEngine({ ...options, parallel: side.parallel, prefixReuse: side.parallel > 1 });
+  const engine = await openEngine({
+    ...options,
+    parallel: side.parallel,
+    prefixReuse: side.parallel > 1,
+    mmproj: false,
+  });
   try {
     const before = engine.status().backends;
     let speculation!: Matched;
