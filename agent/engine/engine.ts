@@ -85,7 +85,8 @@ class ChatEngine extends BaseEngine {
     const promptTokens = this.prompts.encode(kept.prompt, { ...request, measured });
     const scores =
       textLogprobs === undefined ? undefined : new TextLogprobs(this.prompts.requireTokenizer(), textLogprobs);
-    const reply = planReply(scores?.watch(kept) ?? kept, this.prompts);
+    const reply = await planReply(scores?.watch(kept) ?? kept, this.prompts);
+    backends.closed.throwIfAborted();
     const sequence = new Sequence(reply.request, {
       promptTokens,
       messageEnds: this.prompts.messageEnds(promptTokens),
@@ -102,7 +103,7 @@ class ChatEngine extends BaseEngine {
     else schedule();
     controller.reviewIfDue();
     return {
-      ...reply.finish(await sequence.result),
+      ...(await reply.finish(await sequence.result)),
       ...(scores && { textLogprobs: scores.all }),
       ...(truncatedMessages > 0 && { truncatedMessages }),
     };

@@ -10,17 +10,21 @@ import type { SeededRandom } from './random-weights.js';
 export function compile(written: unknown, lenient = false) {
   const grammar = new Grammar();
   const schema = readSchema(grammar, written, { subject: 'the schema', lenient });
-  const start = new SchemaCompiler(grammar).compile(schema, json(grammar), 'the schema');
-  const checker = new Checker(grammar);
-  const matches = (text: string) => {
+  // As `inTurns` does, without the event loop.
+  const inTurns = <T>(work: () => T, turns = 4): T => {
     grammar.renew();
-    return grammar.matches(start, text);
+    try {
+      return work();
+    } catch (error) {
+      if (!grammar.isSpent || turns === 1) throw error;
+      return inTurns(work, turns - 1);
+    }
   };
+  const [compiler, checker, notation] = [new SchemaCompiler(grammar), new Checker(grammar), json(grammar)];
+  const start = inTurns(() => compiler.compile(schema, notation, 'the schema'));
+  const matches = (text: string) => inTurns(() => grammar.matches(start, text));
   /** The check that follows sampling. */
-  const passes = (text: string) => {
-    grammar.renew();
-    return checker.fits(schema, parseValue(text));
-  };
+  const passes = (text: string) => inTurns(() => checker.fits(schema, parseValue(text)));
   return { grammar, start, matches, passes };
 }
 

@@ -48,7 +48,7 @@ export class RecitingEngine extends ScriptedEngine {
   /** Fails where the constraint forbids the wanted text. */
   override async generate(asked: GenerationRequest): Promise<Completion> {
     this.requests.push(asked);
-    const { request, tags, finish } = planReply(asked, this.prompts);
+    const { request, tags, finish } = await planReply(asked, this.prompts);
     const { tokenizer } = this.prompts;
     const promptTokens = this.prompts.encode(request.prompt, request);
     this.prompt = promptTokens.map((id) => tokenizer.spellingOf(id)).join('');

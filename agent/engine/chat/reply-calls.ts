@@ -5,8 +5,9 @@ import { Checker } from '../grammar/checker.js';
 import { Grammar } from '../grammar/expression.js';
 import { parseValue, Scanner } from '../grammar/scanner.js';
 import type { Schema } from '../grammar/schema.js';
+import { inTurns } from '../grammar/turns.js';
 import { toJson, type Value } from '../grammar/values.js';
-import type { Calling } from './reply-shape.js';
+import type { Calling, ReplyShape } from './reply-shape.js';
 import type { Tags } from './reply-tags.js';
 import type { Allows, Call } from './tool-formats.js';
 import type { ToolCall } from './types.js';
@@ -43,26 +44,36 @@ export function readCalls(text: string, { format, tools }: Calling, tags: Tags):
   return { calls, length, reached: scanner.at };
 }
 
-export function invalidAnswer(cause: string): HexlingError {
-  return new HexlingError('invalid_answer', `${cause}; ask again, and say in the prompt what is needed`);
+export function refuseAnswer(cause: string): never {
+  throw new HexlingError('invalid_answer', `${cause}; ask again, and say in the prompt what is needed`);
 }
 
-function check(schema: Schema, value: Value, subject: string): void {
-  const fault = new Checker(new Grammar()).faultOf(schema, value);
-  if (!fault) return;
-  const where = fault.path && ` at ${JSON.stringify(fault.path.slice(-120))}`;
-  throw invalidAnswer(`${subject} breaks the schema's "${fault.keyword}"${where}`);
-}
-
-export function checkedCall({ name, values }: Call, { tools }: Calling): ToolCall {
-  const schema = tools.get(name);
-  if (!schema) throw invalidAnswer(`the model called ${JSON.stringify(name.slice(0, 64))}, which it may not`);
-  check(schema, values, `the model's call of ${name}`);
-  return { id: `call_${randomBytes(12).toString('hex')}`, name, arguments: toJson(values) };
-}
-
-export function checkJson(text: string, schema: Schema): void {
-  const value = parseValue(text);
-  if (value === undefined) throw invalidAnswer("the model's answer is not JSON");
-  check(schema, value, "the model's answer");
+/** The calls of a reply that has ended, once they and its JSON have passed. Rejects with `invalid_answer`. */
+export async function checkReply(
+  { calls, schema, begun }: ReplyShape,
+  made: readonly Call[],
+  wholeText: string | undefined,
+): Promise<ToolCall[]> {
+  const grammar = new Grammar();
+  const checker = new Checker(grammar);
+  const check = async (against: Schema, value: Value, subject: string): Promise<void> => {
+    const fault = await inTurns(grammar, () => checker.faultOf(against, value));
+    const where = fault?.path && ` at ${JSON.stringify(fault.path.slice(-120))}`;
+    if (fault) refuseAnswer(`${subject} breaks the schema's "${fault.keyword}"${where}`);
+  };
+  for (const { name, values } of made) {
+    const unknown = `the model called ${JSON.stringify(name.slice(0, 64))}, which it may not`;
+    await check(calls?.tools.get(name) ?? refuseAnswer(unknown), values, `the model's call of ${name}`);
+  }
+  if (made.length === 0 && wholeText !== undefined) {
+    if (calls?.required) refuseAnswer('the model made no call');
+    const value = schema ? parseValue(begun + wholeText) : null;
+    if (value === undefined) refuseAnswer("the model's answer is not JSON");
+    if (schema) await check(schema, value, "the model's answer");
+  }
+  return made.map(({ name, values }) => ({
+    id: `call_${randomBytes(12).toString('hex')}`,
+    name,
+    arguments: toJson(values),
+  }));
 }

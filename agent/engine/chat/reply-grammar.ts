@@ -3,17 +3,14 @@ import { HexlingError } from '../../errors.js';
 import { EMPTY, type Expression, type Grammar, NOTHING } from '../grammar/expression.js';
 import { SchemaCompiler } from '../grammar/json-schema.js';
 import { gap, json } from '../grammar/notation.js';
+import { inTurns } from '../grammar/turns.js';
 import { type Calling, parametersOf, type ReplyShape, SCHEMA } from './reply-shape.js';
 import type { Tags } from './reply-tags.js';
+import type { Callable } from './tool-formats.js';
 
 /** The calls that follow the first opening tag. */
-function afterOpening(grammar: Grammar, compiler: SchemaCompiler, calls: Calling, tags: Tags): Expression {
-  const { format, several } = calls;
-  const [notation, space] = [format.notation(grammar, tags), gap(grammar)];
-  const tools = [...calls.tools].map(([name, schema]) => ({
-    name,
-    values: compiler.compile(schema, notation, parametersOf(name)),
-  }));
+function afterOpening(grammar: Grammar, { format, several }: Calling, tools: Callable[], tags: Tags): Expression {
+  const space = gap(grammar);
   const close = format.close ? grammar.sequence(space, tags.either(grammar, format.close)) : EMPTY;
   const block = grammar.sequence(space, format.syntax(grammar, tools, tags, several), close);
   const another = several ? grammar.sequence(space, tags.either(grammar, format.open), block) : NOTHING;
@@ -39,11 +36,11 @@ function continued(grammar: Grammar, answer: Expression, begun: string): Express
   throw new HexlingError('invalid_request', `${cause}; change it, or end with a user's message`);
 }
 
-export function replyGrammar(grammar: Grammar, { tags, thought, calls, schema, begun }: ReplyShape): Expression {
-  const compiler = new SchemaCompiler(grammar);
+/** `value` is the text's JSON, and `tools` have their arguments. */
+function assemble(grammar: Grammar, shape: ReplyShape, value: Expression, tools: Callable[]): Expression {
+  const { tags, thought, calls, schema, begun } = shape;
   const [space, end] = [gap(grammar), grammar.detour(gap(grammar))];
-  const value = schema && !calls?.required ? compiler.compile(schema, json(grammar), SCHEMA) : NOTHING;
-  const blocks = calls ? grammar.sequence(afterOpening(grammar, compiler, calls, tags), end) : NOTHING;
+  const blocks = calls ? grammar.sequence(afterOpening(grammar, calls, tools, tags), end) : NOTHING;
   const open = calls ? grammar.text(tags.marked(calls.format.open)) : NOTHING;
   const otherOpen = calls?.format.head ? EMPTY : calls?.required ? calls.format.open : NOTHING;
   const called = grammar.sequence(grammar.choice([open, otherOpen]), blocks);
@@ -60,4 +57,23 @@ export function replyGrammar(grammar: Grammar, { tags, thought, calls, schema, b
   const rest = grammar.sequence(grammar.without(close), grammar.choice(endings));
   if (thought.isBegun) return rest;
   return grammar.choice([grammar.sequence(space, tags.marked(thought.open), rest), answer]);
+}
+
+export async function replyGrammar(grammar: Grammar, shape: ReplyShape): Promise<Expression> {
+  const { tags, calls, schema } = shape;
+  const compiler = new SchemaCompiler(grammar);
+  const [ofText, ofCalls = ofText] = await inTurns(
+    grammar,
+    () => [json(grammar), calls?.format.notation(grammar, tags)] as const,
+  );
+  const tools: Callable[] = [];
+  for (const [name, parameters] of calls?.tools ?? []) {
+    tools.push({
+      name,
+      values: await inTurns(grammar, () => compiler.compile(parameters, ofCalls, parametersOf(name))),
+    });
+  }
+  const value =
+    schema && !calls?.required ? await inTurns(grammar, () => compiler.compile(schema, ofText, SCHEMA)) : NOTHING;
+  return inTurns(grammar, () => assemble(grammar, shape, value, tools));
 }

@@ -1,6 +1,6 @@
 /** Divides what a model writes into its thinking, its text and its calls, passing on the first two as they come. */
 import type { Completion } from '../types.js';
-import { checkedCall, checkJson, invalidAnswer, readCalls } from './reply-calls.js';
+import { checkReply, readCalls, refuseAnswer } from './reply-calls.js';
 import type { Calling, ReplyShape } from './reply-shape.js';
 import type { Call } from './tool-formats.js';
 
@@ -47,18 +47,16 @@ export class ReplyReader {
     if (this.stage === 'answering') this.readText();
   }
 
-  /** A call that was cut short stays in the text. Throws `invalid_answer` if what is whole breaks its schema. */
-  finish(completion: Completion): Completion {
-    const { calls, schema, begun } = this.shape;
+  /** A call that was cut short stays in the text. Rejects with `invalid_answer` if what is whole breaks its schema. */
+  async finish(completion: Completion): Promise<Completion> {
+    const { calls } = this.shape;
     const stopped = completion.finishReason === 'stop';
     if (this.stage === 'thinking') this.endThought(this.take(this.held.length));
     if (!stopped) this.think(this.draft);
     const made = calls ? this.readAllCalls(calls, stopped) : [];
     this.say(this.take(this.held.trimEnd().length));
-    const toolCalls = calls ? made.map((call) => checkedCall(call, calls)) : [];
+    const toolCalls = await checkReply(this.shape, made, stopped ? this.text : undefined);
     const called = toolCalls.length > 0;
-    if (stopped && !called && calls?.required) throw invalidAnswer('the model made no call');
-    if (stopped && !called && schema) checkJson(begun + this.text, schema);
     return {
       ...completion,
       text: this.text,
@@ -146,7 +144,7 @@ export class ReplyReader {
     const marker = tags.marked(format.open);
     while (this.stage === 'calling' && this.held.trim() !== '') {
       const { calls, length } = readCalls(this.held, calling, tags);
-      if (calls.length === 0 && stopped && !format.head) throw invalidAnswer('the model wrote a malformed call');
+      if (calls.length === 0 && stopped && !format.head) refuseAnswer('the model wrote a malformed call');
       if (calls.length === 0) break;
       made.push(...calls);
       this.take(length);

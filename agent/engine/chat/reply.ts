@@ -1,9 +1,11 @@
 /** Turns a request for JSON, tools or thinking into a plain one with a constraint, and reads the result. */
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { HexlingError } from '../../errors.js';
 import { nestsDeeperThan } from '../../util/values.js';
-import { explainOverflow, GrammarConstraint } from '../grammar/constraint.js';
+import { GrammarConstraint } from '../grammar/constraint.js';
 import { Grammar } from '../grammar/expression.js';
 import { readSchema, type Schema } from '../grammar/schema.js';
+import { explainOverflow, inTurns } from '../grammar/turns.js';
 import type { PromptEncoder } from '../prompt-encoder.js';
 import { MAX_NESTING, MAX_TOOLS, TOOL_NAME } from '../request.js';
 import { TextStream } from '../text-stream.js';
@@ -23,8 +25,8 @@ export interface Reply {
   /** What `onText` must get for these tokens, in place of what they print. */
   readonly tags?: ReadonlyMap<number, string>;
   stage(): Stage;
-  /** Throws `invalid_answer` if JSON or a call does not fit its schema. */
-  finish(completion: Completion): Completion;
+  /** Rejects with `invalid_answer` if JSON or a call does not fit its schema. */
+  finish(completion: Completion): Promise<Completion>;
 }
 
 function refuse(message: string): never {
@@ -49,37 +51,36 @@ function schemaOf(grammar: Grammar, { name, parameters = { additionalProperties:
   return { type: ['object'], allOf: [schema] };
 }
 
-function constrain(
+async function constrain(
   request: GenerationRequest,
   prompts: PromptEncoder,
   plain: ReplyShape,
   tools: readonly Tool[],
   format?: ToolFormat,
-): Reply {
+): Promise<Reply> {
   const { schema, stop, toolChoice = 'auto', parallelToolCalls = true } = request;
   if (stop?.length && schema) {
     refuse('a stop string could cut the JSON short; leave out stop with response_format');
   }
   if (nestsDeeperThan([schema, ...tools], MAX_NESTING + 2)) refuse(`a schema may nest at most ${MAX_NESTING} deep`);
+  await nextTurn();
   const grammar = new Grammar();
+  const parameters = new Map<string, Schema>();
+  for (const tool of tools) parameters.set(tool.name, await inTurns(grammar, () => schemaOf(grammar, tool)));
   const calls = format && {
     format,
-    tools: new Map(tools.map((tool) => [tool.name, schemaOf(grammar, tool)])),
+    tools: parameters,
     required: toolChoice !== 'auto',
     several: !format.head && parallelToolCalls && typeof toolChoice === 'string',
   };
-  const shape = { ...plain, calls, schema: schema && readSchema(grammar, schema, { subject: SCHEMA }) };
-  const start = replyGrammar(grammar, shape);
+  const shape = {
+    ...plain,
+    calls,
+    schema: schema && (await inTurns(grammar, () => readSchema(grammar, schema, { subject: SCHEMA }))),
+  };
+  const start = await replyGrammar(grammar, shape);
   const constraint = new GrammarConstraint(grammar, start, prompts.requireTokenizer(), shape.tags.byToken);
   return readAs(shape, { ...request, constraint });
-}
-
-function withinLimits<T>(work: () => T): T {
-  try {
-    return work();
-  } catch (error) {
-    throw explainOverflow(error);
-  }
 }
 
 /** Stop strings are for the text alone, so they are looked for here, after the thinking and the calls are taken out. */
@@ -102,21 +103,23 @@ function readAs(shape: ReplyShape, { stop = [], ...request }: GenerationRequest)
     thoughtEnd: shape.thought && shape.tags.tokensOf(shape.thought.close),
     tags: shape.tags.byToken,
     stage: () => reader.stage,
-    finish(done) {
-      const read = withinLimits(() => reader.finish(done));
+    async finish(done) {
+      const read = await reader.finish(done).catch((error: unknown) => Promise.reject(explainOverflow(error)));
       pass(stream.flush());
       return { ...read, text, finishReason: stream.stopped && !read.toolCalls ? 'stop' : read.finishReason };
     },
   };
 }
 
-export function planReply(request: GenerationRequest, prompts: PromptEncoder): Reply {
+export async function planReply(request: GenerationRequest, prompts: PromptEncoder): Promise<Reply> {
   const { prompt } = request;
   const tools = callableTools(request);
+  // Rendering many tools is slow, and the prompt has just been rendered.
+  if (tools.length > 0) await nextTurn();
   const opening = 'messages' in prompt ? prompts.conversations.opening(prompt.messages, request) : undefined;
   const { thinking: state = 'never', text: begun = '' } = opening ?? {};
   const isFree = tools.length === 0 && !request.schema;
-  if (isFree && state === 'never') return { request, stage: () => 'answering', finish: (done) => done };
+  if (isFree && state === 'never') return { request, stage: () => 'answering', finish: async (done) => done };
 
   const thinking = state === 'never' ? undefined : prompts.conversations.thoughtFormat;
   const thought = thinking && { ...thinking, isBegun: state === 'begun', isWanted: request.thinking !== false };
@@ -124,5 +127,5 @@ export function planReply(request: GenerationRequest, prompts: PromptEncoder): R
   const tags = [...(thought ? [thought.open, thought.close] : []), ...(format ? tagsOf(format) : [])];
   const continues = 'messages' in prompt && continuesLastMessage(prompt.messages);
   const shape = { tags: new Tags(prompts.requireTokenizer(), tags), thought, begun, continues };
-  return isFree ? readAs(shape, request) : withinLimits(() => constrain(request, prompts, shape, tools, format));
+  return isFree ? readAs(shape, request) : constrain(request, prompts, shape, tools, format);
 }

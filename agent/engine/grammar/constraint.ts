@@ -2,8 +2,9 @@
 import { HexlingError } from '../../errors.js';
 import { argmax } from '../logits.js';
 import type { TokenConstraint } from '../types.js';
-import { type Expression, type Grammar, NOTHING, tooComplex } from './expression.js';
+import { type Expression, type Grammar, NOTHING } from './expression.js';
 import { allow, type Spellings, TokenIndex } from './token-index.js';
+import { explainOverflow } from './turns.js';
 
 /** Inside free text or a string the state stays the same, and so does the mask. */
 const MASKS_KEPT = 32;
@@ -14,11 +15,6 @@ function indexOf(tokenizer: Spellings): Promise<TokenIndex> {
   const index = indexes.get(tokenizer) ?? TokenIndex.build(tokenizer);
   indexes.set(tokenizer, index);
   return index;
-}
-
-/** Grammars are walked by recursion, so the stack is one of their limits. */
-export function explainOverflow(error: unknown): unknown {
-  return error instanceof RangeError ? tooComplex() : error;
 }
 
 const isAllowed = (mask: Uint32Array, id: number): boolean => ((mask[id >>> 5] >>> id) & 1) === 1;
@@ -111,6 +107,7 @@ export class GrammarConstraint implements TokenConstraint {
 
   private async workOut(index: TokenIndex): Promise<Masks> {
     const { grammar, state } = this;
+    grammar.renew();
     const all = await index.allowedAfter(grammar, state);
     const direct = state.astray ? all : await index.allowedAfter(grammar, state, true);
     const tags = [...this.tags.keys()].filter((id) => this.afterTag(id) !== NOTHING);

@@ -41,13 +41,15 @@ export const EMPTY = expressionOf(1, { kind: 'choice', options: [] }, true);
 for (const each of [NOTHING, EMPTY]) each.next = [NOTHING];
 
 /** Steps between two calls of `renew`. They bound how long a schema can hold the event loop. */
-const MOST_WORK = 100_000;
+const MOST_WORK = 30_000;
 const COST_OF_PARTITION = 30;
 const EXPRESSIONS_KEPT = 60_000;
 const MOST_EXPRESSIONS = 250_000;
 
-export function tooComplex(): HexlingError {
-  return new HexlingError('invalid_request', 'the schema is too complex to follow; shorten it or nest it less');
+export class TooComplex extends HexlingError {
+  constructor() {
+    super('invalid_request', 'the schema is too complex to follow; shorten it or nest it less');
+  }
 }
 
 /** Makes and owns the expressions of one request. */
@@ -78,12 +80,12 @@ export class Grammar {
     if (live.length <= 1) return live[0] ?? NOTHING;
     const distinct = new Set<Expression>();
     for (const item of live) {
-      if (item.form.kind === 'choice' && item !== EMPTY) for (const option of item.form.options) distinct.add(option);
-      else distinct.add(item);
+      const options = item.form.kind === 'choice' && item !== EMPTY ? item.form.options : [item];
+      this.spend(options.length / 4);
+      for (const option of options) distinct.add(option);
     }
     const options = [...distinct].sort((a, b) => a.id - b.id);
     if (options.length === 1) return options[0];
-    this.spend(options.length / 2);
     const [complete, astray] = [options.some((each) => each.complete), options.every((each) => each.astray)];
     return this.make(`c${options.map(({ id }) => id)}`, { kind: 'choice', options }, complete, astray);
   }
@@ -157,6 +159,10 @@ export class Grammar {
     return state.classes;
   }
 
+  get isSpent(): boolean {
+    return this.work > MOST_WORK;
+  }
+
   /** Starts a new allowance of work, and returns how much of the last was used. */
   renew(): number {
     const { work } = this;
@@ -174,7 +180,7 @@ export class Grammar {
 
   spend(steps: number): void {
     this.work += steps;
-    if (this.work > MOST_WORK || this.known.size > MOST_EXPRESSIONS) throw tooComplex();
+    if (this.isSpent || this.known.size > MOST_EXPRESSIONS) throw new TooComplex();
   }
 
   private of(item: Expression | string): Expression {
@@ -324,8 +330,8 @@ export class Grammar {
   }
 
   private make(key: string, form: Form, complete: boolean, astray = false): Expression {
-    this.spend(1);
     let expression = this.known.get(key);
+    this.spend(expression ? 0.25 : 1);
     if (!expression) {
       expression = expressionOf(this.nextId++, form, complete, astray);
       this.known.set(key, expression);

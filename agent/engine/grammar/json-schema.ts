@@ -44,6 +44,8 @@ export class SchemaCompiler {
   private readonly checker: Checker;
   private readonly ids = new Map<object, number>();
   private readonly known = new Map<string, Expression>();
+  /** Those being made, which a recursive schema comes back to. */
+  private readonly open = new Set<string>();
   private readonly translations = new Map<string, Translation>();
 
   constructor(private readonly grammar: Grammar) {
@@ -60,18 +62,18 @@ export class SchemaCompiler {
   }
 
   private ofParts(parts: readonly Schema[], notation: Notation): Expression {
-    this.grammar.spend(2 + parts.length);
+    const { grammar, known, open } = this;
+    grammar.spend(parts.length);
     const key = `${this.idOf(notation)}:${parts.map((part) => this.idOf(part)).sort()}`;
-    const known = this.known.get(key);
-    if (known) return known;
-    // A recursive schema finds this while it is being made.
-    this.known.set(
-      key,
-      this.grammar.later(() => expression),
-    );
-    const expression: Expression = this.make(parts, notation);
-    this.known.set(key, expression);
-    return expression;
+    if (open.has(key)) return grammar.later(() => known.get(key) as Expression);
+    try {
+      open.add(key);
+      const expression = known.get(key) ?? this.make(parts, notation);
+      known.set(key, expression);
+      return expression;
+    } finally {
+      open.delete(key);
+    }
   }
 
   private make(parts: readonly Schema[], notation: Notation): Expression {

@@ -11,7 +11,7 @@ import {
   LAST_CODE_POINT,
   type Spelling,
 } from './characters.js';
-import { EMPTY, type Expression, type Grammar, NOTHING, tooComplex } from './expression.js';
+import { EMPTY, type Expression, type Grammar, NOTHING, TooComplex } from './expression.js';
 
 export interface Pattern {
   /** As the schema has it. */
@@ -97,7 +97,7 @@ export function translate(grammar: Grammar, { tree, flags }: Pattern, spell: Spe
     if (node.type === 'Character') return folded([[node.value, node.value]]);
     if (node.type === 'CharacterClassRange') return folded([[node.min.value, node.max.value]]);
     if (node.type === 'CharacterSet' && node.kind === 'property') return withProperty(grammar, node.raw);
-    if (node.type !== 'CharacterClass' && node.type !== 'CharacterSet') throw tooComplex();
+    if (node.type !== 'CharacterClass' && node.type !== 'CharacterSet') throw new TooComplex();
     const listed = node.type === 'CharacterClass' ? node.elements.flatMap(characters) : CLASSES[node.kind];
     return 'negate' in node && node.negate ? allBut(listed) : listed;
   }
@@ -154,7 +154,7 @@ function matchesInTime(pattern: Pattern, text: string, tries = 2): boolean {
   try {
     return new Script('pattern.test(text)').runInContext(sandbox, { timeout: LONGEST_MATCH_MS });
   } catch {
-    if (tries === 1) throw tooComplex();
+    if (tries === 1) throw new TooComplex();
     return matchesInTime(pattern, text, tries - 1);
   }
 }

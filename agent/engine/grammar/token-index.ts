@@ -1,7 +1,7 @@
 /** A vocabulary in the order of its bytes, so that tokens with a common beginning are tried against a grammar once. */
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Tokenizer } from '../../model/tokenizer/tokenizer.js';
-import { type Expression, type Grammar, NOTHING, tooComplex } from './expression.js';
+import { type Expression, type Grammar, NOTHING, TooComplex } from './expression.js';
 
 export type Spellings = Pick<Tokenizer, 'size' | 'bytesOf' | 'endsTurn'>;
 
@@ -128,7 +128,7 @@ class Walk {
   }
 
   async pause(): Promise<void> {
-    if (this.work > MOST_WORK_PER_MASK) throw tooComplex();
+    if (this.work > MOST_WORK_PER_MASK) throw new TooComplex();
     await nextTurn();
     this.turnEnds = this.work + WORK_PER_TURN;
   }
