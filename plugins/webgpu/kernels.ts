@@ -26,13 +26,15 @@ export interface Launch {
   readonly floats?: Readonly<Record<string, number>>;
   /** A launch can be cut along the first of these. */
   readonly groups: readonly [x: number, y?: number, z?: number];
-  /** Its time, in the multiplications of a matrix product. */
+  /** A bound on its time, in the multiplications of a matrix product. */
   readonly work?: number;
+  /** `work` is what it does, and no mere bound. */
+  readonly isExact?: boolean;
   /** What counts against a byte rate. */
   readonly bytes?: number;
 }
 
-export interface Dispatch extends Pick<Launch, 'groups' | 'work' | 'bytes'> {
+export interface Dispatch extends Pick<Launch, 'groups' | 'work' | 'isExact' | 'bytes'> {
   readonly pipeline: GPUComputePipeline;
   readonly bindGroup: GPUBindGroup;
   /** The first is the number of groups that earlier slices have run. */
@@ -106,7 +108,7 @@ export class Kernels {
   ) {}
 
   prepare(launch: Launch): Dispatch {
-    const { kernel, groups, work, bytes, integers = {}, floats = {} } = launch;
+    const { kernel, groups, work, isExact, bytes, integers = {}, floats = {} } = launch;
     const { bound, aliases } = bind(launch);
     const parameters = Uint32Array.of(
       0,
@@ -118,7 +120,7 @@ export class Kernels {
     const key = `${declared} ${aliases}`;
     const form = forms.get(key) ?? this.compile(kernel, declared, bound, aliases, parameters.byteLength);
     this.compiled.set(kernel.code, forms.set(key, form));
-    return { pipeline: form.pipeline, bindGroup: this.bindGroupOf(form, bound), parameters, groups, work, bytes };
+    return { pipeline: form.pipeline, bindGroup: this.bindGroupOf(form, bound), parameters, groups, work, isExact, bytes };
   }
 
   /** After buffers were freed. */

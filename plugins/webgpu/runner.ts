@@ -21,6 +21,8 @@ const MOST_PLANS = 16;
 interface Plan {
   readonly submissions: readonly Submission[];
   readonly feeds: ReadonlyMap<string, Feed>;
+  /** Of the launches that know theirs. Counting the others' bounds would make the device seem faster than it is. */
+  readonly work: number;
   /** The results are the hidden rows, then the output. */
   readonly hiddenBytes: number;
   readonly resultBytes: number;
@@ -71,7 +73,7 @@ export class Runner {
       plan.encoded = encode(gpu.device, submissions[0].commands);
     } else await send(gpu, submissions, bytesPerSecond);
     const results = await (resultBytes > 0 ? gpu.read(scratch.get(RESULTS), resultBytes) : gpu.finish());
-    if (bytesPerSecond === 0) speed.observe(sum(submissions.map(({ work }) => work)), performance.now() - startedAt);
+    if (bytesPerSecond === 0) speed.observe(plan.work, performance.now() - startedAt);
     this.counters.kernels += sum(submissions.map(({ launches }) => launches));
 
     const bytes = results ?? new ArrayBuffer(0);
@@ -136,7 +138,8 @@ export class Runner {
     }
     this.counters.plans++;
     const feeds = new Map(layers.flatMap((loaded) => [...loaded.feeds]));
-    return { submissions: cut(step.commands, budget, bytesPerSecond), feeds, hiddenBytes, resultBytes };
+    const work = sum(step.commands.map((each) => ('isExact' in each && each.isExact && each.work) || 0));
+    return { submissions: cut(step.commands, budget, bytesPerSecond), feeds, work, hiddenBytes, resultBytes };
   }
 
   private addInnerLayer(step: Step, loaded: LoadedLayer): void {

@@ -5,8 +5,8 @@ import type { Dispatch } from './kernels.js';
 
 /** Linux resets an Adreno whose submission shows no progress for 500 ms. */
 const LONGEST_SUBMISSION_MS = 100;
-/** Until a step has been timed: a tenth of what the slowest Adreno that Dawn accepts is rated at. */
-const ASSUMED_WORK_PER_MS = 2e7;
+/** No GPU is taken to be slower, and this holds until a step has been timed. An Adreno 643 is rated at 20 times as much. */
+const LEAST_WORK_PER_MS = 2e7;
 /** Under a byte rate, a submission reads what this long allows. */
 const SLICE_MS = 10;
 const MOST_CREDIT_MS = 2;
@@ -36,16 +36,16 @@ export interface Submission {
 
 /** How much work fits a submission, by the time that the latest step took. */
 export class Speed {
-  private workPerMs = ASSUMED_WORK_PER_MS;
+  private workPerMs = LEAST_WORK_PER_MS;
 
   /** A power of two, so that it seldom changes. */
   get budget(): number {
     return 2 ** Math.floor(Math.log2(this.workPerMs * LONGEST_SUBMISSION_MS));
   }
 
-  /** The time includes the host's, so a small step says only that the device is at least this fast. */
+  /** The time includes the host's and that of other work, so a small step says only that the device is at least this fast. */
   observe(work: number, ms: number): void {
-    if (ms >= LONGEST_SUBMISSION_MS || work / ms > this.workPerMs) this.workPerMs = Math.max(1, work / ms);
+    if (ms >= LONGEST_SUBMISSION_MS || work / ms > this.workPerMs) this.workPerMs = Math.max(LEAST_WORK_PER_MS, work / ms);
   }
 }
 

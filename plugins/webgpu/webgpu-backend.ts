@@ -50,6 +50,8 @@ export class WebGpuBackend implements ServedBackend {
   }
 
   async open(session: PluginSession): Promise<Handshake> {
+    // Mesa's default is in the home folder, which a service may not have.
+    if (session.cacheFolder) process.env.MESA_SHADER_CACHE_DIR ??= session.cacheFolder;
     const { findings, adapter } = await this.survey();
     if (!adapter) {
       const { detail, remedy } = findings[findings.length - 1];

@@ -51,8 +51,8 @@ export function loadAttention(
     const [queries, segments] = isFew ? [few, segmentsOf(step.shape)] : [most, 1];
     const banks = cache.banks();
     const numbers = 2 * keysOf(step.shape) * kvHeads * headSize;
+    for (const bank of banks) prepareHeads(step, bank);
     for (const bank of banks) {
-      prepareHeads(step, bank);
       step.launch({
         kernel: isFew ? segmented : whole,
         reads: {

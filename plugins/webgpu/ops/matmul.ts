@@ -79,6 +79,7 @@ export async function loadMatmul(ops: readonly MatmulOp[], loading: Loading): Pr
         integers: { ...part.integers, ...integers },
         groups: [Math.ceil(height / rows), passes],
         work: height * columns * passes * Math.max(tokens, WORK_PER_READ),
+        isExact: true,
         bytes: height * storedBytes(type, columns),
       });
     }

@@ -1,0 +1,41 @@
+// The op suite's cases that the quick run leaves out, and those that each other variant changes.
+import { describe, expect, test } from 'vitest';
+import { checkCases, QUICK_CASES } from './cases.js';
+import { hasLavapipe, onLavapipe } from './lavapipe.js';
+
+/** A variant changes only the matrix kernels. These cases run each of them, for every type. */
+const PRODUCTS = /^matmul \w+: (any number|narrow|bias)/;
+const TILES = /^matmul I?Q\w+: any number/;
+
+const VARIANTS = [
+  ['tile4x4,matvec128', 'f32', PRODUCTS],
+  ['tile4x8,matvec256', 'int8', PRODUCTS],
+  ['tile4x8,matvec256', 'f32', PRODUCTS],
+  ['tile4x4,matvec128,subgroups', 'int8', TILES],
+  ['tile4x8,matvec256,subgroups', 'int8', TILES],
+] as const;
+
+describe.skipIf(!hasLavapipe)('the WebGPU plugin on lavapipe', () => {
+  test('passes the rest of the op suite', () =>
+    checkCases(onLavapipe(), new RegExp(`^(?!${QUICK_CASES.source})|^own`)));
+
+  test.each(VARIANTS)('multiplies with %s and %s activations', (variant, activations, only) =>
+    checkCases(onLavapipe({ HEXLING_WEBGPU_VARIANT: variant }), only, { activations }),
+  );
+
+  test('has no variant but those', async () => {
+    const backend = onLavapipe();
+    const findings = await backend.diagnose().finally(() => backend.close());
+    const offered = findings.find(({ subject }) => subject === 'WebGPU variants').detail.split(' ');
+    expect(new Set(offered)).toEqual(new Set(VARIANTS.flatMap(([variant]) => variant.split(','))));
+  });
+
+  // A head's cache is 69 KiB here, and a slot's state of the largest delta 165 KiB.
+  test.each([
+    [144, /^(attention: (several|a copy|saves|rest)|f16 (window|shared|cross))/],
+    [256, /^delta: 1 and 2/],
+    [640, /^top-k: of 70001/],
+  ])('splits what exceeds a binding of %i KiB', (kilobytes, only) =>
+    checkCases(onLavapipe({ HEXLING_WEBGPU_BINDING_KB: String(kilobytes) }), only),
+  );
+});
