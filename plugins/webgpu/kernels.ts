@@ -89,7 +89,8 @@ function entryPoint({ lanes, usesSubgroups }: Kernel): string {
   if (!usesSubgroups) return `${start}, @builtin(local_invocation_index) lane: u32) { run(${group}, lane); }`;
   return /* wgsl */ `
     var<private> within: u32;
-    ${start}, @builtin(subgroup_id) subgroup: u32, @builtin(subgroup_size) size: u32, @builtin(subgroup_invocation_id) i: u32) {
+    ${start}, @builtin(subgroup_id) subgroup: u32, @builtin(subgroup_size) size: u32,
+        @builtin(subgroup_invocation_id) i: u32) {
       within = i;
       run(${group}, subgroup * size + i);
     }`;
@@ -120,7 +121,15 @@ export class Kernels {
     const key = `${declared} ${aliases}`;
     const form = forms.get(key) ?? this.compile(kernel, declared, bound, aliases, parameters.byteLength);
     this.compiled.set(kernel.code, forms.set(key, form));
-    return { pipeline: form.pipeline, bindGroup: this.bindGroupOf(form, bound), parameters, groups, work, isExact, bytes };
+    return {
+      pipeline: form.pipeline,
+      bindGroup: this.bindGroupOf(form, bound),
+      parameters,
+      groups,
+      work,
+      isExact,
+      bytes,
+    };
   }
 
   /** After buffers were freed. */

@@ -5,7 +5,7 @@ import type { Dispatch } from './kernels.js';
 
 /** Linux resets an Adreno whose submission shows no progress for 500 ms. */
 const LONGEST_SUBMISSION_MS = 100;
-/** No GPU is taken to be slower, and this holds until a step has been timed. An Adreno 643 is rated at 20 times as much. */
+/** Holds until a step has been timed, and no GPU is taken to be slower. An Adreno 643 is rated at 20 times this. */
 const LEAST_WORK_PER_MS = 2e7;
 /** Under a byte rate, a submission reads what this long allows. */
 const SLICE_MS = 10;
@@ -43,9 +43,10 @@ export class Speed {
     return 2 ** Math.floor(Math.log2(this.workPerMs * LONGEST_SUBMISSION_MS));
   }
 
-  /** The time includes the host's and that of other work, so a small step says only that the device is at least this fast. */
+  /** The time includes the host's, so a small step says only that the device is at least this fast. */
   observe(work: number, ms: number): void {
-    if (ms >= LONGEST_SUBMISSION_MS || work / ms > this.workPerMs) this.workPerMs = Math.max(LEAST_WORK_PER_MS, work / ms);
+    if (ms >= LONGEST_SUBMISSION_MS || work / ms > this.workPerMs)
+      this.workPerMs = Math.max(LEAST_WORK_PER_MS, work / ms);
   }
 }
 

@@ -9,6 +9,8 @@ export interface Tile {
   readonly laneTokens: number;
   /** Cells of 32 columns that an int8 tile holds at once. */
   readonly depth: number;
+  /** Of a float tile's 8 steps through a cell, how many are unrolled. */
+  readonly floatDepth: number;
 }
 
 /** A work-group of `lanes` computes `rows` results for each token. A lane works on `laneRows` of them. */
@@ -29,8 +31,8 @@ export interface Variant {
 }
 
 const TILES: Readonly<Record<string, Tile>> = {
-  tile4x4: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 4, depth: 2 },
-  tile4x8: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 8, depth: 2 },
+  tile4x4: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 4, depth: 2, floatDepth: 1 },
+  tile4x8: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 8, depth: 2, floatDepth: 8 },
 };
 
 const MATVECS: Readonly<Record<string, Matvec>> = {
@@ -39,8 +41,8 @@ const MATVECS: Readonly<Record<string, Matvec>> = {
 };
 
 const SUBGROUPS = 'subgroups';
-/** So many neighbouring lanes share their tokens. */
-export const SHARING_LANES = 8;
+/** A subgroup must hold as many lanes as a lane has tokens. */
+const SHARING_LANES = 8;
 
 export function variantNames({ features, info }: GPUAdapter): string[] {
   const hasSubgroups = features.has('subgroups') && (info.subgroupMinSize ?? 0) >= SHARING_LANES;
@@ -57,6 +59,7 @@ export function chooseVariant(adapter: GPUAdapter, written = process.env.HEXLING
   if (unknown) {
     throw new HexlingError('usage', `HEXLING_WEBGPU_VARIANT names "${unknown}"; this GPU has ${offered.join(', ')}`);
   }
+  // The larger shapes were the fastest on an H100. On Adreno they do not fit the registers.
   const defaults = adapter.info.vendor === 'nvidia' ? ['tile4x8', 'matvec256'] : ['tile4x4', 'matvec128'];
   const [tile, matvec] = [TILES, MATVECS].map(
     (kind, index) => names.findLast((name) => name in kind) ?? defaults[index],

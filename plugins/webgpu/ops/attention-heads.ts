@@ -51,7 +51,7 @@ function treatment(op: AttentionOp, role: string, { norm, rope }: HeadOps): stri
       ${each} { let x = ${role}[at + i]; head[i] = x; squares += x * x; }
       ${norm ? normalizing : ''}
       workgroupBarrier();
-      ${rope ? `for (var pair = lane; pair < ${rope.frequencies.length}; pair += ${LANES}) { ${turning(rope, 'head', '0', `${role}Turns`)} } workgroupBarrier();` : ''}
+      ${rope ? `${turning(rope, LANES, 'head', '0', `${role}Turns`)} workgroupBarrier();` : ''}
       ${norm || rope ? `${each} { ${role}[at + i] = head[i]; }` : ''}
       ${role === 'query' ? '' : storing}
     }`;

@@ -34,6 +34,13 @@ export function attentionKernel(op: AttentionOp, queries: number, inSegments: bo
   const placeOf = (key: string) => ('window' in op && op.window ? `(${key}) % p.capacity` : key);
   const scoring = (f: number) =>
     unrolled(8, (i) => `score${f} += queries[(8 * v + ${i}) * ${fours} + ${f}] * k${i >> 1}[${i & 1}];`);
+  const weighing = (f: number) => /* wgsl */ `
+    let raised${f} = max(peak${f}, highest${f});
+    let fade${f} = exp(max(peak${f} - raised${f}, vec4f(-200)));
+    let own${f} = select(vec4f(), exp(score${f} - raised${f}), seen${f});
+    peak${f} = raised${f};
+    ownTotal${f} = ownTotal${f} * fade${f} + own${f};
+    weights[${f * KEYS} + lane] = own${f};`;
   const addValue = (key: string) => /* wgsl */ `{
     let at = (origin + ${placeOf(`tile + ${key}`)}) * ${pitch / 2};
     ${unrolled(words, (w) => `let v${w} = unpack2x16float(values[at + min(lane + ${w * KEYS}, ${pitch / 2 - 1})]);`)}
@@ -45,8 +52,8 @@ export function attentionKernel(op: AttentionOp, queries: number, inSegments: bo
       let head = headOf(span, kvHead, first + ${4 * f + i});
       let at = ${inSegments ? `(head * p.segments + segment) * ${segmentFloats(op)}` : `head * ${headSize}`};
       let scale = ${inSegments ? '1f' : `1 / total${f}[${i}]`};
-      ${unrolled(words, (w) => `put(at, 2 * (lane + ${w * KEYS}), scale * vec2f(even${f}_${w}[${i}], odd${f}_${w}[${i}]));`)}
-      ${inSegments ? `if (lane == 0) { output[at + ${headSize}] = peak${f}[${i}]; output[at + ${headSize + 1}] = total${f}[${i}]; }` : ''}
+      ${unrolled(words, (w) => `put(at, lane + ${w * KEYS}, scale * vec2f(even${f}_${w}[${i}], odd${f}_${w}[${i}]));`)}
+      ${inSegments ? `if (lane < 2) { output[at + ${headSize} + lane] = vec2f(peak${f}[${i}], total${f}[${i}])[lane]; }` : ''}
     }`;
   /** Leaves in `into`, for each four queries, `combine` over the lanes' `own`. */
   const reducing = (own: string, into: string, combine: (a: string, b: string) => string) => {
@@ -72,13 +79,18 @@ export function attentionKernel(op: AttentionOp, queries: number, inSegments: bo
       let offset = index / ${sharing};
       return ${visibleRange(op)};
     }
-    fn sees(span: Span, index: u32, key: u32) -> bool {
-      let range = visible(span, index);
-      return key >= range.x && key < range.y;
+    fn sees(span: Span, first: u32, key: u32) -> vec4<bool> {
+      ${unrolled(4, (q) => `let range${q} = visible(span, first + ${q});`)}
+      return vec4(${unrolled(4, (q) => `(key >= range${q}.x && key < range${q}.y)`, ', ')});
     }
-    fn put(at: u32, dimension: u32, pair: vec2f) {
-      if (dimension < ${headSize}) { output[at + dimension] = pair.x; }
-      if (dimension + 1 < ${headSize}) { output[at + dimension + 1] = pair.y; }
+    fn fourQueries(span: Span, kvHead: u32, first: u32, dimension: u32) -> vec4f {
+      if (dimension >= ${headSize}) { return vec4f(); }
+      let indices = min(first + vec4u(0, 1, 2, 3), vec4u(span.count * ${sharing} - 1));
+      return p.scale * vec4f(${unrolled(4, (q) => `query[headOf(span, kvHead, indices[${q}]) * ${headSize} + dimension]`, ', ')});
+    }
+    fn put(at: u32, index: u32, pair: vec2f) {
+      if (2 * index < ${headSize}) { output[at + 2 * index] = pair.x; }
+      if (2 * index + 1 < ${headSize}) { output[at + 2 * index + 1] = pair.y; }
     }
     fn run(group: vec3u, lane: u32) {
       let span = table[group.y].span;
@@ -95,7 +107,7 @@ export function attentionKernel(op: AttentionOp, queries: number, inSegments: bo
       let end = min(start + share, whole.y);
 
       for (var i = lane; i < ${pitch}; i += ${KEYS}) {
-        ${eachFour((f) => `queries[i * ${fours} + ${f}] = select(0, p.scale, i < ${headSize}) * vec4f(${unrolled(4, (q) => `query[headOf(span, kvHead, min(first + ${4 * f + q}, count - 1)) * ${headSize} + min(i, ${headSize - 1})]`, ', ')});`)}
+        ${eachFour((f) => `queries[i * ${fours} + ${f}] = fourQueries(span, kvHead, first + ${4 * f}, i);`)}
       }
       ${eachFour((f) => `var peak${f} = vec4f(${LOWEST}); var ownTotal${f} = vec4f();`)}
       ${eachSum((f, w) => `var even${f}_${w} = vec4f(); var odd${f}_${w} = vec4f();`)}
@@ -112,23 +124,17 @@ export function attentionKernel(op: AttentionOp, queries: number, inSegments: bo
             ${eachFour(scoring)}
           }
         }
-        ${eachFour((f) => `let seen${f} = vec4(key < end) & vec4(${unrolled(4, (q) => `sees(span, first + ${4 * f + q}, key)`, ', ')});`)}
+        ${eachFour((f) => `let seen${f} = vec4(key < end) & sees(span, first + ${4 * f}, key);`)}
         ${eachFour((f) => `score${f} = select(vec4f(${LOWEST}), score${f}, seen${f});`)}
         ${reducing('score', 'highest', (a, b) => `max(${a}, ${b})`)}
-        ${eachFour(
-          (f) => /* wgsl */ `
-          let raised${f} = max(peak${f}, highest${f});
-          let fade${f} = exp(max(peak${f} - raised${f}, vec4f(-200)));
-          let own${f} = select(vec4f(), exp(score${f} - raised${f}), seen${f});
-          peak${f} = raised${f};
-          ownTotal${f} = ownTotal${f} * fade${f} + own${f};
-          weights[${f * KEYS} + lane] = own${f};`,
-        )}
+        ${eachFour(weighing)}
         ${eachSum((f, w) => `even${f}_${w} *= fade${f}; odd${f}_${w} *= fade${f};`)}
         workgroupBarrier();
         let filled = min(${KEYS}, end - tile);
         var j = 0u;
-        for (; j + ${VALUES_AT_ONCE} <= filled; j += ${VALUES_AT_ONCE}) { ${unrolled(VALUES_AT_ONCE, (i) => addValue(`j + ${i}`))} }
+        for (; j + ${VALUES_AT_ONCE} <= filled; j += ${VALUES_AT_ONCE}) {
+          ${unrolled(VALUES_AT_ONCE, (i) => addValue(`j + ${i}`))}
+        }
         for (; j < filled; j++) ${addValue('j')}
         workgroupBarrier();
       }

@@ -31,6 +31,12 @@ function kernelOf(op: DeltaOp): Kernel {
         : `if (${column} < ${headSize}) { ${line(i, column)} }`;
     });
   const keep = `if (isInside) { ${eachHeld((i, column) => `states[rowAt + ${column}] = m${i};`)} }`;
+  const summing = (i: number, column: string) => /* wgsl */ `{
+    let k = input[keyAt + ${column}];
+    let q = input[queryAt + ${column}];
+    own += vec4f(m${i}, m${i}, k, q) * vec4f(k, q, k, q);
+    ownOverlap += k * q;
+  }`;
   const code = /* wgsl */ `${RECURRENT}
     alias V = f32;
     ${SIGMOID}
@@ -76,7 +82,7 @@ function kernelOf(op: DeltaOp): Kernel {
         let fade = exp(decay[head] * softplus(alpha[gateAt] + alphaBias[head]));
         var own = vec4f();
         var ownOverlap = 0f;
-        ${eachHeld((i, column) => `{ let k = input[keyAt + ${column}]; let q = input[queryAt + ${column}]; own += vec4f(m${i}, m${i}, k, q) * vec4f(k, q, k, q); ownOverlap += k * q; }`)}
+        ${eachHeld(summing)}
         laneSums[lane] = own;
         laneOverlaps[lane] = ownOverlap;
         workgroupBarrier();
@@ -87,7 +93,8 @@ function kernelOf(op: DeltaOp): Kernel {
         let change = sigmoid(beta[gateAt]) * (value - fade * sums.x * scales.x) * scales.x;
         ${eachHeld((i, column) => `m${i} = fade * m${i} + change * input[keyAt + ${column}];`)}
         if (isInside && part == 0) {
-          output[gateAt * ${headSize} + dimension] = (fade * sums.y + change * overlap) * scales.y * ${1 / Math.sqrt(headSize)};
+          let sum = fade * sums.y + change * overlap;
+          output[gateAt * ${headSize} + dimension] = sum * scales.y * ${1 / Math.sqrt(headSize)};
         }
         if (row >= sure) {
           let entry = markAt + 1 + (row - sure) * ${entryFloats(op)};

@@ -20,7 +20,8 @@ export function matvecKernel(operands: Operands, { lanes, rows, laneRows, depth 
     ${unrolled(laneRows, (r) => `let w${r} = ${isInt8 ? 'readWeights' : 'readFloats'}(row${r}, at);`)}
     ${unrolled(tokens, addToken)}
   }`;
-  const deepLoop = `for (; cell + ${(depth - 1) * slices} < p.cells; cell += ${depth * slices}) { ${unrolled(depth, addCell)} }`;
+  const deepLoop = /* wgsl */ `
+    for (; cell + ${(depth - 1) * slices} < p.cells; cell += ${depth * slices}) { ${unrolled(depth, addCell)} }`;
   const code = /* wgsl */ `${productFunctions(operands)}
     var<workgroup> partial: array<f32, ${slices * tokens * rows}>;
     fn run(group: vec3u, lane: u32) {

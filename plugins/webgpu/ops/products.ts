@@ -56,12 +56,14 @@ function int8Operands(type: WeightType): string {
     minimum: {
       weights: ['vec4u', 'scales.x, sums.x + sums.y, scales.y, 0'],
       activations: ['vec2u', 'f.x, bitcast<u32>(bitcast<f32>(f.x) * f32(bitcast<i32>(f.y + f.z)))'],
-      product: `${scaled('w.terms.x', `w.terms.y + ${first} + ${last}`)} + bitcast<f32>(w.terms.z) * bitcast<f32>(a.terms.y)`,
+      product: `${scaled('w.terms.x', `w.terms.y + ${first} + ${last}`)}
+        + bitcast<f32>(w.terms.z) * bitcast<f32>(a.terms.y)`,
     },
     scale: {
       weights: ['vec4u', 'scales.x, sums.x, scales.y, sums.y'],
       activations: ['vec4u', `f.x, 0 - ${zero} * f.yz, 0`],
-      product: `${scaled('w.terms.x', `w.terms.y + a.terms.y + ${first}`)} + ${scaled('w.terms.z', `w.terms.w + a.terms.z + ${last}`)}`,
+      product: `${scaled('w.terms.x', `w.terms.y + a.terms.y + ${first}`)}
+        + ${scaled('w.terms.z', `w.terms.w + a.terms.z + ${last}`)}`,
     },
   };
   const { weights, activations, product } = forms[second ?? 'plain'];

@@ -12,6 +12,7 @@ const LANES = 64;
 
 /** Defines `quantize(row, cell)`, which reads `source`, of vec4f and `p.width` floats a row. */
 export function quantizer(source: string): string {
+  const sumOf = (first: number) => unrolled(4, (i) => `dot4U8Packed(c${first + i}, 0x01010101)`, ' + ');
   return /* wgsl */ `
     fn quantize(row: u32, cell: u32) {
       let at = row * p.width / 4 + 8 * cell;
@@ -22,7 +23,7 @@ export function quantizer(source: string): string {
       let peak = bitcast<f32>(max(max(most.x, most.y), max(most.z, most.w)));
       let inverse = select(0, 127 / peak, peak > 1e-30);
       ${unrolled(8, (i) => `let c${i} = pack4xU8(vec4u(round(x${i} * inverse) + 128));`)}
-      let sums = vec2u(${unrolled(2, (side) => unrolled(4, (i) => `dot4U8Packed(c${4 * side + i}, 0x01010101)`, ' + '), ', ')});
+      let sums = vec2u(${sumOf(0)}, ${sumOf(4)});
       let to = 3 * cell * p.rows + row;
       rounded[to] = vec4u(c0, c1, c2, c3);
       rounded[to + p.rows] = vec4u(c4, c5, c6, c7);

@@ -37,14 +37,22 @@ export function turnsOf(op: RopeOp, { positions, coordinates }: RunRequest): Flo
   return turns;
 }
 
-/** Statements that turn `pair` of the head at `at` in `array`, by the turns of `row`. */
-export function turning({ pairs, frequencies }: RopeOp, array: string, at: string, turns: string): string {
+/** A loop in which `lanes` lanes turn the head at `at` in `array`, by the turns of `row`. */
+export function turning(
+  { pairs, frequencies }: RopeOp,
+  lanes: number,
+  array: string,
+  at: string,
+  turns: string,
+): string {
   const [first, second] = pairs === 'halves' ? ['pair', `pair + ${frequencies.length}`] : ['2 * pair', '2 * pair + 1'];
   return /* wgsl */ `
-    let turn = ${turns}[row * ${frequencies.length} + pair];
-    let x = vec2f(${array}[${at} + ${first}], ${array}[${at} + ${second}]);
-    ${array}[${at} + ${first}] = x.x * turn.x - x.y * turn.y;
-    ${array}[${at} + ${second}] = x.x * turn.y + x.y * turn.x;`;
+    for (var pair = lane; pair < ${frequencies.length}; pair += ${lanes}) {
+      let turn = ${turns}[row * ${frequencies.length} + pair];
+      let x = vec2f(${array}[${at} + ${first}], ${array}[${at} + ${second}]);
+      ${array}[${at} + ${first}] = x.x * turn.x - x.y * turn.y;
+      ${array}[${at} + ${second}] = x.x * turn.y + x.y * turn.x;
+    }`;
 }
 
 export function loadRope(op: RopeOp, loading: Loading): Encode {
@@ -53,7 +61,7 @@ export function loadRope(op: RopeOp, loading: Loading): Encode {
     fn run(group: vec3u, lane: u32) {
       let row = sourceOf(group.y);
       let at = group.y * p.width + group.x * p.headSize;
-      for (var pair = lane; pair < ${op.frequencies.length}; pair += ${LANES}) { ${turning(op, 'heads', 'at', 'turns')} }
+      ${turning(op, LANES, 'heads', 'at', 'turns')}
     }`;
   const kernel: Kernel = { name: 'rope', lanes: LANES, code };
   return (step) =>

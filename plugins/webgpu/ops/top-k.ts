@@ -44,7 +44,8 @@ function kernelOf(reading: string): Kernel {
         }
       }
       let last = min(${CHUNK}, p.count - first) - 1;
-      if (lane <= p.k) { output[group.y * p.outputPitch + group.x * (p.k + 1) + lane] = entries[select(lane, last, lane == p.k)]; }
+      let to = group.y * p.outputPitch + group.x * (p.k + 1) + lane;
+      if (lane <= p.k) { output[to] = entries[select(lane, last, lane == p.k)]; }
     }`;
   return { name: 'top-k', lanes: LANES, code };
 }
