@@ -145,7 +145,7 @@ describe.skipIf(!hasLavapipe)('on lavapipe', () => {
       await testEngine(SPEC, options),
       await testEngine(SPEC, { ...options, placement: 'webgpu', plugins }),
     ];
-    const request = { text: 'Hello', maxTokens: 12, temperature: 0 };
+    const request = { prompt: { text: 'Hello' }, maxTokens: 12, temperature: 0 };
     let pieces = 0;
     const onText = () => ++pieces === 3 && writeFileSync(FAULT_FILE, fault);
     expect((await gpu.generate({ ...request, onText })).tokens).toEqual((await cpu.generate(request)).tokens);
