@@ -33,6 +33,36 @@ async function closeToReference(rig: Rig, share: number, counts: readonly number
 /** Shapes and orders of ops that matter to this plugin alone. */
 export const OWN_CASES: OpCase[] = [
   {
+    name: 'own: a large delta state in several slots, and its copy',
+    async check(rig, data) {
+      const operands = [data.select('input', 4 * 128), data.select('alpha', 2), data.select('beta', 2)];
+      const rule = { decay: data.floats(2, -0.3, -0.01), alphaBias: data.floats(2, -1, 1), epsilon: 1e-6 };
+      const values = { input: 'input', alpha: 'alpha', beta: 'beta', output: 'y' };
+      await rig.loadOps(SELECT_WIDTH, ...operands, {
+        op: 'delta',
+        ...values,
+        keyHeads: 1,
+        valueHeads: 2,
+        headSize: 128,
+        ...rule,
+      });
+      await rig.compare({
+        spans: [
+          [2, 0, 3],
+          [0, 0, 2],
+        ],
+      });
+      await rig.both((each) => each.copy(2, 1, 3));
+      await rig.compare({
+        spans: [
+          [1, 3, 1],
+          [0, 2, 1],
+        ],
+      });
+      await rig.compareSaved(1, 4);
+    },
+  },
+  {
     name: 'own: float rows that end within a cell',
     async check(rig, data) {
       await rig.loadOps(45, product(data, 'F16', RESIDUAL, 'y', 45, 70));

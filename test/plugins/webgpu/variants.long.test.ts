@@ -30,10 +30,9 @@ describe.skipIf(!hasLavapipe)('the WebGPU plugin on lavapipe', () => {
     expect(new Set(offered)).toEqual(new Set(VARIANTS.flatMap(([variant]) => variant.split(','))));
   });
 
-  // A head's cache is 69 KiB here, and a slot's state of the largest delta 165 KiB.
+  // The first holds four of the six heads' caches, or one slot's delta state. The second holds two rows of logits.
   test.each([
-    [144, /^(attention: (several|a copy|saves|rest)|f16 (window|shared|cross))/],
-    [256, /^delta: 1 and 2/],
+    [280, /^(attention: (several|a copy|saves|rest)|f16 (shared|cross)|own: a large delta)/],
     [640, /^top-k: of 70001/],
   ])('splits what exceeds a binding of %i KiB', (kilobytes, only) =>
     checkCases(onLavapipe({ HEXLING_WEBGPU_BINDING_KB: String(kilobytes) }), only),
