@@ -26,7 +26,8 @@ function oracle(model: string, text: string, ...flags: string[]): number[] {
 describe.skipIf(!llamaTokenize)('llama-tokenize agrees', () => {
   const llama3 = packagedMetadata('llama-bpe');
 
-  it.each(PRE_TOKENIZERS)('on the split of %s', async (pre) => {
+  // This build is older than minicpm5.
+  it.each(PRE_TOKENIZERS.filter((name) => name !== 'minicpm5'))('on the split of %s', async (pre) => {
     const metadata = metadataWith({ pre: ggufValue.string(pre) }, [
       ...llama3,
       ['general.architecture', ggufValue.string('llama')],
