@@ -1,5 +1,5 @@
 /** Compares a back end with the CPU on one of a model's own layers, at its real size and with its real weights. */
-import { isRowWise, isStatefulOp, opStateBytes, weightsOf } from '../model/layer.js';
+import { cacheOwnerOf, isRowWise, isStatefulOp, opStateBytes, weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { floatToHalf } from '../model/quant/half.js';
 import { median } from '../util/median.js';
@@ -107,8 +107,7 @@ export async function compareLayer(
   layer: Layer,
   layers: readonly Layer[] = [],
 ): Promise<Comparison> {
-  const [ownerId] = layer.ops.flatMap((op) => (op.op === 'attention' && op.cache === 'shared' ? op.layer : []));
-  const owner = layers.find(({ id }) => id === ownerId);
+  const owner = layers.find(({ id }) => id === cacheOwnerOf(layer));
   const limits = { ...session, maxRows: Math.min(session.maxRows, capabilities.maxRows) };
   const runsWhole = layer.ops.some((op) => op.op === 'attention' && op.cache === 'none');
   const chunk = runsWhole ? limits.maxRows : Math.ceil(session.context / 2);

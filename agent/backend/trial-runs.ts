@@ -1,5 +1,5 @@
 /** Runs of one layer on made-up rows, by which a back end is compared with the CPU. */
-import { isHead, isRecurrent, outputWidth } from '../model/layer.js';
+import { isHead, isRecurrent, outputWidth, sideWidthOf } from '../model/layer.js';
 import { type Layer, RESIDUAL } from '../model/ops.js';
 import type { Backend, Capabilities, RunRequest, SessionOptions } from './backend.js';
 import { BackendFault } from './fault.js';
@@ -21,7 +21,7 @@ export function requestsFor(
   const runsWhole = layer.ops.some((op) => op.op === 'attention' && op.cache === 'none');
   const end = Math.min(runsWhole ? session.maxRows : session.context, ...tableRows(true));
   const tokenCount = Math.min(2 ** 31, ...tableRows(false));
-  const sideWidth = Math.max(0, ...layer.ops.map((op) => (op.op === 'side' ? op.offset + op.width : 0)));
+  const sideWidth = sideWidthOf([layer]);
   const requests: RunRequest[] = [];
   let start = 0;
   for (const wanted of steps) {
@@ -47,8 +47,10 @@ export function requestsFor(
   return requests;
 }
 
+/** Not if it ends by scaling the stream: Gemma 4 keeps as little as 2% of it, and the input would hide any error. */
 export function addsToInput(layer: Layer): boolean {
-  return layer.inputWidth > 0 && layer.output === RESIDUAL;
+  const last = layer.ops[layer.ops.length - 1];
+  return layer.inputWidth > 0 && layer.output === RESIDUAL && !(last.op === 'add' && !last.addend && last.scale !== 1);
 }
 
 /** Each returned row, less its input where the layer adds to that. */

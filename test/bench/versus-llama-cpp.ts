@@ -42,6 +42,8 @@ const CASES: Record<string, Case> = {
   q8_0: { ...SMALL, mix: 'Q8_0' },
   '4b': { shape: 'Qwen3-4B', mix: 'Q4_0', decode: 12, lead: 1.15 },
   qwen35: { ...SMALL, shape: 'Qwen3.5-0.8B', decode: 32 },
+  gemma3: { ...SMALL, shape: 'Gemma-3-1B', decode: 32 },
+  lfm2: { ...SMALL, shape: 'LFM2-1.2B', decode: 32 },
   depth: { ...SMALL, decode: 16, depth: 4096 },
   start: { ...SMALL, prefill: 16, measure: firstToken },
   mqtt: { ...SMALL, decode: 128, measure: throughMqtt },
