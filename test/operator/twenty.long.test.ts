@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
 import { weightsOf } from '../../agent/model/layer.js';
 import { openModel } from '../../agent/model/model.js';
+import { packageVersion } from '../../agent/util/package-version.js';
 import { testClient, useFleet } from '../support/agent.js';
 import { startCli } from '../support/cli.js';
 import { thermalTree } from '../support/file-tree.js';
@@ -72,7 +73,7 @@ describe.skipIf(!MOSQUITTO)('twenty boards', () => {
         ({ config }) => JSON.stringify(config).includes('switching'),
       ],
       [
-        ['agent', tinyRelease('0.2.0', 'process.exit(1);')],
+        ['agent', tinyRelease('9.2.0', 'process.exit(1);')],
         'died at 3 starts',
         ({ agent }) => JSON.stringify(agent).includes('switching'),
       ],
@@ -86,7 +87,8 @@ describe.skipIf(!MOSQUITTO)('twenty boards', () => {
     await Promise.all(
       boards.map((each) =>
         each.reaches(
-          ({ models, paused, versions }) => models[0].sha256 === model.sha256 && !paused && versions.agent === '0.1.0',
+          ({ models, paused, versions }) =>
+            models[0].sha256 === model.sha256 && !paused && versions.agent === packageVersion(),
         ),
       ),
     );
@@ -98,7 +100,7 @@ describe.skipIf(!MOSQUITTO)('twenty boards', () => {
         ['config', fileOf({ context: 96, groups: ['field'] })],
         ({ model, groups }) => model.context === 96 && groups.includes('field'),
       ],
-      [['agent', tinyRelease('0.3.0')], ({ versions }) => versions.agent === '0.3.0'],
+      [['agent', tinyRelease('9.3.0')], ({ versions }) => versions.agent === '9.3.0'],
     ] as const;
     for (const [args, hasIt] of good) {
       const killed = startCli(['rollout', ...args, ...OPTIONS, ...signed]);

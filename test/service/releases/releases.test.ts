@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { describeArchive } from '../../../agent/operator/push/archive.js';
 import { sign } from '../../../agent/protocol/signing/signed.js';
+import { packageVersion } from '../../../agent/util/package-version.js';
 import { useFleet } from '../../support/agent.js';
 import { BRISK, fileOf, operatorOf, tinyRelease } from '../../support/fleet.js';
 import { MOSQUITTO } from '../../support/mosquitto.js';
@@ -39,25 +40,27 @@ describe.skipIf(!MOSQUITTO)("the agent's own update", () => {
 
   it('comes over HTTP, refuses an older release also after a restart, and ends when it is withdrawn', async () => {
     const { d1, send, publish, standing, observer } = await scene();
-    const { sha256 } = await send(1, tinyRelease('0.3.0'));
+    const { sha256 } = await send(1, tinyRelease('9.3.0'));
     expect(await standing(1, 'active')).toMatchObject({
-      versions: { agent: '0.3.0' },
+      versions: { agent: '9.3.0' },
       agent: { sha256, probation: true },
     });
     await observer.publish(`${d1.topic}/prompt`, { id: 'r', prompt: 'x', max_tokens: 2 });
     expect((await observer.final('r')).type).toBe('done');
 
-    await send(2, tinyRelease('0.2.0'));
-    const isRefused = ({ agent }) => agent.refused?.[0].message.includes('0.2.0 is older than 0.3.0');
+    await send(2, tinyRelease('9.2.0'));
+    const isRefused = ({ agent }) => agent.refused?.[0].message.includes('9.2.0 is older than 9.3.0');
     await d1.reaches(isRefused);
     // Only the launcher is killed. Its child must not stay behind.
     await d1.kill();
     expect(await d1.reaches((each) => each.absence.cause === 'crashed' && isRefused(each))).toMatchObject({
-      versions: { agent: '0.3.0' },
+      versions: { agent: '9.3.0' },
     });
 
     await publish({ version: 3, withdrawn: true });
-    await d1.reaches(({ versions, agent }) => versions.agent === '0.1.0' && agent.targets[d1.topic].state === 'active');
+    await d1.reaches(
+      ({ versions, agent }) => versions.agent === packageVersion() && agent.targets[d1.topic].state === 'active',
+    );
     await until(() => readdirSync(join(d1.folder, 'releases')).length === 0);
     await d1.off();
     expect(d1.statuses).toEqual([null, 0]);
@@ -67,10 +70,10 @@ describe.skipIf(!MOSQUITTO)("the agent's own update", () => {
     const { d1, send, standing, hexling } = await scene();
     await hexling(['policy', 'push', fileOf({ version: 3, limits: { threads: 1 } }), '--device', 'd1']);
     const migrate = `fs.writeFileSync(${JSON.stringify(join(d1.folder, 'policy.json'))}, '{"format":2,"data":[]}'); process.exit(1);`;
-    await send(1, tinyRelease('0.2.0', migrate));
+    await send(1, tinyRelease('9.2.0', migrate));
     const { versions, agent, unreadable_files } = await standing(1, 'rolled_back');
     expect([versions.agent, agent.targets[d1.topic].error.message]).toEqual([
-      '0.1.0',
+      packageVersion(),
       expect.stringContaining('died at 3 starts'),
     ]);
     expect([d1.log().includes('policy_record_lost'), unreadable_files]).toEqual([
@@ -81,8 +84,8 @@ describe.skipIf(!MOSQUITTO)("the agent's own update", () => {
 
   it('goes back from one that hangs, and from one that cannot reach the broker, to the last that worked', async () => {
     const { d1, send, standing } = await scene({ probation_seconds: 8 });
-    await send(1, tinyRelease('0.2.0'));
-    await d1.reaches(({ agent, versions }) => versions.agent === '0.2.0' && !agent.probation);
+    await send(1, tinyRelease('9.2.0'));
+    await d1.reaches(({ agent, versions }) => versions.agent === '9.2.0' && !agent.probation);
     for (const [version, prelude, message] of [
       [2, "process.on('SIGTERM', () => {}); for (;;);", 'did not show that it works'],
       [
@@ -94,7 +97,7 @@ describe.skipIf(!MOSQUITTO)("the agent's own update", () => {
       await send(version, tinyRelease(`0.${version}.1`, prelude));
       const { versions, agent } = await standing(version, 'rolled_back');
       expect([versions.agent, agent.targets[d1.topic].error.message]).toEqual([
-        '0.2.0',
+        '9.2.0',
         expect.stringContaining(message),
       ]);
     }
@@ -103,17 +106,17 @@ describe.skipIf(!MOSQUITTO)("the agent's own update", () => {
   it('leaves a release that has passed its probation and then no longer starts', async () => {
     const { d1, send } = await scene({ probation_seconds: 8 });
     const poison = join(d1.folder, 'poison');
-    await send(1, tinyRelease('0.2.0', `if (fs.existsSync(${JSON.stringify(poison)})) process.exit(1);`));
-    await d1.reaches(({ agent, versions }) => versions.agent === '0.2.0' && !agent.probation);
+    await send(1, tinyRelease('9.2.0', `if (fs.existsSync(${JSON.stringify(poison)})) process.exit(1);`));
+    await d1.reaches(({ agent, versions }) => versions.agent === '9.2.0' && !agent.probation);
     writeFileSync(poison, '');
     await d1.kill();
-    await d1.reaches(({ versions }) => versions.agent === '0.1.0');
+    await d1.reaches(({ versions }) => versions.agent === packageVersion());
     expect(d1.log()).toContain('died at 10 starts in a row');
   });
 
   it('starts nothing but the files that were signed, under the root key', async () => {
     const { d1, send, standing } = await scene();
-    const release = await send(1, tinyRelease('0.2.0'));
+    const release = await send(1, tinyRelease('9.2.0'));
     await standing(1, 'active');
     const [main, marker] = [
       join(d1.folder, 'releases', release.sha256, 'dist/agent/cli/main.js'),
@@ -126,7 +129,7 @@ describe.skipIf(!MOSQUITTO)("the agent's own update", () => {
     // It is fetched again.
     await d1.reaches(
       ({ versions, absence }) =>
-        versions.agent === '0.2.0' && d1.log().split('Restarting as release').length > 2 && absence,
+        versions.agent === '9.2.0' && d1.log().split('Restarting as release').length > 2 && absence,
     );
     await d1.off();
 
@@ -147,9 +150,9 @@ describe.skipIf(!MOSQUITTO)("the agent's own update", () => {
     const { d1, send, standing, hexling } = await scene();
     const { boot_id } = d1.status();
     for (const [version, archive, fields, message] of [
-      [1, tinyRelease('0.2.0'), { tree: '0'.repeat(64) }, 'does not unpack to the files that were signed'],
-      [2, tinyRelease('0.2.1', '', 'mips'), {}, 'has no plugins for this'],
-      [3, tinyRelease('0.2.2', '}{{'), {}, 'does not start here (SyntaxError'],
+      [1, tinyRelease('9.2.0'), { tree: '0'.repeat(64) }, 'does not unpack to the files that were signed'],
+      [2, tinyRelease('9.2.1', '', 'mips'), {}, 'has no plugins for this'],
+      [3, tinyRelease('9.2.2', '}{{'), {}, 'does not start here (SyntaxError'],
     ] as const) {
       await send(version, archive, fields);
       expect((await standing(version, 'failed')).agent.targets[d1.topic].error.message).toContain(message);
@@ -164,8 +167,8 @@ describe.skipIf(!MOSQUITTO)("the agent's own update", () => {
     async () => {
       const socket = await notifySocket(2000);
       const { d1, hexling } = await scene({ env: socket.env });
-      const { json } = await hexling(['rollout', 'agent', tinyRelease('0.2.0'), ...BRISK]);
-      expect([json.outcome, d1.reported().versions.agent, d1.statuses]).toEqual(['done', '0.2.0', [75]]);
+      const { json } = await hexling(['rollout', 'agent', tinyRelease('9.2.0'), ...BRISK]);
+      expect([json.outcome, d1.reported().versions.agent, d1.statuses]).toEqual(['done', '9.2.0', [75]]);
       await socket.more('WATCHDOG=1', 2);
       await d1.kill('SIGTERM');
       expect([d1.statuses, socket.count('READY=1'), d1.record('agent.json').trial.unfinishedRuns]).toEqual([
