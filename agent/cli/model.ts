@@ -69,7 +69,11 @@ async function release(releaser: Releaser, file: SourcedFile | undefined, flags:
   const who = behind > 0 ? `${behind} of ${devices.length} devices have not followed` : 'No device was heard';
   const later =
     file?.source === 'mqtt' ? '`hexling model serve` sends them the file' : 'devices that come online follow it';
-  printError(`${who}. The manifest stays on the broker; ${later}.`);
+  const haveGivenUp =
+    behind > 0 && devices.every(({ state }) => [...GOOD_ENDS, 'failed', 'rolled_back', 'refused'].includes(state));
+  printError(
+    `${who}. ${haveGivenUp ? 'Mend the cause that each names, and push again' : `The manifest stays on the broker; ${later}`}.`,
+  );
   process.exitCode = 1;
 }
 

@@ -49,6 +49,7 @@ export const reportedSchema = z
     versions: z
       .looseObject({ agent: z.string(), node: z.string(), kernel: z.string(), plugins: byName, drivers: byName })
       .partial(),
+    duplicate_of: z.looseObject({ host: z.string(), boot_id: z.string() }),
     trusted_keys: z.array(z.string()),
     /** With the id of the `root` key, and the `roles` of each trusted key. */
     trust: changeReportSchema.extend({

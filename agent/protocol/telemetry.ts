@@ -36,6 +36,7 @@ export const telemetrySchema = z.looseObject({
   backends: z.array(z.looseObject({ name: z.string(), emulated: z.boolean(), busy_ms: z.int() })).optional(),
   memory: z.looseObject({ rss_mb: z.number(), available_mb: z.number() }),
   celsius: z.record(z.string(), z.number()),
+  thermal: z.looseObject({ duty: z.number() }).optional(),
   link: z.looseObject({ connections: z.int(), outbox: z.int(), dropped: z.int() }),
   events: counts,
 });

@@ -38,6 +38,13 @@ export interface ResolvedSettings extends Budget {
 const MOST_THREADS = 256;
 const PLACEMENT_KEYS = ['placement', 'prefillPlacement'] as const;
 
+/** The cause of a refusal that says nothing about the model or the placement. */
+const QUARANTINED = Symbol('quarantined');
+
+export function isDueToQuarantine(error: unknown): boolean {
+  return error instanceof Error && (error.cause === QUARANTINED || isDueToQuarantine(error.cause));
+}
+
 export function isAllowed({ backends }: EngineSettings, backend: string): boolean {
   return backend === CPU || !backends || backends.includes(splitName(backend).kind);
 }
@@ -83,7 +90,7 @@ async function resolvePlacement(
   for (const { backend, range = [] } of items) {
     for (const end of range) layerId(end, layers);
     const out = quarantine.of(backend);
-    if (out) throw placementError(`${backend} is quarantined (${out.reason}); wait, or clear that`);
+    if (out) throw placementError(`${backend} is quarantined (${out.reason}); wait, or clear that`, QUARANTINED);
     if (options.plugins?.executable || kinds.includes(splitName(backend).kind)) continue;
     throw placementError(`there is no back end ${backend}; use one of ${kinds.join(', ')}, or auto`);
   }

@@ -160,6 +160,7 @@ reported:
   trusted_keys, trust: The ids of the trusted [keys](keys.md); the `root` key and each key's `roles`
   config, agent: The signed [settings and release](rollouts.md) in force, with each target's `state`
   configuration: The outcome of the last [reload](deployment.md#reloading)
+  duplicate_of: The `host` and `boot_id` of another agent that was heard under the same device id
   drained, paused: Whether it is drained, and why it refuses prompts
   absence: "Why it was last away. The `cause` is `link` (with `seconds`), `stopped`, `crashed` or `rebooted`."
   unsubscribed: Subscriptions that [the broker refuses](brokers.md#refused-subscriptions)
@@ -179,6 +180,7 @@ telemetry:
   bytes_per_token, bandwidth_mb_per_second: Weights and state read, for recent tokens and over the last 10 s
   backends: Each one's `emulated`, `busy_ms` and counters
   celsius: The hottest zone of each unit
+  thermal: The governor's `duty`
   memory: The agent's `rss_mb`, and the board's `available_mb`
   link: "`connections`, and the messages in the `outbox` and `dropped` from it"
 

@@ -8,6 +8,7 @@ import type { Engine, EngineEvent, EngineOptions, EngineStatus } from '../../eng
 import { HexlingError, messageOf } from '../../errors.js';
 import { problemOf } from '../../protocol/problem.js';
 import { neverFits } from '../../runtime/memory.js';
+import { isDueToQuarantine } from '../../runtime/resolve-settings.js';
 import { type EngineSettings, SettingError } from '../../runtime/settings.js';
 import { Mutex } from '../../util/mutex.js';
 import { HostedModel, type Opened } from './hosted-model.js';
@@ -165,9 +166,12 @@ export class Models extends EventEmitter<{ changed: [] }> {
         return await this.openOnce(options, trial);
       } catch (error) {
         const { code } = problemOf(error);
-        const victim = this.victimFor(error) ?? (model.loaded && CROWDED.includes(code) ? model : undefined);
+        // The board already serves without that back end, and must still be able to take an update.
+        const isOut = isDueToQuarantine(error);
+        const isCrowded = model.loaded && CROWDED.includes(code) && !isOut;
+        const victim = this.victimFor(error) ?? (isCrowded ? model : undefined);
         if (victim) await this.evict(victim, victim === model ? 'its next file' : (model.name ?? modelPath));
-        else if (code === 'invalid_placement' && takesAuto && !isAuto(options)) {
+        else if (code === 'invalid_placement' && (takesAuto || isOut) && !isAuto(options)) {
           this.abandonPlacement(error);
           options = { ...options, ...AUTO };
         } else if (code === 'context_exceeded' && !model.isMain && options.context) {

@@ -88,7 +88,9 @@ export async function runTrial(engine: Engine, task: Task, trial: Trial, job: Jo
   } catch (error) {
     job.signal?.throwIfAborted();
     const code = error instanceof HexlingError && PASSING.includes(error.code) ? error.code : 'invalid_model';
-    throw new HexlingError(code, `The trial failed: ${messageOf(error)}`);
+    const cause =
+      code === 'timeout' ? `a request took over ${job.timeoutMs} ms; raise updates.trial_seconds` : messageOf(error);
+    throw new HexlingError(code, `The trial failed: ${cause}`);
   }
   job.signal?.throwIfAborted();
 }

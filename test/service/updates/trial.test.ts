@@ -124,6 +124,16 @@ describe("an operator's checks", () => {
 describe.skipIf(!MOSQUITTO)('model push', () => {
   const fleet = useFleet();
 
+  it('reaches a device whose configured back end is quarantined, which keeps serving meanwhile', async () => {
+    const { start, operator, next, ask, serving, observer, device } = await updateScene(fleet);
+    await start({ placement: 'faulty' }, openEngine, faultyPlugin({ fault: 'crash' }));
+    await ask();
+    expect(await runCli(['model', 'push', '--force', next.path, ...operator])).toMatchObject({ status: 0 });
+    expect(await serving()).toBe(next.name);
+    expect(observer.on(`${device}/events`).map(({ type }) => type)).toContain('placement_abandoned');
+    expect(observer.on(`${device}/events`).map(({ type }) => type)).not.toContain('model_unloaded');
+  });
+
   it('publishes no model that makes no sense, and a device keeps its own when a check fails', async () => {
     const { start, operator, observer, root, next, old, serving } = await updateScene(fleet);
     await start();
