@@ -13,7 +13,7 @@ const MOST_CHECKS_BYTES = 24_000;
 
 export async function readChecks(file: string, task: Task = 'chat'): Promise<Trial['checks']> {
   if (task !== 'chat') throw new HexlingError('usage', '--checks is for chat models; leave it out');
-  const checks = validate(checksSchema, await readJsonFile(file), file, 'usage');
+  const checks = validate(checksSchema, await readJsonFile(file, []), file, 'usage');
   if (Buffer.byteLength(JSON.stringify(checks)) <= MOST_CHECKS_BYTES) return checks;
   throw new HexlingError('usage', `${file} has over ${MOST_CHECKS_BYTES} bytes of checks; give fewer or shorter cases`);
 }

@@ -1,6 +1,7 @@
 /** From a payload's bytes to text and values. */
 import type { z } from 'zod';
 import { HexlingError, messageOf } from '../errors.js';
+import { endOfString, wrapNumbers } from '../util/exact-numbers.js';
 import { decodeText } from '../util/text.js';
 import { isRecord, parseOrNothing } from '../util/values.js';
 
@@ -16,16 +17,6 @@ export function checkSize(bytes: number, mostBytes: number, subject: string, rem
     'payload_too_large',
     `${subject} has at least ${bytes} bytes, and this device takes ${mostBytes}. ${remedy}`,
   );
-}
-
-/** The index of the quote that ends the string at `start`. It jumps, since a string may be megabytes of base64. */
-function endOfString(text: string, start: number): number {
-  for (let end = text.indexOf('"', start + 1); end >= 0; end = text.indexOf('"', end + 1)) {
-    let backslashes = 0;
-    while (text[end - backslashes - 1] === '\\') backslashes++;
-    if (backslashes % 2 === 0) return end;
-  }
-  return text.length;
 }
 
 /** Parsed and validated, a value costs far more memory than its text, and depth overflows recursive readers. */
@@ -59,6 +50,13 @@ export function parseJson(text: string, subject: string): unknown {
       `${subject} is not valid JSON${position ? ` ${position}` : ''}. ${remedy}`,
     );
   }
+}
+
+/** As `parseJson`, with exact numbers in the objects under `keys`, or without those everywhere. */
+export function parseExactly(text: string, subject: string, keys?: readonly string[]): unknown {
+  const value = parseJson(text, subject);
+  const wrapped = wrapNumbers(text, keys);
+  return wrapped.length === text.length ? value : JSON.parse(wrapped);
 }
 
 /** A JSON object that came inside a string, with that object, so that its sender can be told. */

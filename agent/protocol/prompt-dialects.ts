@@ -1,7 +1,11 @@
 /** What prompts hold that were written for OpenAI, vLLM, llama-server, Ollama, OpenRouter or LiteLLM. */
 import { z } from 'zod';
+import { stringifyExactly, wrapNumbers } from '../util/exact-numbers.js';
 import { isRecord, parseOrNothing } from '../util/values.js';
 import { type Dialect, type Fields, isEmpty } from './dialect.js';
+
+/** Those under which a schema or a call's arguments stand, in any dialect. */
+export const EXACT_KEYS = ['parameters', 'arguments', 'schema', 'json_schema', 'guided_json', 'json'];
 
 /** The object, if nothing is set in it but these keys. */
 function only(value: unknown, ...keys: string[]): Fields | undefined {
@@ -10,7 +14,7 @@ function only(value: unknown, ...keys: string[]): Fields | undefined {
 }
 
 function formatOf(schema: unknown): Fields {
-  const json_schema = { schema: typeof schema === 'string' ? parseOrNothing(schema) : schema };
+  const json_schema = { schema: typeof schema === 'string' ? parseOrNothing(wrapNumbers(schema)) : schema };
   return { response_format: { type: 'json_schema', json_schema } };
 }
 
@@ -89,17 +93,11 @@ export const MESSAGE_DIALECT = {
   remedies: { function_call: 'use tool_calls', images: 'give each as an image_url part of content' },
 } satisfies Dialect;
 
-/** Reading it as JSON may have rounded it. */
-function hasLongInteger(value: unknown): boolean {
-  if (typeof value === 'number') return Math.abs(value) > Number.MAX_SAFE_INTEGER;
-  return typeof value === 'object' && value !== null && Object.values(value).some(hasLongInteger);
-}
-
 /** Ollama and transformers write an earlier call with no id, and with its arguments as an object. */
 export function withArgumentsAsText(call: unknown): unknown {
   if (!isRecord(call) || !isRecord(call.function)) return call;
   const given = call.function.arguments ?? {};
-  const written = isRecord(given) && !hasLongInteger(given) ? JSON.stringify(given) : given;
+  const written = isRecord(given) ? stringifyExactly(given) : given;
   return { ...call, id: call.id ?? '', function: { ...call.function, arguments: written } };
 }
 

@@ -81,7 +81,6 @@ it.each([
   [{ structured_outputs: { regex: 'a+' } }, 'structured_outputs is not supported with this value'],
   [{ reasoning: { max_tokens: 9 } }, 'reasoning is not supported with this value'],
   [{ response_format: { type: 'text', schema } }, 'unknown key "schema"'],
-  [echo({ tool_calls: [{ function: { name: 'f', arguments: { a: 2 ** 60 } } }] }), 'arguments must be text'],
   [{ logit_bias: { yes: 1 } }, 'token ids'],
   [{ logit_bias: { 7: 101 } }, 'from -100 to 100'],
   [echo({ function_call: { name: 'f' } }), 'messages[1].function_call is not supported; use tool_calls'],

@@ -10,7 +10,7 @@ export const ZERO: Decimal = { digits: 0n, exponent: 0 };
 export const ONE: Decimal = { digits: 1n, exponent: 0 };
 
 /** A double counts as its shortest spelling, which is what its author wrote. */
-export function decimalOf(number: string | number): Decimal {
+export function decimalOf(number: string | number | bigint): Decimal {
   const [mantissa, exponent = 0] = `${number}`.split(/e/i);
   const [whole, fraction = ''] = mantissa.split('.');
   return { digits: BigInt(whole + fraction), exponent: Number(exponent) - fraction.length };

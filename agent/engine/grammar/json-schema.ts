@@ -207,7 +207,7 @@ export class SchemaCompiler {
     const { inner = notation } = notation;
     if (typeof value === 'string') return this.exactly(value, notation.strings);
     if (value instanceof Numeral) {
-      const number = Number(value.text);
+      const number = /^-?\d+$/.test(value.text) ? BigInt(value.text) : Number(value.text);
       return grammar.choice([
         value.text,
         grammar.detour(this.ofType('number', [{ minimum: number, maximum: number }], notation)),

@@ -14,12 +14,15 @@ import {
 } from './decimal.js';
 import { type Expression, type Grammar, NOTHING } from './expression.js';
 
+/** A bigint is an integer that no double holds. */
+type Bound = number | bigint;
+
 export interface NumberKeywords {
-  readonly minimum?: number;
-  readonly maximum?: number;
-  readonly exclusiveMinimum?: number;
-  readonly exclusiveMaximum?: number;
-  readonly multipleOf?: number;
+  readonly minimum?: Bound;
+  readonly maximum?: Bound;
+  readonly exclusiveMinimum?: Bound;
+  readonly exclusiveMaximum?: Bound;
+  readonly multipleOf?: Bound;
 }
 
 /** Both ends are included. */
@@ -49,22 +52,25 @@ function doubleAbove(value: number): number {
   return new Float64Array(bits.buffer)[0];
 }
 
-function boundOf(value: number): Decimal {
-  return ROUNDED_LIMITS.includes(Math.abs(value)) ? decimalOf(`${BigInt(value)}`) : decimalOf(value);
+function boundOf(value: Bound): Decimal {
+  return decimalOf(typeof value === 'number' && ROUNDED_LIMITS.includes(Math.abs(value)) ? BigInt(value) : value);
 }
 
 /** The least number that is above `value` also for a reader that rounds it to a double. */
-function above(value: number): Decimal {
+function above(value: Bound): Decimal {
+  if (typeof value === 'bigint') return decimalOf(value + 1n);
   return value === Number.MAX_VALUE ? sum(LARGEST, LARGEST) : decimalOf(doubleAbove(value));
 }
 
-function upTo(maximum: number): Decimal {
-  return ROUNDED_LIMITS.includes(maximum) ? sum(boundOf(maximum), negated(ONE)) : boundOf(maximum);
+function upTo(maximum: Bound): Decimal {
+  return typeof maximum === 'number' && ROUNDED_LIMITS.includes(maximum)
+    ? sum(boundOf(maximum), negated(ONE))
+    : boundOf(maximum);
 }
 
 /** What all the schemas allow. */
 export function rangeOf(schemas: readonly NumberKeywords[], isInteger: boolean): NumberRange {
-  const all = (keyword: keyof NumberKeywords): number[] => schemas.flatMap((schema) => schema[keyword] ?? []);
+  const all = (keyword: keyof NumberKeywords): Bound[] => schemas.flatMap((schema) => schema[keyword] ?? []);
   const lows = [...all('minimum').map(boundOf), ...all('exclusiveMinimum').map(above)];
   const highs = [...all('maximum').map(upTo), ...all('exclusiveMaximum').map((value) => negated(above(-value)))];
   const steps = [...all('multipleOf').map(decimalOf), ...(isInteger ? [ONE] : [])];

@@ -2,6 +2,7 @@
 import { unescape as unescapeUri } from 'node:querystring';
 import { distance } from 'fastest-levenshtein';
 import { HexlingError } from '../../errors.js';
+import { unwrapNumber } from '../../util/exact-numbers.js';
 import { isRecord } from '../../util/values.js';
 import type { Grammar } from './expression.js';
 import { FORMATS } from './formats.js';
@@ -113,6 +114,10 @@ function each(keywords: readonly string[], reader: Reader): [string, Reader][] {
   return keywords.map((keyword) => [keyword, reader]);
 }
 
+function numberIn(value: unknown): number | bigint | undefined {
+  return Number.isFinite(value) ? (value as number) : unwrapNumber(value);
+}
+
 function listing(values: unknown[]): Schema {
   return { enum: new Map(values.map(valueFrom).map((value) => [keyOf(value), value])) };
 }
@@ -126,10 +131,11 @@ const READERS = new Map<string, Reader>([
     const own = { [keyword]: value.map((item, index) => this.read(item, `${path}/${index}`)) };
     return keyword === 'anyOf' || keyword === 'oneOf' ? { allOf: [own] } : own;
   }),
-  ...each(COUNTS, (value, _, keyword) =>
-    Number.isInteger(value) && (value as number) >= 0 ? { [keyword]: value } : 'a whole number',
-  ),
-  ...each(BOUNDS, (value, _, keyword) => (Number.isFinite(value) ? { [keyword]: value } : 'a number')),
+  ...each(COUNTS, (value, _, keyword) => {
+    const count = Number(numberIn(value));
+    return Number.isInteger(count) && count >= 0 ? { [keyword]: count } : 'a whole number';
+  }),
+  ...each(BOUNDS, (value, _, keyword) => (numberIn(value) === undefined ? 'a number' : { [keyword]: numberIn(value) })),
   ...each(['properties'], function (value, path) {
     return isRecord(value) ? { properties: this.readEach(value, path) } : 'an object';
   }),
@@ -162,7 +168,7 @@ const READERS = new Map<string, Reader>([
     enum: (value) => (Array.isArray(value) && value.length > 0 ? listing(value) : 'a list that is not empty'),
     const: (value) => ({ allOf: [listing([value])] }),
     required: (value) => (isNames(value) ? { required: value } : 'a list of names'),
-    multipleOf: (value) => (Number.isFinite(value) && Number(value) > 0 ? { multipleOf: Number(value) } : 'above 0'),
+    multipleOf: (value) => (Number(numberIn(value)) > 0 ? { multipleOf: numberIn(value) } : 'above 0'),
     uniqueItems: (value) => (typeof value === 'boolean' ? { uniqueItems: value } : 'true or false'),
     format: (value) => (isText(value) ? { ...(FORMATS.has(value) && { format: formatOf(value) }) } : 'text'),
   }),

@@ -1,4 +1,5 @@
 /** JSON values whose numbers keep their digits, and whose keys keep their order. */
+import { unwrapNumber } from '../../util/exact-numbers.js';
 import { decimalOf, keyOfDecimal } from './decimal.js';
 
 export class Numeral {
@@ -8,6 +9,8 @@ export class Numeral {
 export type Value = null | boolean | string | Numeral | Value[] | Map<string, Value>;
 
 export function valueFrom(parsed: unknown): Value {
+  const exact = unwrapNumber(parsed);
+  if (exact !== undefined) return new Numeral(`${exact}`);
   // `JSON.parse` makes Infinity of 1e999.
   if (typeof parsed === 'number') return Number.isFinite(parsed) ? new Numeral(`${parsed}`) : null;
   if (Array.isArray(parsed)) return parsed.map(valueFrom);

@@ -1,4 +1,5 @@
 /** Data from outside as Python's values. Its text is made well-formed, so it holds no mark. */
+import { unwrapNumber } from '../../util/exact-numbers.js';
 import type { Value } from './values.js';
 
 const LONE_SURROGATES = /\p{Surrogate}/gu;
@@ -46,6 +47,8 @@ export function importValue(data: unknown): Value {
   if (data instanceof MarkedText) return data.text;
   if (data instanceof JsonText) return readJson(data.text);
   if (Array.isArray(data)) return data.map(importValue);
+  const number = unwrapNumber(data);
+  if (number !== undefined) return number;
   const entries = Object.entries(data).filter(([, item]) => item !== undefined);
   return new Map(entries.map(([key, item]) => [wellFormed(key), importValue(item)]));
 }

@@ -19,6 +19,7 @@ import { audioPartsOf, imagePartsOf, type PromptMessage, promptSchema } from '..
 import { type EmbedMessage, embedSchema, type TranscribeMessage, transcribeSchema } from '../../protocol/tasks.js';
 import { EVERY_DEVICE, MOST_TOPIC_BYTES, type Target, targetName } from '../../protocol/topics.js';
 import { decodeVector } from '../../protocol/vectors.js';
+import { stringifyExactly } from '../../util/exact-numbers.js';
 import { type ClientLink, type ConnectOptions, connectLink } from './connect.js';
 import { Exchange } from './exchange.js';
 import type { Unanswered } from './model-route.js';
@@ -74,7 +75,7 @@ const askSchema = section({
   resendMs: integerField(1, 3_600_000).default(3000),
 }).refine(({ device, group }) => !(device && group), 'name both a device and a group; give one');
 
-const jsonBytes = (value: object): Buffer => Buffer.from(JSON.stringify(value));
+const jsonBytes = (value: object): Buffer => Buffer.from(stringifyExactly(value));
 
 export const cancelledElsewhere = (): HexlingError =>
   new HexlingError('interrupted', 'The answer is cut short, because the prompt was cancelled. Ask under a new id.');
@@ -201,7 +202,7 @@ export class HexlingClient {
     // First, where a device finds it even in a request that is too large to be read.
     const address = { id, reply_to: replyTopic };
     const messageWith = (rest?: object): string =>
-      JSON.stringify({ ...address, ...fields, ...rest, ...address, acknowledge: true });
+      stringifyExactly({ ...address, ...fields, ...rest, ...address, acknowledge: true });
     const whole = messageWith(inline);
     const room = link.payloadLimit({ topic: '' }) - MOST_TOPIC_BYTES;
     if (!bulk || (inline && Buffer.byteLength(whole) <= room)) return { payload: whole };

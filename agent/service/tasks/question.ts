@@ -6,8 +6,9 @@ import { checkPicture } from '../../model/media/picture-file.js';
 import type { Task } from '../../model/task.js';
 import { validate } from '../../protocol/fields.js';
 import { encodedBytes } from '../../protocol/media.js';
-import { checkSize, parseJson } from '../../protocol/payload.js';
+import { checkSize, parseExactly } from '../../protocol/payload.js';
 import { audioPartsOf, imagePartsOf, type PromptMessage, promptSchema } from '../../protocol/prompt.js';
+import { EXACT_KEYS } from '../../protocol/prompt-dialects.js';
 import { type EmbedMessage, embedSchema, type TranscribeMessage, transcribeSchema } from '../../protocol/tasks.js';
 import { sum } from '../../util/sum.js';
 import { decodeText } from '../../util/text.js';
@@ -77,7 +78,7 @@ export function jsonOf(task: Task, text: string, { subject }: Limits): unknown {
     const remedy = "Send the texts: with LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False.";
     throw new HexlingError('invalid_request', `${subject} has the token ids of another model as its input. ${remedy}`);
   }
-  return parseJson(text, subject);
+  return parseExactly(text, subject, EXACT_KEYS);
 }
 
 /** Gives the name under which `media` has it. */

@@ -2,6 +2,7 @@
 import { NO_LIMIT } from '../../../engine/request.js';
 import type { DoneMessage } from '../../../protocol/messages.js';
 import type { PromptMessage } from '../../../protocol/prompt.js';
+import { stringifyExactly } from '../../../util/exact-numbers.js';
 import { readQuestion } from '../../tasks/question.js';
 import { answerCall, type RouteCall, sendEvent } from '../call.js';
 import { errorObjectOf, sendJson } from '../errors.js';
@@ -13,7 +14,7 @@ const BODY_SLACK = 4;
 
 /** A response repeats its request. */
 function settingsOf(request: ResponseRequest, prompt: PromptMessage): object {
-  return {
+  const settings = {
     instructions: request.instructions ?? null,
     max_output_tokens: prompt.max_tokens === NO_LIMIT ? null : (prompt.max_tokens ?? null),
     temperature: prompt.temperature ?? null,
@@ -28,6 +29,7 @@ function settingsOf(request: ResponseRequest, prompt: PromptMessage): object {
     previous_response_id: null,
     store: false,
   };
+  return JSON.parse(stringifyExactly(settings));
 }
 
 function usageOf({ usage }: DoneMessage): object {
