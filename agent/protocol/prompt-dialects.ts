@@ -25,6 +25,7 @@ export const PROMPT_DIALECT = {
     ...['prediction', 'prompt_cache_options', 'prompt_cache_retention'],
     ...['request_id', 'session_id', 'stream_interval', 'spaces_between_special_tokens', 'truncation_side'],
     ...['cache_prompt', 'id_slot', 'n_keep', 'timings_per_token', 'return_progress', 'keep_alive', 'provider', 'usage'],
+    ...['guided_decoding_backend', 'backend_sampling', 'client_metadata'],
     // The settings of samplers that have to be off.
     ...['mirostat_tau', 'mirostat_eta', 'xtc_threshold', 'dynatemp_exponent', 'early_stopping'],
     ...['dry_base', 'dry_allowed_length', 'dry_penalty_last_n', 'dry_sequence_breakers'],
@@ -39,12 +40,16 @@ export const PROMPT_DIALECT = {
     ...{ return_token_ids: [false], return_tokens_as_token_ids: [false], prompt_logprobs: [], priority: [0] },
     ...{ truncate_prompt_tokens: [], thinking_token_budget: [-1], documents: [], chat_template: [] },
     ...{ guided_choice: [], guided_regex: [], guided_grammar: [], mm_processor_kwargs: [], vllm_xargs: [] },
+    ...{ guided_whitespace_pattern: [], logits_processors: [], kv_transfer_params: [] },
     // llama-server
     ...{ typical_p: [1], tfs_z: [1], top_n_sigma: [-1, 0], mirostat: [0], dynatemp_range: [0], min_keep: [0, 1] },
     ...{ xtc_probability: [0], dry_multiplier: [0], n_probs: [0], post_sampling_probs: [false], grammar: [] },
     ...{ reasoning_format: ['auto', 'deepseek'], reasoning_budget: [-1], samplers: [], lora: [] },
+    ...{ penalize_nl: [false], return_tokens: [false], parse_tool_calls: [true], n_cmpl: [1] },
+    // SGLang
+    ...{ separate_reasoning: [true], stream_reasoning: [true] },
     // Ollama, OpenRouter and LiteLLM
-    ...{ options: [], top_a: [0], transforms: [], plugins: [], extra_body: [] },
+    ...{ options: [], top_a: [0], transforms: [], plugins: [], extra_body: [], extra_headers: [], extra_query: [] },
   },
   renamed: {
     repetition_penalty: (repeat_penalty) => ({ repeat_penalty }),
@@ -81,10 +86,12 @@ export const PROMPT_DIALECT = {
 export const MESSAGE_DIALECT = {
   ignored: [
     ...['refusal', 'annotations', 'parsed', 'id', 'index', 'status', 'cache_control', 'provider_specific_fields'],
+    // Mistral's mark on a message that is to be continued, as a last one is here anyway.
+    'prefix',
     // Other forms of the thought, which only the server that made them can read.
-    ...['reasoning_details', 'reasoning_items', 'thinking_blocks'],
+    ...['reasoning_details', 'reasoning_items', 'thinking_blocks', 'extra_content'],
   ],
-  neutral: { audio: [], function_call: [], images: [] },
+  neutral: { audio: [], function_call: [], images: [], is_error: [false] },
   renamed: {
     reasoning: (reasoning_content) => ({ reasoning_content }),
     thinking: (reasoning_content) => ({ reasoning_content }),

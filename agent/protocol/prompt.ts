@@ -12,10 +12,21 @@ import { nameField } from './topics.js';
 
 export const requestId = z.preprocess((id) => (Number.isSafeInteger(id) ? String(id) : id), nameField());
 
+/** LangChain passes on bare strings and the parts of the Responses API, and an answer may come back as a refusal. */
+function asTextPart(part: unknown): unknown {
+  if (typeof part === 'string') return { type: 'text', text: part };
+  if (!isRecord(part)) return part;
+  if (part.type === 'refusal') return { type: 'text', text: part.refusal };
+  return part.type === 'input_text' || part.type === 'output_text' ? { type: 'text', text: part.text } : part;
+}
+
 /** OpenAI's libraries may send `[{"type": "text", "text": …}]` in place of a string. */
 function joinTextParts(content: unknown): unknown {
-  const isText = (part: unknown): boolean => isRecord(part) && part.type === 'text' && typeof part.text === 'string';
-  return Array.isArray(content) && content.every(isText) ? content.map((part) => part.text).join('\n') : content;
+  if (!Array.isArray(content)) return content;
+  const parts = content.map(asTextPart);
+  const isText = (part: unknown): part is { text: string } =>
+    isRecord(part) && part.type === 'text' && typeof part.text === 'string';
+  return parts.every(isText) ? parts.map(({ text }) => text).join('\n') : parts;
 }
 
 /** Its first bytes tell its format, so `format` is passed over. */

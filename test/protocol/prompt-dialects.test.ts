@@ -15,8 +15,10 @@ it.each([
   ['vLLM', { best_of: 1, use_beam_search: false, length_penalty: 1, stop_token_ids: [], min_tokens: 0, echo: false }],
   ['vLLM, in quotes', { ignore_eos: 'False', skipSpecialTokens: true, priority: '0', request_id: 'r', seed: -1 }],
   ['llama-server', { cache_prompt: true, typical_p: 1, mirostat: 0, mirostat_tau: 5, n_probs: 0, grammar: '' }],
+  ['older vLLM', { guided_decoding_backend: 'xgrammar', guided_whitespace_pattern: '', logits_processors: [] }],
+  ['SGLang', { separate_reasoning: true, stream_reasoning: true }],
   ['Home Assistant', { provider: { require_parameters: true } }],
-  ['LiteLLM', { extra_body: {}, thinking: null, reasoning: {} }],
+  ['LiteLLM', { extra_body: {}, extra_headers: {}, thinking: null, reasoning: {} }],
 ])('reads the neutral values of %s as absent', (_, fields) => {
   expect(read(fields)).toEqual(read({}));
 });
@@ -49,6 +51,11 @@ it.each([
     echo({ tool_calls: [{ id: '', type: 'function', function: { name: 'f', arguments: '{"a":[1]}' } }] }),
   ],
   [{ messages: [{ role: 'tool', content: null }] }, { messages: [{ role: 'tool' }] }],
+  [echo({ prefix: false, is_error: false, extra_content: { google: {} } }), echo({})],
+  [
+    echo({ content: ['a', { type: 'output_text', text: 'b', annotations: [] }, { type: 'refusal', refusal: 'c' }] }),
+    echo({ content: 'a\nb\nc' }),
+  ],
   [echo({ content: null, refusal: null }), echo({ content: undefined })],
 ])('reads %j as %j, also after the client has read it', (fields, meant) => {
   expect(read(fields)).toEqual({ messages: [user], ...meant });
@@ -66,6 +73,7 @@ it("takes vLLM's switches where they agree with the last message", () => {
 
 it.each([
   [{ temprature: 1 }, 'nearest known one is "temperature"'],
+  [{ chat_template_kwargs: { enable_thinkng: false } }, 'nearest known one is "enable_thinking"'],
   [{ max_token: null }, 'nearest known one is "max_tokens"'],
   [{ repetition_penality: 1 }, 'nearest known one is "repeat_penalty"'],
   [echo({ tool_call: [] }), 'nearest known one is "tool_calls"'],
