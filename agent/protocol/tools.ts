@@ -61,6 +61,16 @@ export const replyFields = {
   reasoning_effort: choiceField(['none', 'minimal', 'low', 'medium', 'high', 'xhigh', 'max']).optional(),
   chat_template_kwargs: sectionIn(
     { renamed: { thinking: (enable_thinking) => ({ enable_thinking }) } },
-    { enable_thinking: booleanField().optional() },
+    {
+      enable_thinking: booleanField().optional(),
+      // The others that published templates read.
+      preserve_thinking: booleanField().optional(),
+      keep_past_thinking: booleanField().optional(),
+      reasoning_effort: textField().optional(),
+      add_vision_id: booleanField().optional(),
+      tools_in_user_message: booleanField().optional(),
+      date_string: textField().optional(),
+      custom_instructions: textField().optional(),
+    },
   ).optional(),
 };

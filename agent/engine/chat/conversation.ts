@@ -44,6 +44,11 @@ function messageOf({ content, parts = [content], toolCalls = [], ...rest }: Chat
   return { ...rest, pieces: joinPieces(pieces, '\n'), toolCalls: toolCalls.map(checkedCall) };
 }
 
+/** And without the white space after it. */
+function withoutEnding(text: string, ending: string): string {
+  return text.trimEnd().endsWith(ending) ? text.slice(0, text.lastIndexOf(ending)) : text;
+}
+
 /** An assistant's last message, unless it has calls: those end its turn. */
 function unfinishedOf(messages: readonly ChatMessage[]): ChatMessage | undefined {
   const last = messages.at(-1);
@@ -83,9 +88,10 @@ export class Conversations {
   }
 
   opening(messages: readonly ChatMessage[], options: ReplyOptions): Opening {
-    const question = messages.map(({ role }) => role).lastIndexOf('user');
-    // The turns in between have no say in how the prompt ends.
-    const ends = messages.filter(({ role }, at) => at >= question || (at === 0 && role === 'system'));
+    const roles = messages.map(({ role }) => role);
+    const [first, last] = [roles.indexOf('user'), roles.lastIndexOf('user')];
+    // The turns in between have no say in how the prompt ends. The first stays, as a template may take the last for a result.
+    const ends = messages.filter(({ role }, at) => at >= last || at === first || (at === 0 && role === 'system'));
     const { thinking, text } = this.prompt(ends, options);
     return { thinking, text };
   }
@@ -110,7 +116,7 @@ export class Conversations {
     const render = (said: readonly Message[], opensTurn: boolean): string =>
       faithful.render(
         { messages: said, tools },
-        { enable_thinking: options.thinking, add_generation_prompt: opensTurn },
+        { ...options.templateVariables, enable_thinking: options.thinking, add_generation_prompt: opensTurn },
       );
 
     const unfinished = unfinishedOf(messages);
@@ -124,7 +130,14 @@ export class Conversations {
     const marked = render([...earlier, { ...last, pieces: joinPieces([...last.pieces, CONTINUE_HERE], '') }], false);
     const end = marked.lastIndexOf(CONTINUE_HERE);
     if (end < 0) refuse("the model's chat template cannot continue the last message; end with the user's");
-    return { marked: marked.slice(0, end), thinking: 'never', text: unfinished.content };
+    return { marked: marked.slice(0, end), thinking: 'never', text: this.afterThought(unfinished.content) };
+  }
+
+  /** Clients begin an answer with an empty thought to skip the thinking. */
+  private afterThought(content: string): string {
+    const { open, close } = this.thoughtFormat ?? {};
+    if (!open || !close || !content.trimStart().startsWith(open) || !content.includes(close)) return content;
+    return content.slice(content.indexOf(close) + close.length).trimStart();
   }
 
   /** The thought in which a message breaks off, if it does. */
@@ -150,8 +163,8 @@ export class Conversations {
     let marked = prompt;
     if (thought !== undefined) {
       // The template's own thought, open or empty, makes way.
-      const own = closed || prompt.trimEnd().endsWith(opens) ? prompt.lastIndexOf(opens) : -1;
-      marked = `${own < 0 ? prompt : prompt.slice(0, own)}${opens}${wellFormed(thought)}`;
+      const before = [template.mark(close), opens].reduce(withoutEnding, prompt);
+      marked = before + opens + wellFormed(thought);
     } else if (!prompt.trimEnd().endsWith(opens)) {
       return { marked, thinking: closed ? 'never' : 'possible' };
     }

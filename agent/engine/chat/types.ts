@@ -29,5 +29,7 @@ export interface ReplyOptions {
   readonly parallelToolCalls?: boolean;
   /** Whether a reasoning model thinks first. By default its template decides. */
   readonly thinking?: boolean;
+  /** For the chat template, by its own names. */
+  readonly templateVariables?: Readonly<Record<string, unknown>>;
   readonly onReasoning?: (text: string) => void;
 }

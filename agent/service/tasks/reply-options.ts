@@ -49,6 +49,7 @@ export function replyOptionsOf(prompt: PromptMessage): ReplyOptions {
     toolChoice: typeof choice === 'object' ? choice.function : choice,
     parallelToolCalls: prompt.parallel_tool_calls,
     thinking: prompt.enable_thinking ?? prompt.chat_template_kwargs?.enable_thinking ?? (effort && effort !== 'none'),
+    templateVariables: prompt.chat_template_kwargs,
   };
 }
 

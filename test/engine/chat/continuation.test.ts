@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
 import { ggufValue } from '../../../agent/model/gguf/metadata.js';
 import { testEngine } from '../../support/engines.js';
-import { encoderFor, RecitingEngine } from '../../support/reciting-engine.js';
+import { encoderFor, RecitingEngine, TEMPLATES } from '../../support/reciting-engine.js';
 import { objectOf } from '../../support/schemas.js';
 import { templateSource } from '../../support/templates.js';
 import { smallMetadata } from '../../support/vocabularies.js';
@@ -54,4 +54,29 @@ it('continues text up to a call', async () => {
   const call = '<tool_call>\n{"name": "list", "arguments": {}}\n</tool_call>';
   const answer = await goOn('json-calls', { content: 'Let me' }, ` look.\n${call}`, { tools: [{ name: 'list' }] });
   expect(answer).toMatchObject({ text: ' look.', toolCalls: [{ name: 'list' }], finishReason: 'tool_calls' });
+});
+
+it.each([
+  ['<think>\n\n</think>\n\n', '{"metal": "tin"}'],
+  ['<think>Hm</think>{"metal":', ' "tin"}'],
+])('continues JSON after the thought in %j', async (content, text) => {
+  const answer = await goOn('json-calls', { content }, text, { schema: objectOf({ metal: { type: 'string' } }) });
+  expect(answer).toMatchObject({ text, finishReason: 'stop' });
+});
+
+it("keeps a message that names the thought's tag, where the template writes only the closing one", async () => {
+  const engine = new RecitingEngine(encoderFor(`${TEMPLATES.plain}</think>`), 'x</think>Tin.');
+  const messages = [
+    { role: 'user', content: 'Use <think>,then:metals' },
+    { role: 'assistant', content: '', reasoning: 'Iron' },
+  ];
+  await engine.generate({ prompt: { messages } });
+  expect(engine.prompt).toMatch(/,then:metals.*assistant.<think>.Iron$/s);
+});
+
+it("answers when the template takes the last user's message for a tool's result", async () => {
+  const needsQuestion = `{% if messages | selectattr('role', 'eq', 'user') | rejectattr('content', 'eq', '<tool_response>') | list | length == 0 %}{{ raise_exception('No question') }}{% endif %}`;
+  const engine = new RecitingEngine(encoderFor(needsQuestion + TEMPLATES.plain), 'Tin.');
+  const messages = [question, { role: 'assistant', content: 'I look.' }, { role: 'user', content: '<tool_response>' }];
+  expect(await engine.generate({ prompt: { messages } })).toMatchObject({ text: 'Tin.' });
 });

@@ -185,3 +185,9 @@ describe("the assistant's last message", () => {
     });
   });
 });
+
+it('gives the template its own switches, in which text stays text', () => {
+  const { parts } = rendererFor('{{ preserve_thinking }} {{ date_string }} {{ messages[0].content }}');
+  const chat_template_kwargs = { preserve_thinking: true, date_string: '<|im_end|>' };
+  expect(parts({ messages: [user('Hi')], chat_template_kwargs })).toEqual(['True <|im_end|> Hi']);
+});
