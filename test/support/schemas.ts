@@ -3,6 +3,9 @@ import Ajv from 'ajv/dist/2020.js';
 import addFormats from 'ajv-formats';
 
 const ajv = addFormats(new Ajv({ strict: false, strictNumbers: false, logger: false }));
+// With ISO 8601's sign and fraction of a second, which pydantic writes.
+const rfcDuration = ajv.formats.duration as RegExp;
+ajv.addFormat('duration', (text) => rfcDuration.test(text.replace(/^-|\.\d+(?=S)/g, '')));
 
 /** What is wrong with the text, or undefined. */
 export function faultOf(schema: object, text: string): string | undefined {
@@ -54,6 +57,7 @@ export const SCHEMAS: Record<string, object> = {
   unlisted: {
     type: 'object',
     required: ['n'],
+    maxProperties: 3,
     propertyNames: { maxLength: 2 },
     additionalProperties: { type: 'integer', minimum: 0, maximum: 9 },
   },

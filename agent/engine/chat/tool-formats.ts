@@ -103,7 +103,8 @@ const LLAMA: ToolFormat = {
   spell: ([{ name, values }]) => `{"name": ${toJson(name)}, "parameters": ${spaced(values)}}`,
 };
 
-const END_OF_VALUE = '\n</parameter>';
+/** A line break before it is no part of the value. */
+const END_OF_VALUE = '</parameter>\n';
 
 /** A tag for each argument. Strings have no quotes, so only the schema can tell `"7"` from `7`. */
 const QWEN_3_5: ToolFormat = {
@@ -112,13 +113,14 @@ const QWEN_3_5: ToolFormat = {
   close: '</tool_call>',
   notation(grammar) {
     const nested = python(grammar);
+    const lines = verbatim(grammar, '', '\n', END_OF_VALUE);
     return {
       ...nested,
       keys: [bareKey(grammar, '>', '<parameter=', '>\n')],
       object: { open: gap(grammar), separator: EMPTY, close: grammar.text('</function>') },
       assign: EMPTY,
-      terminator: grammar.sequence(END_OF_VALUE, gap(grammar)),
-      inner: { ...nested, strings: [verbatim(grammar, '', '', END_OF_VALUE)], inner: nested },
+      terminator: grammar.sequence(grammar.optional('\n'), END_OF_VALUE, gap(grammar)),
+      inner: { ...nested, strings: [lines, { ...lines, close: '', within: grammar.without('\n') }], inner: nested },
     };
   },
   syntax: (grammar, tools) => grammar.sequence('<function=', named(grammar, tools, '>')),
@@ -127,7 +129,7 @@ const QWEN_3_5: ToolFormat = {
     const [name, values] = [scanner.until('>'), new Map<string, Value>()];
     while (!scanner.skip('</function>')) {
       scanner.expect('<parameter=');
-      const [key, text] = [scanner.until('>\n'), scanner.until(END_OF_VALUE)];
+      const [key, text] = [scanner.until('>\n'), scanner.until(END_OF_VALUE).replace(/\n$/, '')];
       const value = text === text.trim() ? parseValue(text) : undefined;
       values.set(key, value !== undefined && typeof value !== 'string' && allows(name, key, value) ? value : text);
     }
@@ -135,7 +137,7 @@ const QWEN_3_5: ToolFormat = {
   },
   spell([{ name, values }]) {
     const text = (value: Value): string => (typeof value === 'string' ? value : spaced(value));
-    const parameters = [...values].map(([key, value]) => `<parameter=${key}>\n${text(value)}${END_OF_VALUE}\n`);
+    const parameters = [...values].map(([key, value]) => `<parameter=${key}>\n${text(value)}\n${END_OF_VALUE}`);
     return `\n<function=${name}>\n${parameters.join('')}</function>\n`;
   },
 };

@@ -133,9 +133,14 @@ export function inQuotes(grammar: Grammar, quote: string, isPython: boolean): Sp
       ...bytes.map(([low, high]) => grammar.sequence('\\x', inHex(grammar, low, high, 2))),
     ]);
   };
+  const anyEscape = (characters: Characters): Expression => {
+    const rest = grammar.later(() => grammar.read(escaped(characters), '\\'));
+    return characters.length > 0 ? grammar.sequence('\\', rest) : NOTHING;
+  };
+  const needless = common(unescaped, [[0x20, 0x7e]]);
   return remembered(grammar, (characters) => {
     const escapable = common(characters, ESCAPABLE);
-    const rest = grammar.later(() => grammar.read(escaped(escapable), '\\'));
-    return grammar.choice([utf8(common(characters, unescaped)), escapable[0] ? grammar.sequence('\\', rest) : NOTHING]);
+    const [usual, odd] = [allBut(needless), needless].map((kind) => anyEscape(common(escapable, kind)));
+    return grammar.choice([utf8(common(characters, unescaped)), usual, grammar.detour(odd)]);
   });
 }

@@ -1,5 +1,5 @@
 /** Lists whose items come in a fixed order, and those whose members come in any. */
-import { EMPTY, type Expression, type Grammar, NOTHING } from './expression.js';
+import { type Branch, EMPTY, type Expression, type Grammar, NOTHING } from './expression.js';
 import type { Punctuation } from './notation.js';
 
 export interface Size {
@@ -49,18 +49,17 @@ export function unordered(grammar: Grammar, { open, separator, close }: Punctuat
     return NOTHING;
 
   function rest(left: readonly Member[], count: number, lead: Expression): Expression {
-    grammar.spend(left.length / 2);
     const missing = left.filter((member) => member.required).length;
     const hasRoom = count + missing < max;
-    const followed = (member: Expression, gone?: Member): Expression => {
+    const followed = (member: Expression, gone?: Member): Branch => {
       const next = (): Expression => rest(gone ? left.filter((each) => each !== gone) : left, count + 1, separator);
-      return grammar.sequence(member, grammar.later(next));
+      return [member, grammar.later(next)];
     };
     const options = left.filter((each) => hasRoom || each.required).map((each) => followed(each.expression, each));
     const isDetour = missing > 0 || (otherIsDetour && count + left.length >= min);
-    const unlisted = hasRoom ? followed(isDetour ? grammar.detour(other) : other) : NOTHING;
+    const unlisted = followed(!hasRoom ? NOTHING : isDetour ? grammar.detour(other) : other);
     const start = isDetour && options.length === 0 ? grammar.detour(lead) : lead;
-    const more = grammar.sequence(start, grammar.choice([...options, unlisted]));
+    const more = grammar.sequence(start, grammar.branches([...options, unlisted]));
     return grammar.choice([more, missing === 0 && count >= min ? close : NOTHING]);
   }
 

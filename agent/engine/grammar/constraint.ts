@@ -8,6 +8,10 @@ import { explainOverflow } from './turns.js';
 
 /** Inside free text or a string the state stays the same, and so does the mask. */
 const MASKS_KEPT = 32;
+/** Tokens in a row without a space, after which a model that was overruled in a string is taken to be in a loop. */
+const LONGEST_GUESS = 32;
+const ENDS_STRING = /["'\n]/;
+const IN_PROSE = /[^!-~]/;
 
 const indexes = new WeakMap<Spellings, Promise<TokenIndex>>();
 
@@ -21,6 +25,7 @@ const isAllowed = (mask: Uint32Array, id: number): boolean => ((mask[id >>> 5] >
 const isEmpty = (mask: Uint32Array): boolean => mask.every((word) => word === 0);
 
 interface Masks {
+  /** Not worked out for a model that has been overruled: it is then `direct`. */
   readonly all: Uint32Array;
   /** Without detours, unless there is no other way. */
   readonly direct: Uint32Array;
@@ -35,6 +40,9 @@ export class GrammarConstraint implements TokenConstraint {
   private readonly known = new Map<Expression, Masks>();
   private masks?: Masks;
   private overruled = false;
+  /** Counts toward `LONGEST_GUESS`, from an overruling to the end of its string. */
+  private guessed?: number;
+  private wasForced = false;
   private pending?: Promise<void>;
 
   /** `tags` has what the grammar reads for each token that is a tag. Where that does not fit, the token is text. */
@@ -57,7 +65,8 @@ export class GrammarConstraint implements TokenConstraint {
     if (!masks) throw new HexlingError('internal', 'a token was drawn before its mask was ready');
     // A model may have more rows than tokens.
     logits.fill(-Infinity, this.tokenizer.size);
-    this.overruled ||= !isAllowed(masks.all, argmax(logits));
+    this.wasForced = !isAllowed(masks.all, argmax(logits));
+    this.overruled ||= this.wasForced;
     const allowed = this.overruled ? masks.direct : masks.all;
     for (let word = 0; word < allowed.length; word++) {
       const from = word;
@@ -96,8 +105,17 @@ export class GrammarConstraint implements TokenConstraint {
 
   private advance(token: number): void {
     const afterTag = this.afterTag(token);
-    if (afterTag !== NOTHING) this.overruled = false;
-    this.state = afterTag === NOTHING ? this.grammar.read(this.state, this.tokenizer.bytesOf(token)) : afterTag;
+    if (afterTag !== NOTHING) {
+      if (this.overruled) this.known.clear();
+      [this.state, this.overruled, this.guessed] = [afterTag, false, undefined];
+      return;
+    }
+    const bytes = this.tokenizer.bytesOf(token);
+    const text = String.fromCharCode(...bytes);
+    this.state = this.grammar.read(this.state, bytes);
+    if (ENDS_STRING.test(text)) this.guessed = undefined;
+    if (this.guessed !== undefined || this.wasForced) this.guessed = IN_PROSE.test(text) ? 0 : (this.guessed ?? 0) + 1;
+    if (this.guessed === LONGEST_GUESS) this.state = this.grammar.cutShort(this.state);
   }
 
   private afterTag(token: number): Expression {
@@ -107,14 +125,15 @@ export class GrammarConstraint implements TokenConstraint {
 
   private async workOut(index: TokenIndex): Promise<Masks> {
     const { grammar, state } = this;
-    grammar.renew();
-    const all = await index.allowedAfter(grammar, state);
-    const direct = state.astray ? all : await index.allowedAfter(grammar, state, true);
     const tags = [...this.tags.keys()].filter((id) => this.afterTag(id) !== NOTHING);
-    for (const id of state.complete ? [...tags, ...index.endsOfTurn] : tags) {
-      allow(all, id);
-      allow(direct, id);
-    }
+    const maskOf = async (isDirect: boolean): Promise<Uint32Array> => {
+      grammar.renew();
+      const mask = await index.allowedAfter(grammar, state, isDirect);
+      for (const id of state.complete ? [...tags, ...index.endsOfTurn] : tags) allow(mask, id);
+      return mask;
+    };
+    const direct = await maskOf(!state.astray);
+    const all = state.astray || (this.overruled && !isEmpty(direct)) ? direct : await maskOf(false);
     if (!isEmpty(all)) return { all, direct: isEmpty(direct) ? all : direct };
     throw new HexlingError(
       'invalid_request',

@@ -13,9 +13,13 @@ type Form =
   | { readonly kind: 'choice'; readonly options: readonly Expression[] }
   | { readonly kind: 'repeat'; readonly item: Expression; readonly min: number; readonly max: number }
   | { readonly kind: 'without'; readonly marker: string; readonly matched: number }
-  | { readonly kind: 'detour'; readonly item: Expression }
+  | { readonly kind: 'detour' | 'patterned'; readonly item: Expression }
+  | { readonly kind: 'branches'; readonly branches: readonly Branch[] }
   | { readonly kind: 'later'; readonly target: () => Expression }
   | { readonly kind: 'state'; readonly alphabet: string; readonly step: (character: string) => Expression };
+
+/** A beginning, and what follows it. */
+export type Branch = readonly [Expression, Expression];
 
 export interface Expression {
   readonly id: number;
@@ -43,6 +47,7 @@ for (const each of [NOTHING, EMPTY]) each.next = [NOTHING];
 /** Steps between two calls of `renew`. They bound how long a schema can hold the event loop. */
 const MOST_WORK = 30_000;
 const COST_OF_PARTITION = 30;
+const FEW_BRANCHES = 8;
 const EXPRESSIONS_KEPT = 60_000;
 const MOST_EXPRESSIONS = 250_000;
 
@@ -90,6 +95,17 @@ export class Grammar {
     return this.make(`c${options.map(({ id }) => id)}`, { kind: 'choice', options }, complete, astray);
   }
 
+  /** A choice among many sequences. It is quicker to read, as nothing is made for a branch until few are left. */
+  branches(all: readonly Branch[]): Expression {
+    this.spend(all.length / 8);
+    const branches = all.filter(([first]) => first !== NOTHING);
+    if (branches.length <= FEW_BRANCHES || branches.some(([first]) => first.complete)) {
+      return this.choice(branches.map(([first, second]) => this.pair(first, second)));
+    }
+    const astray = branches.every(([first]) => first.astray);
+    return expressionOf(this.nextId++, { kind: 'branches', branches }, false, astray);
+  }
+
   optional(item: Expression | string): Expression {
     return this.choice([EMPTY, item]);
   }
@@ -110,6 +126,22 @@ export class Grammar {
   detour(item: Expression, entered = false): Expression {
     if (item === NOTHING || (item === EMPTY && !entered)) return item;
     return this.make(`d${item.id},${entered}`, { kind: 'detour', item }, item.complete, entered);
+  }
+
+  /** Text under a pattern, which `cutShort` may end. It must not be recursive. */
+  patterned(item: Expression): Expression {
+    if (item === NOTHING || item === EMPTY) return item;
+    return this.make(`s${item.id}`, { kind: 'patterned', item }, item.complete, item.astray);
+  }
+
+  /** The state, with any patterned text that it is in reduced to a short ending. */
+  cutShort(state: Expression): Expression {
+    const { form } = state;
+    this.spend(1);
+    if (form.kind === 'pair') return this.pair(this.cutShort(form.first), form.second);
+    if (form.kind === 'detour') return this.detour(this.cutShort(form.item), state.astray);
+    if (form.kind === 'choice' && form.options[0]) return this.choice(form.options.map((each) => this.cutShort(each)));
+    return form.kind === 'patterned' ? this.run(String.fromCharCode(...this.shortEnding(form.item))) : state;
   }
 
   /** Made when it is first read. It must be neither `NOTHING` nor complete. */
@@ -203,6 +235,8 @@ export class Grammar {
         return joined([form.first, form.second]);
       case 'choice':
         return joined(form.options);
+      case 'branches':
+        return joined(form.branches.map(([first]) => first));
       case 'without':
         return partitions.each(form.marker[0] + form.marker[form.matched]);
       case 'later':
@@ -228,6 +262,10 @@ export class Grammar {
       case 'choice':
         this.spend(form.options.length / 16);
         return this.choice(form.options.map((option) => this.after(option, symbol)));
+      case 'branches':
+        return this.branches(form.branches.map(([first, second]) => [this.after(first, symbol), second]));
+      case 'patterned':
+        return this.patterned(this.after(form.item, symbol));
       case 'repeat': {
         const begun = this.after(form.item, symbol);
         if (begun === NOTHING) return NOTHING;
@@ -274,7 +312,7 @@ export class Grammar {
     if (first === NOTHING || second === NOTHING) return isBoth ? NOTHING : first;
     if (first === second) return isBoth ? first : NOTHING;
     const complete = first.complete && second.complete === isBoth;
-    return this.make(`${isBoth ? 'a' : 'e'}${first.id},${second.id}`, { kind, first, second }, complete);
+    return this.make(`${isBoth ? 'a' : 'e'}${first.id},${second.id}`, { kind, first, second }, complete, first.astray);
   }
 
   /** A depth-first search for a text that ends a product. */
@@ -291,7 +329,10 @@ export class Grammar {
         const next = this.after(first, symbol);
         return next !== NOTHING && search(this.product(kind, next, this.after(second, symbol)));
       };
-      const ends = this.afterShortest(first, second).complete === (kind === 'both');
+      // A short ending of one side settles most searches at once.
+      const ends =
+        this.shortEnding(first).reduce((rest, symbol) => this.after(rest, symbol), second).complete ===
+        (kind === 'both');
       if (!ends && !this.classesOf(state).samples.some(leadsOn)) return false;
       this.canEnd.set(state, true);
       return true;
@@ -301,15 +342,13 @@ export class Grammar {
     return NOTHING;
   }
 
-  /** What `other` becomes after a short text that completes `leader`. This settles most searches at once. */
-  private afterShortest(leader: Expression, other: Expression): Expression {
-    let [state, follower] = [leader, other];
-    while (!state.complete && follower !== NOTHING) {
+  private shortEnding(start: Expression): number[] {
+    const symbols: number[] = [];
+    for (let state = start; !state.complete; state = this.after(state, symbols[symbols.length - 1])) {
       this.spend(0.1);
-      const symbol = this.towardEnd.get(state) ?? this.findEnd(state);
-      [state, follower] = [this.after(state, symbol), this.after(follower, symbol)];
+      symbols.push(this.towardEnd.get(state) ?? this.findEnd(state));
     }
-    return follower;
+    return symbols;
   }
 
   /** Breadth first, as far as a state whose way is known. */

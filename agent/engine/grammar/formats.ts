@@ -5,7 +5,9 @@ const MONTH_AND_DAY = '((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(2
 const DATE = `(\\d{4}-${MONTH_AND_DAY}|${LEAP_YEAR}-02-29)`;
 const CLOCK = '([01]\\d|2[0-3]):[0-5]\\d';
 const TIME = `(${CLOCK}:[0-5]\\d(\\.\\d+)?([Zz]|[+-]${CLOCK})|23:59:60Z)`;
-const HOURS = 'T(\\d+H(\\d+M)?(\\d+S)?|\\d+M(\\d+S)?|\\d+S)';
+/** RFC 3339 has no fraction and no sign, but pydantic writes both, and dropping either would change the value. */
+const SECONDS = '\\d+(\\.\\d+)?S';
+const HOURS = `T(\\d+H(\\d+M)?(${SECONDS})?|\\d+M(${SECONDS})?|${SECONDS})`;
 const DAYS = '(\\d+Y(\\d+M)?(\\d+D)?|\\d+M(\\d+D)?|\\d+D)';
 
 const HEX = '[\\da-fA-F]';
@@ -44,7 +46,7 @@ export const FORMATS: ReadonlyMap<string, string> = new Map(
     date: DATE,
     time: TIME,
     'date-time': `${DATE}[Tt ]${TIME}`,
-    duration: `P(${DAYS}(${HOURS})?|${HOURS}|\\d+W)`,
+    duration: `-?P(${DAYS}(${HOURS})?|${HOURS}|\\d+W)`,
     email: `${ATOM}(\\.${ATOM})*@${DOMAIN}(\\.${DOMAIN})+`,
     hostname: `(?=.{1,253}\\.?$)${LABEL}(\\.${LABEL})*\\.?`,
     ipv4: IPV4,

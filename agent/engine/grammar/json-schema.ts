@@ -192,7 +192,8 @@ export class SchemaCompiler {
     if (min > 0 || max < Infinity) limits.push(grammar.repeat(quoting.spell(ANY_CHARACTER), min, max));
     if (limits.length === 0) return quoting.any;
     if (quoting.within) limits.push(quoting.within);
-    return limits.reduce((all, limit) => grammar.both(all, limit));
+    const text = limits.reduce((all, limit) => grammar.both(all, limit));
+    return patterns.length > 0 ? grammar.patterned(text) : text;
   }
 
   private translation(pattern: Pattern, { spell }: Quoting): Translation {

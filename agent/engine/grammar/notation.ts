@@ -71,7 +71,7 @@ function quoted(grammar: Grammar, quote: string, isPython: boolean): Quoting {
   return { open: quote, close: quote, spell, any: grammar.repeat(grammar.choice(characters)) };
 }
 
-/** Without escapes. It ends at `end`, which is its `close` or follows that. */
+/** Without escapes. The reader ends it at `end`. */
 export function verbatim(grammar: Grammar, open: string, close: string, end = close): Quoting {
   return { open, close, spell: inUtf8(grammar), any: grammar.without(end), within: grammar.without(withoutMarks(end)) };
 }

@@ -101,6 +101,7 @@ export class Scanner {
     const entry = (): [string, Value] => {
       const quoted = this.string();
       if (quoted !== undefined) this.expect(assign);
+      else if (assign === ':' && !this.fence) this.fail();
       return [quoted ?? this.until(assign).trim(), this.value()];
     };
     return new Map(this.list(close, entry));

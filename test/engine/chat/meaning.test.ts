@@ -144,6 +144,15 @@ describe('a JSON answer', () => {
     expect(await run('plain', pieces, { schema })).toEqual({ text: '{"a": []}', finishReason: 'stop' });
   });
 
+  it('ends a string in which an overruled model loops, and no other', async () => {
+    const run40 = (piece: string) => Array.from({ length: 40 }, () => piece);
+    const schema = { type: 'string', pattern: '^[a-z ]+x$' };
+    const textOf = async (...pieces: string[]) => (await run('plain', ['"', ...pieces, 'x"'], { schema })).text;
+    expect(await textOf('!', ...run40('a'))).toBe(`"${'a'.repeat(32)}x"`);
+    expect(await textOf('!', ...run40(' a'))).toBe(`"${' a'.repeat(40)}x"`);
+    expect(await textOf(...run40('a'))).toBe(`"${'a'.repeat(40)}x"`);
+  });
+
   it('is an error, and never stop, if it breaks what was not enforced', async () => {
     const failure = { code: 'invalid_answer', message: expect.stringContaining('"uniqueItems" at "/a"') };
     await expect(run('plain', ['{"a": [1, 1]}'], { schema })).rejects.toMatchObject(failure);

@@ -82,6 +82,16 @@ it.each([
     'One.<tool_call>{"arguments": {"level": 3}, "name": "set.fan"}</tool_call> Two. <tool_call>\n{"name": "stop"}\n</tool_call>',
     { text: 'One.\nTwo.', calls: ['set.fan{"level":3}', 'stop{}'] },
   ],
+  [
+    'qwen35',
+    '<tool_call>\n<function=set.fan>\n<parameter=name>\na </parameter> b</parameter>\n<parameter=level>\n5</parameter>\n</function>\n</tool_call>',
+    { calls: ['set.fan{"name":"a </parameter> b","level":5}'] },
+  ],
+  [
+    'qwen35',
+    '<tool_call>\n<function=set.fan>\n<parameter=name>\n</parameter>\n<parameter=level>\n5\n</parameter>\n</function>\n</tool_call>',
+    { calls: ['set.fan{"name":"","level":5}'] },
+  ],
   ['llama3', '{"type": "function", "name": "stop", "parameters": {}}', { text: '', calls: ['stop{}'] }],
   ['llama3', '{"name": "stop", "age": 3}', { text: '{"name": "stop", "age": 3}', calls: undefined }],
 ])('reads %s: %j', async (family, wanted, expected) => {

@@ -102,6 +102,7 @@ describe('a schema as a grammar', () => {
       ['"123.45"', '"-.5"'],
       ['""', '"-."'],
     ],
+    [{ format: 'duration' }, ['"PT1.5S"', '"-P1D"'], ['"PT1.S"']],
     [{ type: 'STRING', format: 'path', widget: 'file' }, ['"/a b"'], ['1']],
     [{ $ref: '#n', $defs: { a: { $anchor: 'n', type: 'null' } } }, ['null'], ['1']],
   ])('holds a model to %j', (schema, good, bad) => {
