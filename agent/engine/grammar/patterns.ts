@@ -42,11 +42,16 @@ const LAST_SCANNED = 0x33fff;
 const COST_OF_SCAN = 12_000;
 const LONGEST_MATCH_MS = 40;
 
+/** Python and Rust let any sign be escaped. The Unicode syntax does not, and only it knows `\p{L}` and emoji. */
+function inUnicodeSyntax(part: string): string {
+  return PYTHON[part] ?? (/^\\[ !"#%&',:;<=>@_`~-]$/.test(part) ? `\\x${part.charCodeAt(1).toString(16)}` : part);
+}
+
 /** Undefined if it is no regular expression. */
 export function parsePattern(source: string): Pattern | undefined {
   const ignoresCase = source.startsWith('(?i)');
-  const text = source.slice(ignoresCase ? 4 : 0).replace(/\\.|\(\?P</gs, (part) => PYTHON[part] ?? part);
-  // Schemas written for Python often have escapes such as `\-`, which the Unicode syntax forbids.
+  const text = source.slice(ignoresCase ? 4 : 0).replace(/\\.|\(\?P</gs, inUnicodeSyntax);
+  // Only the older syntax takes a lone brace, or `[\w-.]`.
   for (const unicode of [true, false]) {
     try {
       const tree = new RegExpParser({ ecmaVersion: 2022 }).parsePattern(text, 0, text.length, { unicode });
