@@ -40,7 +40,8 @@ const SUPPORT = {
   // biome-ignore format: an op's forms follow it
   ops: [
     'norm', 'layer norm', 'gainless norm', 'biased norm',
-    'matmul', 'rope', 'multi-axis rope', 'attention', 'unmasked attention', 'glu', 'activation', 'gelu',
+    'matmul', 'rope', 'multi-axis rope', 'temperature rope',
+    'attention', 'unmasked attention', 'glu', 'activation', 'gelu',
   ],
   weightTypes: WEIGHT_TYPE_NAMES,
 } as const;

@@ -4,6 +4,10 @@ import { outputOf } from '../../../../agent/model/layer.js';
 import { type Layer, type Op, RESIDUAL, type RopeOp } from '../../../../agent/model/ops.js';
 import { LARGEST_HALF } from '../../../../agent/model/quant/half.js';
 import { rangeFor, SAFE_SHARE } from './coding.js';
+import { magnitudeAt } from './rotation.js';
+
+/** Past any context. */
+const LAST_POSITION = 2 ** 24;
 
 /** Over a peak, at least. What enters a cache has more, as there a misfit costs more than a step. */
 const MARGINS = { usual: 2, cached: 4 };
@@ -23,8 +27,8 @@ export interface RangedLayer extends Layer {
 }
 
 /** The largest cosine, with the dimensions that do not turn. */
-export function turnRange({ magnitude }: RopeOp): number {
-  return Math.max(1, Math.abs(magnitude)) / SAFE_SHARE;
+export function turnRange(op: RopeOp): number {
+  return Math.max(1, ...[0, LAST_POSITION].map((position) => Math.abs(magnitudeAt(op, position)))) / SAFE_SHARE;
 }
 
 /** Any range does for a value that was always 0, or not a number. */

@@ -6,7 +6,8 @@ function dimensionsOf({ pairs, frequencies }: RopeOp, pair: number): [number, nu
 }
 
 export function sameRotation(a: RopeOp, b: RopeOp): boolean {
-  const describe = (op: RopeOp) => `${op.headSize} ${op.pairs} ${op.magnitude} ${op.frequencies} ${op.axes}`;
+  const describe = (op: RopeOp) =>
+    `${op.headSize} ${op.pairs} ${op.magnitude} ${op.frequencies} ${op.axes} ${JSON.stringify(op.temperature)}`;
   return describe(a) === describe(b);
 }
 
@@ -19,6 +20,12 @@ export function partnerMatrix(op: RopeOp): Float32Array {
     matrix[a * op.headSize + b] = 1;
   }
   return matrix;
+}
+
+export function magnitudeAt({ magnitude, temperature }: RopeOp, position: number): number {
+  return temperature
+    ? magnitude * (1 + temperature.scale * Math.log1p(Math.floor(position / temperature.period)))
+    : magnitude;
 }
 
 /** With a row for each of `positions`. */
@@ -34,8 +41,8 @@ export function rotationTables(
     for (let row = 0, at = 0; row < positions.length; row++, at += op.headSize) {
       const position = op.axes && coordinates?.length ? coordinates[row * AXES + op.axes[pair]] : positions[row];
       const angle = Math.fround(position * frequency);
-      cosines[at + a] = cosines[at + b] = op.magnitude * Math.cos(angle);
-      sines[at + a] = sines[at + b] = op.magnitude * Math.sin(angle);
+      cosines[at + a] = cosines[at + b] = magnitudeAt(op, positions[row]) * Math.cos(angle);
+      sines[at + a] = sines[at + b] = magnitudeAt(op, positions[row]) * Math.sin(angle);
     }
   }
   return { cosines, sines };

@@ -23,9 +23,8 @@ export const canEmulate = available(
 export const QNN_SKIPS = [
   ...OPTIONAL,
   /^(embed|conv|delta|add|side|activation: tanh|glu: none)/,
-  /^rope: a temperature/,
   /^int8 |(window|shared|cross) attention/,
-  /^layer: (a qwen35 delta|a (gemma3|gemma4|lfm2) block|qwen35's MTP|from the embedding|gainless norms|a layer norm)/,
+  /^layer: (a qwen35 delta|a (gemma3|gemma4|lfm2) block|qwen35's MTP|from the embedding|a layer norm)/,
 ];
 
 /** The emulator's time goes with the number of weights. */
