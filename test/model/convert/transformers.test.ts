@@ -1,42 +1,17 @@
 // Safetensors through our converter, families and kernels, against transformers in float32 (see oracle/).
-import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
-import type { Backend } from '../../../agent/backend/backend.js';
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
-import { argmax, logSumExp } from '../../../agent/engine/logits.js';
 import { convertModel } from '../../../agent/model/convert/convert.js';
 import { readGguf } from '../../../agent/model/gguf/reader.js';
-import { openModel } from '../../../agent/model/model.js';
 import { loadTokenizer } from '../../../agent/model/tokenizer/tokenizer.js';
 import { ReferenceBackend } from '../../reference/reference-backend.js';
-import { modelLogits } from '../../support/agreement.js';
 import { CHECKPOINTS, type CheckpointName, writeCheckpoint } from '../../support/checkpoints.js';
 import { scratchFolder } from '../../support/cli.js';
 import { realModel } from '../../support/real-model.js';
+import { cases, worstError } from './expected.js';
 
-interface Case {
-  text: string;
-  tokens: number[];
-  rows: { row: number; ids: number[]; logprobs: number[] }[];
-}
-
-const cases: Record<string, Case> = JSON.parse(
-  readFileSync(new URL('expected/transformers.json', import.meta.url), 'utf8'),
-).cases;
 const real = await realModel('BF16');
-
-async function worstError(backend: Backend, path: string, { tokens, rows }: Case): Promise<number> {
-  const model = await openModel(path, { context: tokens.length });
-  // Shorter than a window, so that its ring goes round.
-  const logits = await modelLogits(backend, model, tokens, { maxRows: 7 });
-  const errors = rows.flatMap(({ row, ids, logprobs }) => {
-    const ours = logits.subarray(row * model.vocabSize, (row + 1) * model.vocabSize);
-    const normalizer = logSumExp(ours, ours[argmax(ours)]);
-    return ids.map((id, rank) => Math.abs(ours[id] - normalizer - logprobs[rank]));
-  });
-  return Math.max(...errors);
-}
 
 async function converted(name: CheckpointName): Promise<string> {
   const folder = writeCheckpoint(scratchFolder(), name);

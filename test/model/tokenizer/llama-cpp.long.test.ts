@@ -35,7 +35,9 @@ describe.skipIf(!llamaTokenize)('llama-tokenize agrees', () => {
     const path = join(scratchFolder(), 'vocabulary.gguf');
     await writeGguf(path, { metadata, tensors: [] });
     // llama.cpp approximates these two patterns: it sees letter case in ASCII only, and no combining marks.
-    const text = ['gpt-4o', 'tekken'].includes(pre) ? TEXT.replace(/\P{ASCII}/gu, '') : TEXT;
+    const approximated = ['gpt-4o', 'tekken'].includes(pre) ? /\P{ASCII}/gu : /(?!)/g;
+    // And it takes wide spaces out of DeepSeek's range of CJK, which in the publisher's pattern starts at U+0800.
+    const text = TEXT.replace(pre === 'deepseek-coder' ? /[\u2000-\u3000](?<=\s)/g : approximated, '');
     // Nor does it normalize, as Qwen's own tokenizer does.
     const normalized = splitRule(pre).nfc ? text.normalize('NFC') : text;
     expect(loadTokenizer(metadata).encode(text)).toEqual(oracle(path, normalized, '--no-parse-special'));

@@ -17,7 +17,11 @@ const generated = (Object.keys(CHECKPOINTS) as CheckpointName[]).map((name) => (
   tokens: ORACLE_TOKENS,
   every: 5,
 }));
-const input = JSON.stringify([...generated, { name: 'real', folder: await realModelFolder(), text: TEXT, every: 1 }]);
+const real = [
+  { name: 'real', folder: await realModelFolder(), text: TEXT, every: 1 },
+  { name: 'real-granite', folder: await realModelFolder('granite-4.0-350m'), text: TEXT, every: 1 },
+];
+const input = JSON.stringify([...generated, ...real]);
 const script = fileURLToPath(new URL('logprobs.py', import.meta.url));
 writeFileSync(
   new URL('../expected/transformers.json', import.meta.url),
