@@ -148,7 +148,8 @@ export function loadChatTemplate(metadata: Metadata, tokenizer: Tokenizer): Chat
   const names = metadata.has(TEMPLATE_NAMES_KEY) ? [...metadata.strings(TEMPLATE_NAMES_KEY)] : [];
   const source = [undefined, 'default', ...names, 'tool_use'].map((name) => sourceOf(metadata, name)).find(Boolean);
   if (source) return new ChatTemplate(source, tokenizer);
-  throw new HexlingError('unsupported_model', `the model has no chat template; ${WITHOUT_TEMPLATE}`);
+  const ofOllama = 'Ollama keeps its templates outside the file, so pull such a model from the hub';
+  throw new HexlingError('unsupported_model', `the model has no chat template; ${WITHOUT_TEMPLATE}. ${ofOllama}`);
 }
 
 /** Some models have a template of its own for tools. */

@@ -12,15 +12,17 @@ const RENAMED_KEYS: Readonly<Record<string, string>> = {
   'rope.local.freq_base': 'rope.freq_base_swa',
   'rope.scaling.beta_fast': 'rope.scaling.yarn_beta_fast',
   'rope.scaling.beta_slow': 'rope.scaling.yarn_beta_slow',
+  'rope.scaling.extrapolation_factor': 'rope.scaling.yarn_ext_factor',
   'rope.scaling.mscale_all_dim': 'rope.scaling.yarn_log_multiplier',
   'rope.scaling_beta': 'attention.temperature_scale',
 };
 
-/** When true, these say what llama.cpp's files take for granted. */
-const IMPLIED_KEYS = ['rope.mrope_interleaved', 'ssm.v_head_reordered'];
+/** With these values, they say what llama.cpp's files take for granted. */
+const IMPLIED_KEYS = { 'rope.mrope_interleaved': true, 'ssm.v_head_reordered': true, 'rope.scaling.mscale': 1 };
 
 /** Ollama keeps a model's image and audio encoders in its one file, and a draft block under `mtp.`. */
-export const ENCODER_KEYS = /^(vision|audio|mm)\.|^(image|vision_start|vision_end)_token_id$|^spatial_merge_size$/;
+export const ENCODER_KEYS =
+  /^(vision|audio|mm)\.|^(image|vision_start|vision_end)_token_(id|index)$|^spatial_merge_size$/;
 export const ENCODER_TENSORS = /^(v|a|mm|model\.vision_tower)\./;
 export const DRAFT_TENSORS = /^mtp\./;
 
@@ -28,7 +30,7 @@ function splitsByDefault(metadata: Metadata): boolean {
   return ['', 'default'].includes(metadata.string('tokenizer.ggml.pre', ''));
 }
 
-/** What a family's files get wrong or leave out. */
+/** What a family's files get wrong or leave out. The keys still have Ollama's names here. */
 const MENDS = new Map<string, (metadata: Metadata) => void>(
   Object.entries({
     qwen35(metadata: Metadata): void {
@@ -47,12 +49,15 @@ const MENDS = new Map<string, (metadata: Metadata) => void>(
       );
     },
     gemma3(metadata: Metadata): void {
-      // Every file of llama.cpp's has this key.
-      if (metadata.has('gemma3.attention.layer_norm_rms_epsilon')) return;
-      metadata.set('gemma3.attention.layer_norm_rms_epsilon', f32(1e-6));
-      if (!metadata.has('gemma3.rope.freq_base')) metadata.set('gemma3.rope.freq_base', f32(1e6));
-      // The sizes from 4B up, which are those with the long context, scale their global layers.
-      if (metadata.integer('gemma3.context_length', 0) < 131_072 || metadata.has('gemma3.rope.scaling.type')) return;
+      const has = (key: string): boolean => metadata.has(`gemma3.${key}`);
+      const epsilon = 'attention.layer_norm_rms_epsilon';
+      const isTheirs = !has(epsilon) || has('rope.local.freq_base');
+      if (!isTheirs) return;
+      if (!has(epsilon)) metadata.set(`gemma3.${epsilon}`, f32(1e-6));
+      if (!has('rope.freq_base') && !has('rope.global.freq_base')) metadata.set('gemma3.rope.freq_base', f32(1e6));
+      // The sizes from 4B up, which are those with a tower and the long context, scale their global layers.
+      const isLarge = has('vision.block_count') || metadata.integer('gemma3.context_length', 0) >= 131_072;
+      if (!isLarge || has('rope.scaling.type')) return;
       metadata.set('gemma3.rope.scaling.type', string('linear')).set('gemma3.rope.scaling.factor', f32(8));
     },
     gemma4(metadata: Metadata): void {
@@ -66,6 +71,9 @@ const MENDS = new Map<string, (metadata: Metadata) => void>(
     },
     mistral3(metadata: Metadata): void {
       if (splitsByDefault(metadata)) metadata.set('tokenizer.ggml.pre', string('tekken'));
+      // A model without scaling gets these keys too, with empty values.
+      if (!['', 'default'].includes(metadata.string('mistral3.rope.scaling.type', 'none'))) return;
+      for (const key of ['type', 'factor', 'beta_fast', 'beta_slow']) metadata.delete(`mistral3.rope.scaling.${key}`);
     },
   }),
 );
@@ -76,14 +84,15 @@ function architectureOf(metadata: Metadata): string {
 
 export function restateKeys(metadata: Metadata): Metadata {
   const family = architectureOf(metadata);
+  MENDS.get(family)?.(metadata);
   for (const [theirs, usual] of Object.entries(RENAMED_KEYS)) {
     const value = metadata.get(`${family}.${theirs}`);
     if (value && !metadata.has(`${family}.${usual}`)) metadata.set(`${family}.${usual}`, value);
     metadata.delete(`${family}.${theirs}`);
   }
-  for (const key of IMPLIED_KEYS)
-    if (metadata.get(`${family}.${key}`)?.value === true) metadata.delete(`${family}.${key}`);
-  MENDS.get(family)?.(metadata);
+  for (const [key, implied] of Object.entries(IMPLIED_KEYS)) {
+    if (metadata.get(`${family}.${key}`)?.value === implied) metadata.delete(`${family}.${key}`);
+  }
   return metadata;
 }
 
