@@ -16,7 +16,7 @@ import { scratchFolder } from '../support/cli.js';
 import { generateModel, modelContents } from '../support/generated-model.js';
 import { startHub } from '../support/mock-hub.js';
 
-const { array, bool, strings, u32 } = ggufValue;
+const { array, bool, f32, string, strings, u32 } = ggufValue;
 const newFile = () => join(scratchFolder(), 'out.gguf');
 const logitsOf = async (path) => modelLogits(new CpuBackend(), await openModel(path), randomTokens(12, 256));
 
@@ -147,3 +147,78 @@ describe("Ollama's form", () => {
     );
   });
 });
+
+describe("Ollama's form gives the same logits", () => {
+  /** `undefined` takes a key away. */
+  const withKeys = (spec, keys, rename = (name) => name) =>
+    rewritten(spec, ({ metadata, tensors }) => {
+      for (const [key, value] of Object.entries(keys)) {
+        if (value) metadata.set(`${spec.family}.${key}`, value);
+        else metadata.delete(`${spec.family}.${key}`);
+      }
+      for (const [at, tensor] of tensors.entries()) tensors[at] = { ...tensor, name: rename(tensor.name) };
+    });
+  const without = (...keys) => Object.fromEntries(keys.map((key) => [key, undefined]));
+  const scaling = (keys) =>
+    Object.fromEntries(Object.entries(keys).map(([key, value]) => [`rope.scaling.${key}`, value]));
+  const noYarn = {
+    ...scaling(without('yarn_beta_fast', 'yarn_beta_slow', 'yarn_log_multiplier')),
+    ...without('attention.temperature_scale'),
+  };
+  const tower = { 'vision.block_count': u32(1), 'mm.tokens_per_image': u32(256) };
+  const long = { context_length: u32(131_072) };
+  const gemma = {
+    'attention.layer_norm_rms_epsilon': f32(1e-6),
+    ...scaling({ type: string('linear'), factor: f32(8) }),
+  };
+
+  // biome-ignore format: a table
+  it.each([
+    ['Ministral', 'mistral3', {}, {
+      ...noYarn, ...tower, image_token_index: u32(10), spatial_merge_size: u32(2), 'rope.scaling_beta': f32(0.3),
+      ...scaling({ beta_fast: f32(32), beta_slow: f32(1), mscale: f32(1), mscale_all_dim: f32(1) }),
+    }],
+    ['Mistral Small', 'mistral3', { ...noYarn, ...scaling(without('type', 'factor')) }, {
+      ...noYarn, ...scaling({ type: string(''), factor: f32(0), beta_fast: f32(0), beta_slow: f32(0) }),
+    }],
+    ['Gemma 3 1B', 'gemma3', {}, {
+      ...without('rope.freq_base', 'rope.freq_base_swa'), 'rope.global.freq_base': f32(1e6), 'rope.local.freq_base': f32(1e4),
+    }],
+    ['Gemma 3 4B', 'gemma3', gemma, { ...tower, ...without('attention.layer_norm_rms_epsilon', 'rope.freq_base', 'rope.freq_base_swa') }],
+    ['Gemma 3 4B without its tower', 'gemma3', { ...gemma, ...long }, {
+      ...long, 'attention.layer_norm_rms_epsilon': f32(1e-6), ...without('rope.freq_base_swa'), 'rope.local.freq_base': f32(1e4),
+    }],
+  ])('in %s', async (_, family, usual, theirs) => {
+    const [expected, path] = [await withKeys({ family }, usual), await withKeys({ family }, theirs)];
+    expect(await logitsOf(path)).toEqual(await logitsOf(expected));
+  });
+
+  it('in LFM2', async () => {
+    const spec = { family: 'lfm2' };
+    const rename = (name) => name.replace('token_embd_norm', 'output_norm');
+    const path = await withKeys(spec, { feed_forward_length: u32(12_288) }, rename);
+    expect(await logitsOf(path)).toEqual(await logitsOf(await generateModel(spec)));
+  });
+});
+
+it("takes MLX's Qwen3.5, whose gains have their 1 added already", async () => {
+  const usual = Object.entries(checkpointTensors('qwen35')).filter(([name]) => !name.startsWith('mtp.'));
+  const asMlx = usual.map(([name, { shape, values }]) => [
+    `language_model.${name}`,
+    {
+      shape: name.includes('conv1d') ? [shape[0], shape[2], 1] : shape,
+      values: /(layernorm|[qk]_norm|model\.norm)\./.test(name) ? values.map((value) => value + 1) : values,
+    },
+  ]);
+  const bytesOf = async (entries) => readFileSync(await convert('qwen35', { tensors: Object.fromEntries(entries) }));
+  expect((await bytesOf(asMlx)).equals(await bytesOf(usual))).toBe(true);
+});
+
+it.each(['model.vision_model.post_layernorm.weight', 'model.visual.merger.norm.weight', 'vision_tower.ln_pre.weight'])(
+  'says that it left out a tower which it cannot convert, as of %s',
+  async (name) => {
+    const tensors = { ...checkpointTensors('llama'), [name]: { shape: [2], values: new Float32Array(2) } };
+    const folder = writeCheckpoint(scratchFolder(), 'llama', { tensors });
+    expect(await convertModel(folder, newFile(), 'F32')).toMatchObject({ leftOut: ['the vision tower'] });
+  },
+);

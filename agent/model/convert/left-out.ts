@@ -1,7 +1,7 @@
 /** The parts of multimodal checkpoints that we do not run. Text never passes through them. */
 
 const TOWERS = {
-  'the vision tower': /^(vision_tower|multi_modal_projector|embed_vision)\./,
+  'the vision tower': /^(vision_tower|vision_model|visual|connector|multi_modal_projector|embed_vision)\./,
   'the audio tower': /^(audio_tower|embed_audio)\./,
 };
 
@@ -13,5 +13,5 @@ export function towerOf(tensor: string): string | undefined {
 /** Undefined if nothing was. */
 export function describeLeftOut({ leftOut = [] }: { readonly leftOut?: readonly string[] }): string | undefined {
   if (leftOut.length === 0) return undefined;
-  return `Left out ${leftOut.join(' and ')}, which Hexling does not run in this family: the model takes text only.`;
+  return `Left out ${leftOut.join(' and ')}, which Hexling does not run in this family or form: the model takes text only.`;
 }

@@ -17,12 +17,13 @@ import { convertSampling } from './sampling.js';
 import { type ModelSource, readRows, type SourceTensor } from './source.js';
 import { type FolderPlan, type TensorMap, tensorMaps } from './tensor-maps.js';
 import { convertTokenizer } from './tokenizer.js';
+import { planTowerFolder, TOWER_TENSORS } from './tower-folder.js';
 import { planWhisper } from './whisper-folder.js';
 
 const { string } = ggufValue;
 
-/** Safe to leave out: a vision tower, which has a file of its own, cached rotary angles, and an embedding model's output matrix. */
-const LEFT_OUT = /^(visual|vision_model|connector)\.|\.rotary_emb\.inv_freq$|^lm_head\.weight$/;
+/** Safe to leave out: cached rotary angles, and an embedding model's output matrix. */
+const LEFT_OUT = /\.rotary_emb\.inv_freq$|^lm_head\.weight$/;
 
 /** Gemma 4's checkpoints keep these for the blocks that read another's cache. */
 const UNUSED_IN_GEMMA4 = /\.self_attn\.(k_proj|v_proj|k_norm)\.weight$/;
@@ -54,12 +55,14 @@ async function planDecoder(folder: string): Promise<FolderPlan> {
   const config = pooling ? { ...read, tie_word_embeddings: true } : read;
   const [rope, tokenizer] = [convertRope(config), await convertTokenizer(folder, config, pooling !== undefined)];
   const sampling = pooling ? {} : await convertSampling(folder);
+  const leftOut = [LEFT_OUT];
+  if (family === 'gemma4') leftOut.push(UNUSED_IN_GEMMA4);
+  // A tower that we run gets a file of its own.
+  if (await planTowerFolder(folder)) leftOut.push(TOWER_TENSORS);
   return {
     family,
     nameOf: (stored) => stored.replace(/^((model|language_model|text_model)\.)+/, ''),
-    leftOut: new RegExp(
-      [LEFT_OUT, ...(family === 'gemma4' ? [UNUSED_IN_GEMMA4] : [])].map(({ source }) => source).join('|'),
-    ),
+    leftOut: new RegExp(leftOut.map(({ source }) => source).join('|')),
     tied: config.tie_word_embeddings ? { original: 'embed_tokens.weight', copy: 'lm_head.weight' } : undefined,
     contents(has) {
       // A fine-tune usually drops the MTP block and keeps the key that announces it.
@@ -91,12 +94,20 @@ async function mergeTied(stored: Map<string, SafeTensor>, { tied }: FolderPlan):
   stored.delete(tied.copy);
 }
 
+/** MLX adds the 1 to Qwen3.5's gains when it converts a model. Only the shape of its convolutions shows that. */
+function hasWholeGains(stored: ReadonlyMap<string, SafeTensor>): boolean {
+  return [...stored].some(([name, { shape }]) => name.endsWith('.linear_attn.conv1d.weight') && shape[2] === 1);
+}
+
 export async function safetensorsSource(folder: string, name: string, given?: FolderPlan): Promise<ModelSource> {
   const plan = given ?? (await describeFolder(folder));
   const stored = new Map([...(await readSafetensorsFolder(folder))].map(([key, tensor]) => [plan.nameOf(key), tensor]));
   await mergeTied(stored, plan);
   const { keys, maps, computed = [] } = plan.contents((key) => stored.has(key));
-  const tensors = maps.map((map) => mapTensor(folder, map, stored.get(map.from)));
+  const asStored = hasWholeGains(stored) ? maps.filter(({ to }) => to.endsWith('norm.weight')) : [];
+  const tensors = maps.map((map) =>
+    mapTensor(folder, asStored.includes(map) ? { ...map, adjust: undefined } : map, stored.get(map.from)),
+  );
   const used = new Set(maps.map((map) => map.from));
   const unused = [...stored.keys()].filter((key) => !used.has(key) && !plan.leftOut?.test(key));
   const leftOut = [...new Set(unused.flatMap((key) => towerOf(key) ?? []))];
