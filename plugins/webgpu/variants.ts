@@ -9,6 +9,8 @@ export interface Tile {
   readonly laneTokens: number;
   /** Cells of 32 columns that an int8 tile holds at once. */
   readonly depth: number;
+  /** The same with subgroups. At 2, Turnip spills registers for every type. */
+  readonly subgroupDepth: number;
   /** Of a float tile's 8 steps through a cell, how many are unrolled. */
   readonly floatDepth: number;
 }
@@ -31,8 +33,8 @@ export interface Variant {
 }
 
 const TILES: Readonly<Record<string, Tile>> = {
-  tile4x4: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 4, depth: 2, floatDepth: 1 },
-  tile4x8: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 8, depth: 2, floatDepth: 8 },
+  tile4x4: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 4, depth: 2, subgroupDepth: 1, floatDepth: 1 },
+  tile4x8: { rows: 64, tokens: 64, laneRows: 4, laneTokens: 8, depth: 2, subgroupDepth: 2, floatDepth: 8 },
 };
 
 const MATVECS: Readonly<Record<string, Matvec>> = {
@@ -59,7 +61,7 @@ export function chooseVariant(adapter: GPUAdapter, written = process.env.HEXLING
   if (unknown) {
     throw new HexlingError('usage', `HEXLING_WEBGPU_VARIANT names "${unknown}"; this GPU has ${offered.join(', ')}`);
   }
-  // The larger shapes were the fastest on an H100. On Adreno they do not fit the registers.
+  // The larger shapes were the fastest on an H100. Elsewhere nothing is measured, and the smaller need fewer registers.
   const defaults = adapter.info.vendor === 'nvidia' ? ['tile4x8', 'matvec256'] : ['tile4x4', 'matvec128'];
   const [tile, matvec] = [TILES, MATVECS].map(
     (kind, index) => names.findLast((name) => name in kind) ?? defaults[index],

@@ -28,7 +28,8 @@ interface Loop {
 }
 
 function int8Loop(tile: Tile, subgroups: boolean): Loop {
-  const { rows, tokens, laneRows, laneTokens, depth } = tile;
+  const { rows, tokens, laneRows, laneTokens } = tile;
+  const depth = subgroups ? tile.subgroupDepth : tile.depth;
   const declare = (side: string, type: string, count: number) => /* wgsl */ `
     var<workgroup> ${side}Firsts: array<vec4u, ${count}>;
     var<workgroup> ${side}Seconds: array<vec4u, ${count}>;

@@ -4,6 +4,7 @@ import { describe, expect, it } from 'vitest';
 import { readGgufMetadata } from '../../../agent/model/gguf/reader.js';
 import { loadTokenizer } from '../../../agent/model/tokenizer/tokenizer.js';
 import { hasPocl, POCL } from '../../plugins/opencl/devices.js';
+import { hasLavapipe, LAVAPIPE } from '../../plugins/webgpu/lavapipe.js';
 import { scratchFolder } from '../../support/cli.js';
 import {
   cosine,
@@ -48,15 +49,18 @@ describe('sentence-transformers', () => {
     expectAlike(await vectorsOf(path, TEXTS), expected[name].vectors, 0.999999);
   });
 
-  it.skipIf(!hasPocl).each(['bert-mean', 'qwen3-last'] as const)(
-    'gives those of a generated %s on opencl',
-    async (name) => {
-      const options = { context: undefined, placement: 'opencl', activations: 'f32', plugins: { env: POCL } } as const;
-      const engine = await testEngine(await tinyEmbedder(scratchFolder(), name), options);
-      expectAlike((await engine.embed({ texts: TEXTS })).vectors, expected[name].vectors, 0.99999);
-      expect(engine.status().placement).not.toContain('cpu');
-    },
-  );
+  it.for([
+    ['bert-mean', 'opencl'],
+    ['qwen3-last', 'opencl'],
+    ['bert-mean', 'webgpu'],
+  ] as const)('gives those of a generated %s on %s', async ([name, placement], { skip }) => {
+    if (!{ opencl: hasPocl, webgpu: hasLavapipe }[placement]) skip();
+    const plugins = { env: placement === 'opencl' ? POCL : LAVAPIPE };
+    const options = { context: undefined, placement, activations: 'f32', plugins } as const;
+    const engine = await testEngine(await tinyEmbedder(scratchFolder(), name), options);
+    expectAlike((await engine.embed({ texts: TEXTS })).vectors, expected[name].vectors, 0.99999);
+    expect(engine.status().placement).not.toContain('cpu');
+  });
 
   describe.each(REAL_EMBEDDERS)('with %s', (name) => {
     it.for([

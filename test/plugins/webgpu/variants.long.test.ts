@@ -3,9 +3,12 @@ import { describe, expect, test } from 'vitest';
 import { checkCases, QUICK_CASES } from './cases.js';
 import { hasLavapipe, onLavapipe } from './lavapipe.js';
 
-/** A variant changes only the matrix kernels. These cases run each of them, for every type. */
-const PRODUCTS = /^matmul \w+: (any number|narrow|bias)/;
-const TILES = /^matmul I?Q\w+: any number/;
+/**
+ * A variant changes only the shapes of the matrix kernels, and not how they read a type. These types have each form of
+ * product: with a scale, with a minimum too, with two scales, and of floats.
+ */
+const PRODUCTS = /^matmul (Q4_0|Q4_K|Q6_K|F16): (any number|narrow|bias)/;
+const TILES = /^matmul (Q4_0|Q4_K|Q6_K): any number/;
 
 const VARIANTS = [
   ['tile4x4,matvec128', 'f32', PRODUCTS],
@@ -32,7 +35,7 @@ describe.skipIf(!hasLavapipe)('the WebGPU plugin on lavapipe', () => {
 
   // The first holds four of the six heads' caches, or one slot's delta state. The second holds two rows of logits.
   test.each([
-    [280, /^(attention: (several|a copy|saves|rest)|f16 (shared|cross)|own: a large delta)/],
+    [280, /^(attention: (several|a copy|saves|rest)|f16 cross|own: a large delta)/],
     [640, /^top-k: of 70001/],
   ])('splits what exceeds a binding of %i KiB', (kilobytes, only) =>
     checkCases(onLavapipe({ HEXLING_WEBGPU_BINDING_KB: String(kilobytes) }), only),
