@@ -119,8 +119,13 @@ const QWEN_3_5: ToolFormat = {
       keys: [bareKey(grammar, '>', '<parameter=', '>\n')],
       object: { open: gap(grammar), separator: EMPTY, close: grammar.text('</function>') },
       assign: EMPTY,
-      terminator: grammar.sequence(grammar.optional('\n'), END_OF_VALUE, gap(grammar)),
-      inner: { ...nested, strings: [lines, { ...lines, close: '', within: grammar.without('\n') }], inner: nested },
+      terminator: grammar.sequence(END_OF_VALUE, gap(grammar)),
+      inner: {
+        ...nested,
+        strings: [lines, { ...lines, close: '', within: grammar.without('\n') }],
+        suffix: grammar.optional('\n'),
+        inner: nested,
+      },
     };
   },
   syntax: (grammar, tools) => grammar.sequence('<function=', named(grammar, tools, '>')),

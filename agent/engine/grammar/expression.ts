@@ -86,7 +86,7 @@ export class Grammar {
     const distinct = new Set<Expression>();
     for (const item of live) {
       const options = item.form.kind === 'choice' && item !== EMPTY ? item.form.options : [item];
-      this.spend(options.length / 4);
+      this.spend(options.length / 2);
       for (const option of options) distinct.add(option);
     }
     const options = [...distinct].sort((a, b) => a.id - b.id);

@@ -79,7 +79,9 @@ export class SchemaCompiler {
   private make(parts: readonly Schema[], notation: Notation): Expression {
     const { grammar } = this;
     const values = this.listedValues(parts);
-    if (values) return grammar.choice(values.map((value) => this.literal(value, notation)));
+    const ended = (expression: Expression, type: string): Expression =>
+      type === 'string' ? expression : grammar.sequence(expression, notation.suffix ?? '');
+    if (values) return grammar.choice(values.map((value) => ended(this.literal(value, notation), typeof value)));
     const choices = parts.filter(optionsOf);
     if (choices.length > 0) {
       const combinations = choices.reduce((product, part) => product * (optionsOf(part)?.length ?? 1), 1);
@@ -95,7 +97,7 @@ export class SchemaCompiler {
     const keywords = parts.some(({ type }) => type) ? [] : parts.flatMap(Object.keys);
     const meant = IMPLYING.filter(([, names]) => keywords.some((each) => names.test(each))).map(([type]) => type);
     const ofType = (type: JsonType): Expression => {
-      const expression = this.ofType(type, parts, notation);
+      const expression = ended(this.ofType(type, parts, notation), type);
       return meant.length === 0 || meant.includes(type) ? expression : grammar.detour(expression);
     };
     return grammar.choice(types.map(ofType));

@@ -30,6 +30,8 @@ export interface Notation {
   readonly assign: Expression;
   /** After each value of an object. */
   readonly terminator: Expression;
+  /** After a value that is no string. */
+  readonly suffix?: Expression;
   /** Of the values inside an object or array, if that is another. */
   readonly inner?: Notation;
 }

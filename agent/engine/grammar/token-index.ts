@@ -140,8 +140,8 @@ class Walk {
       let last: Expression | undefined;
       for (const byte of PLAIN) {
         const next = state.next[state.classes.of[byte]] ?? this.derive(state, byte);
-        if (next === last) continue;
         if (next === NOTHING || (this.direct && next.astray) || this.isTurnOver) return [];
+        if (next === last) continue;
         if (!reached.includes(next) && reached.push(next) > MOST_STATES) return [];
         last = next;
       }
@@ -165,7 +165,10 @@ class Walk {
       let state = states[depth];
       for (let offset = offsets[at]; offset < offsets[at + 1]; offset++) {
         const byte = tails[offset];
-        state = state.next[state.classes.of[byte]] ?? this.derive(state, byte);
+        const known = state.next[state.classes.of[byte]];
+        // A long token may take several turns. It is begun again, on what has been derived.
+        if (!known && this.isTurnOver) break tokens;
+        state = known ?? this.derive(state, byte);
         if (state === NOTHING || (direct && state.astray)) {
           if (depth === 0) at = ends[byte] - 1;
           continue tokens;
