@@ -17,7 +17,7 @@ configuration:
   threads: CPU threads. By default [one for each usable core](backends.md#memory-and-threads).
   context: Tokens of prompt and answer together. By default 4,096, or the model's limit if that is lower.
   kv_type: By default `f16`. `int8` [halves the KV cache](cpu.md#the-int8-cache).
-  activations: By default `int8`. Only `opencl` has `f32`.
+  activations: By default `int8`. Only `opencl` and `webgpu` have `f32`.
   speculation: The source of [drafts](speculation.md#speculation). By default `auto`.
   draft_tokens: Fixes the length of `ngram` and `mtp` drafts
   draft_window: The positions that the MTP block attends over. By default 1,024.
@@ -71,7 +71,7 @@ policy:
   backends: The back ends that may hold layers. The CPU always takes the rest.
   power: The accelerator's power mode. It is a request, and limits no rate.
   speculation: The source of [drafts](speculation.md#speculation)
-  activations: Only `opencl` has `f32`
+  activations: Only `opencl` and `webgpu` have `f32`
   limits.tokens_per_second: Generated tokens, of all requests together
   limits.bandwidth_mb_per_second: Weights and state read, prompts and drafts included. A MB is 1,000,000 bytes.
   limits.threads: CPU threads
