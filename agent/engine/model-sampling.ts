@@ -1,7 +1,7 @@
 /** The sampling settings in a model's file, which stand in for those that a request leaves out. */
 import type { Metadata } from '../model/gguf/metadata.js';
-import { SAMPLING_KEYS, SAMPLING_PREFIX } from '../model/sampling-keys.js';
-import { isWithin, RANGES } from './request.js';
+import { SAMPLING_KEYS, SAMPLING_PREFIX, SUPPRESSED_KEY } from '../model/sampling-keys.js';
+import { isWithin, MOST_BIAS, RANGES } from './request.js';
 import type { SamplingOptions } from './types.js';
 
 /** Samplers that we lack. Each is off at 0. */
@@ -24,5 +24,6 @@ export function readModelSampling(metadata: Metadata, warn: (message: string) =>
     if (!metadata.get(SAMPLING_PREFIX + name)?.value) continue;
     warn(`${metadata.path}: ${SAMPLING_PREFIX}${name} asks for a sampler that is not supported, and is not applied`);
   }
-  return sampling;
+  const logitBias = new Map(Array.from(metadata.numbers(SUPPRESSED_KEY, []), (id) => [id, -MOST_BIAS]));
+  return { ...sampling, ...(logitBias.size > 0 && { logitBias }) };
 }

@@ -48,7 +48,7 @@ export class Sampler {
       repeatLastN: setting('repeatLastN') < 0 ? Infinity : setting('repeatLastN'),
       presencePenalty: setting('presencePenalty'),
       frequencyPenalty: setting('frequencyPenalty'),
-      logitBias: options.logitBias ?? new Map(),
+      logitBias: new Map([...(ofModel.logitBias ?? []), ...(options.logitBias ?? [])]),
       seed: options.seed ?? randomInt(2 ** 47),
     };
     this.recent = promptTokens.slice(Math.max(0, promptTokens.length - this.settings.repeatLastN));

@@ -12,3 +12,6 @@ export const SAMPLING_KEYS = {
   presencePenalty: { gguf: 'penalty_present', config: 'presence_penalty' },
   frequencyPenalty: { gguf: 'penalty_freq', config: 'frequency_penalty' },
 } as const;
+
+/** Tokens that the model should never write, such as the ends of an image. */
+export const SUPPRESSED_KEY = 'tokenizer.ggml.suppress_tokens';

@@ -9,7 +9,7 @@ import { writeCheckpoint } from '../support/checkpoints.js';
 import { scratchFolder } from '../support/cli.js';
 import { testEngine } from '../support/engines.js';
 
-const { f32, u32, string } = ggufValue;
+const { array, f32, u32, string } = ggufValue;
 const modelWith = (keys: object) => ({
   family: 'llama',
   metadata: Object.fromEntries(Object.entries(keys).map(([key, value]) => [`general.sampling.${key}`, value])),
@@ -33,6 +33,15 @@ it("samples by the file's settings, unless the request has its own", async () =>
   expect(await probe(tuned, sample)).toEqual(await probe(plain, sample));
 });
 
+it('never writes a token that the file suppresses, unless the request gives it a bias', async () => {
+  const greedy = { ...ask, temperature: 0 };
+  const [first] = (await (await testEngine({ family: 'llama' })).generate(greedy)).tokens;
+  const metadata = { 'tokenizer.ggml.suppress_tokens': array('i32', [first, -1, 2 ** 30]) };
+  const engine = await testEngine({ family: 'llama', metadata });
+  expect((await engine.generate({ ...greedy, logitBias: new Map([[first + 1, -1]]) })).tokens).not.toContain(first);
+  expect((await engine.generate({ ...greedy, logitBias: new Map([[first, 0]]) })).tokens[0]).toBe(first);
+});
+
 it('answers without a setting that it cannot use, and says so', async () => {
   const engine = await testEngine(modelWith({ temp: f32(-1), top_p: string('high'), mirostat: u32(2) }));
   expect(engine.events.filter(({ type }) => type === 'model_warning').map(({ message }) => message)).toEqual(
@@ -52,6 +61,7 @@ it.each([
     { temperature: 0.15, top_k: -1, top_p: null },
     { temperature: 0.15, topK: 0 },
   ],
+  [{ suppress_tokens: [7] }, { logitBias: new Map([[7, -100]]) }],
   [{ do_sample: false, temperature: 1, repetition_penalty: 1.1 }, { repeatPenalty: 1.1 }],
 ])('converts the generation config %j', async (config, expected) => {
   const out = join(scratchFolder(), 'out.gguf');
