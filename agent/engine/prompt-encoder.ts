@@ -47,7 +47,7 @@ export class PromptEncoder {
   encode(prompt: Prompt, options: EncodeOptions = {}): number[] {
     const ids = 'tokens' in prompt ? [...prompt.tokens] : this.encodeText(prompt, options);
     if (ids.length === 0) throw new HexlingError('invalid_request', 'the prompt is empty; give some text to continue');
-    if (ids.length >= this.context) throw this.tooLong(ids.length);
+    if (ids.length >= this.context) throw this.tooLong(ids.length, '', options);
     return ids;
   }
 
@@ -95,7 +95,7 @@ export class PromptEncoder {
     if (fewest >= this.context) throw this.tooLong(fewest, 'at least ');
     const whole = parts.map((part) => (typeof part === 'string' ? tokenizer.withStandIns(part) : part));
     const ids = tokenizer.encodeParts(whole, limit);
-    if (ids.length > limit) throw this.tooLong(ids.length, 'at least ');
+    if (ids.length > limit) throw this.tooLong(ids.length, 'at least ', options);
     return tokenizer.withBos(ids);
   }
 
@@ -109,10 +109,11 @@ export class PromptEncoder {
     if (fewest >= this.context) throw this.tooLong(fewest, 'at least ');
   }
 
-  private tooLong(count: number, bound = ''): HexlingError {
+  private tooLong(count: number, bound: string, { measured }: EncodeOptions = {}): HexlingError {
+    const remedy = measured ? 'shorten the prompt, send fewer images or lower their detail,' : 'shorten the prompt';
     return new HexlingError(
       'context_exceeded',
-      `the prompt has ${bound}${count} tokens, and the context of ${this.context} must hold the answer too; shorten the prompt or raise the context`,
+      `the prompt has ${bound}${count} tokens, and the context of ${this.context} must hold the answer too; ${remedy} or raise the context`,
       { counts: { prompt_tokens: count, context_tokens: this.context } },
     );
   }

@@ -44,15 +44,19 @@ const contentPart = z.discriminatedUnion('type', [
   z.object({ type: z.literal('image_url'), image_url: imageUrl }),
 ]);
 
+/** `issue` is why the content is no list of parts. */
+function faultOfContent({ path, message }: z.core.$ZodIssue): string {
+  const [, ...field] = path;
+  if (field.length > 1) return `has a part whose ${z.core.toDotPath(field)} ${message}`;
+  return 'must be text, or a list of text, image_url and input_audio parts; files and videos are not supported';
+}
+
 const chatMessage = sectionIn(MESSAGE_DIALECT, {
   role: choiceField(['system', 'developer', 'user', 'assistant', 'tool']),
   content: z
     .preprocess(
       joinTextParts,
-      z.union(
-        [z.string(), z.array(contentPart)],
-        'must be text, or a list of text, image_url and input_audio parts; files and videos are not supported',
-      ),
+      z.union([z.string(), z.array(contentPart)], { error: ({ errors }) => faultOfContent(errors[1][0]) }),
     )
     .optional(),
   name: textField().optional(),
