@@ -49,8 +49,7 @@ describe.skipIf(!hasTurnip)('on Turnip, as an Adreno 660', () => {
       const layers = await layersOf(each);
       for (const layer of layers) await turnip.backend.load(layer);
       for (const layer of layers) {
-        const topK = each.name.startsWith('top-k') ? 1 : 0;
-        const shaders = [...(await turnip.compile(layer, 1, topK)), ...(await turnip.compile(layer, 32))];
+        const shaders = [...(await turnip.compile(layer, 1)), ...(await turnip.compile(layer, 32))];
         if (shaders.some(({ spills }) => spills > 0)) spilling.add(each.name);
       }
       await turnip.backend.copy(0, 1, 1);

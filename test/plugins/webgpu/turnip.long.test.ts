@@ -18,12 +18,12 @@ describe.skipIf(!hasTurnip)('on Turnip, as an Adreno 660', () => {
     );
     for (const layer of layers) {
       await turnip.backend.load(layer);
-      const topK = layer.name === 'head' ? 5 : 0;
-      const shaders = [...(await turnip.compile(layer, 1, topK)), ...(await turnip.compile(layer, 32))];
+      const shaders = [...(await turnip.compile(layer, 1)), ...(await turnip.compile(layer, 32))];
       expect(
         shaders.filter(({ spills }) => spills > 0),
         layer.name,
       ).toEqual([]);
     }
+    expect(await turnip.compileTopK()).toMatchObject([{ spills: 0 }, { spills: 0 }]);
   });
 });

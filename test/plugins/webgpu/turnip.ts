@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
 import { PluginBackend } from '../../../agent/backend/plugin/plugin-backend.js';
 import { defineLayer, outputWidth } from '../../../agent/model/layer.js';
-import { type Layer, RESIDUAL } from '../../../agent/model/ops.js';
+import { type Layer, LOGITS, RESIDUAL } from '../../../agent/model/ops.js';
 import type { WeightType } from '../../../agent/model/weight-types.js';
 import { CaseData } from '../../backend/op-data.js';
 import { scratchFolder } from '../../support/cli.js';
@@ -50,25 +50,43 @@ export async function onTurnip(variant: string, activations: 'int8' | 'f32') {
   const capabilities = await backend.open(session);
   let [programs, seen] = [0, shadersIn(readFileSync(log, 'utf8')).length];
 
-  /** Runs a layer on so many rows, and gives the shaders that the driver compiled for that. */
-  async function compile(layer: Layer, rows: number, topK = 0): Promise<Shader[]> {
+  const newShaders = () => shadersIn(readFileSync(log, 'utf8')).slice(seen);
+  function requestFor({ id, inputWidth }: Layer, rows: number) {
     const positions = Int32Array.from({ length: rows }, (_, row) => row);
-    const { counters, output } = await backend.run({
-      ...{ first: layer.id, last: layer.id, slots: new Int32Array(rows), positions, tokens: positions },
-      ...{
-        input: new Float32Array(rows * layer.inputWidth),
-        side: new Float32Array(rows * 4096),
-        outputs: positions,
-        topK,
-      },
-    });
-    expect(output).toHaveLength(rows * (topK ? topK + 1 : outputWidth(layer)));
-    const shaders = shadersIn(readFileSync(log, 'utf8')).slice(seen);
+    const inputs = { input: new Float32Array(rows * inputWidth), side: new Float32Array(rows * 4096) };
+    return {
+      first: id,
+      last: id,
+      slots: new Int32Array(rows),
+      positions,
+      tokens: positions,
+      outputs: positions,
+      ...inputs,
+    };
+  }
+
+  /** Runs a layer on so many rows, and gives the shaders that the driver compiled for that. */
+  async function compile(layer: Layer, rows: number): Promise<Shader[]> {
+    const { counters, output } = await backend.run(requestFor(layer, rows));
+    expect(output).toHaveLength(rows * outputWidth(layer));
+    const shaders = newShaders();
     expect(shaders.length, 'the driver compiled each new kernel').toBe(counters.programs_compiled - programs);
     [programs, seen] = [counters.programs_compiled, seen + shaders.length];
     return shaders;
   }
-  return { backend, capabilities, compile, compiled: () => programs };
+
+  /** Call it last. The shim leaves any bytes in the results, and the agent ends a plugin for an id out of range. */
+  async function compileTopK(): Promise<Shader[]> {
+    const weight = new CaseData('top-k', scratchFolder()).randomWeight('Q4_0', 32, 2000);
+    const head = defineLayer(9, 'head', 32, [{ op: 'matmul', input: RESIDUAL, output: LOGITS, weight }]);
+    await backend.load(head);
+    await compile(head, 1);
+    await backend
+      .run({ ...requestFor(head, 1), topK: 5 })
+      .catch(({ message }) => expect(message).toMatch('chose value'));
+    return newShaders();
+  }
+  return { backend, capabilities, compile, compileTopK, compiled: () => programs };
 }
 
 /**
