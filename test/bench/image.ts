@@ -29,7 +29,10 @@ const { values } = parseArgs({
   },
 });
 
-const TILE = 512;
+// Two tiles and the overview. llama.cpp cannot be made to take the overview alone.
+const [WIDTH, HEIGHT] = [1024, 512];
+// The two sides may frame the tiles a little differently.
+const MOST_TOKENS_APART = 8;
 // Flash attention is not always llama.cpp's best setting.
 const RIVALS = { 'llama.cpp': '0', 'llama.cpp with flash attention': '1' };
 
@@ -50,7 +53,7 @@ async function start(program: string, script: string, ...args: string[]) {
     /** A new picture each time, as both sides remember the last. */
     async ask() {
       const path = join(scratch, 'picture.png');
-      writeFileSync(path, waves(TILE, TILE, pictures++));
+      writeFileSync(path, waves(WIDTH, HEIGHT, pictures++));
       const startedAt = performance.now();
       child.stdin.write(`${path}\n`);
       return { ...(await reply()), totalMs: performance.now() - startedAt };
@@ -60,11 +63,11 @@ async function start(program: string, script: string, ...args: string[]) {
   };
 }
 
-/** llama.cpp would enlarge the picture to 17 tiles. With this size it takes the overview alone. */
-async function withOneTile(projector: string): Promise<string> {
+/** llama.cpp would enlarge the picture to the size in the file. */
+async function unenlarged(projector: string): Promise<string> {
   const { metadata, tensors } = await ggufSource(projector);
   const path = join(scratch, 'mmproj.gguf');
-  const changed = new Map(metadata).set('clip.vision.preproc_image_size', ggufValue.u32(TILE));
+  const changed = new Map(metadata).set('clip.vision.preproc_image_size', ggufValue.u32(WIDTH));
   await writeModel({ metadata: changed, tensors }, new Map(), path);
   return path;
 }
@@ -72,7 +75,7 @@ async function withOneTile(projector: string): Promise<string> {
 console.log(cpus()[0].model);
 for (const type of values.types.split(',') as WeightType[]) {
   const model = (await realModel(type, REAL_VISION_MODEL)) as string;
-  const projector = await withOneTile(projectorPathOf(model));
+  const projector = await unenlarged(projectorPathOf(model));
   const sides = [await start(process.execPath, 'hexling.mjs', model)];
   for (const flash of Object.values(RIVALS))
     sides.push(await start(process.env.PYTHON ?? 'python3', 'rival.py', model, projector, flash));
@@ -81,7 +84,7 @@ for (const type of values.types.split(',') as WeightType[]) {
     sides.map(({ ask }) => ask),
   );
   const tokens = warm.map(([run]) => run.tokens);
-  if (Math.max(...tokens) > Math.min(...tokens) + 2) throw new Error(`the prompts differ: ${tokens.join(', ')} tokens`);
+  if (Math.max(...tokens) > Math.min(...tokens) + MOST_TOKENS_APART) throw new Error(`the prompts differ: ${tokens.join(', ')} tokens`);
 
   const [ours, ...theirs] = await alternate(
     Number(values.rounds),

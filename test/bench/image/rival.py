@@ -19,9 +19,17 @@ os.dup2(log.fileno(), 2)
 sys.stderr = errors
 
 
-def logged_at(text, words):
-    minutes, seconds, milliseconds = re.findall(rf"^(\d+)\.(\d+)\.(\d+)\.\d+ .*{words}", text, re.M)[-1]
-    return 60_000 * int(minutes) + 1000 * int(seconds) + int(milliseconds)
+def tower_ms(text):
+    """From the start of each encoding to where the language model reads its result."""
+    total, started = 0, None
+    for minutes, seconds, ms, verb in re.findall(r"^(\d+)\.(\d+)\.(\d+)\.\d+ .*(encoding mtmd|decoding image) batch", text, re.M):
+        at = 60_000 * int(minutes) + 1000 * int(seconds) + int(ms)
+        if verb == "encoding mtmd":
+            started = at
+        elif started is not None:
+            total, started = total + at - started, None
+    assert total > 0, text
+    return total
 
 
 params = xllamacpp.CommonParams()
@@ -36,6 +44,6 @@ for path in sys.stdin:
     content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "What is this?"}]
     answer = server.handle_chat_completions({"messages": [{"role": "user", "content": content}], "max_tokens": 1})
     log.seek(0)
-    text = log.read()
-    image_ms = logged_at(text, "decoding image batch") - logged_at(text, "encoding mtmd batch")
+    image_ms = tower_ms(log.read())
+    log.truncate(0)
     print(json.dumps({"tokens": answer["usage"]["prompt_tokens"], "imageMs": image_ms}), flush=True)
