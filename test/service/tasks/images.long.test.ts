@@ -22,8 +22,7 @@ describe.skipIf(!model)('SmolVLM over MQTT', () => {
       url,
       '--model',
       model,
-      '--placement',
-      'cpu',
+      '--placement', 'cpu', '--threads', '1',
       '--state-dir',
       scratchFolder(),
     ]);
