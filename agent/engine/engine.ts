@@ -202,7 +202,8 @@ async function loadChatEngine(
     await device.memory.available(options),
     options,
   );
-  const placed = { ...model, draftLayers: plan.drafts ? toDraft : [] };
+  const sampleImage = typeof vision === 'string' ? undefined : () => vision.sampleImage();
+  const placed = { ...model, draftLayers: plan.drafts ? toDraft : [], sampleImage };
   const fewest = leanestPlan(options).slots;
   for (;;) {
     const cache = new KvCache({
