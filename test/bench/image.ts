@@ -84,7 +84,8 @@ for (const type of values.types.split(',') as WeightType[]) {
     sides.map(({ ask }) => ask),
   );
   const tokens = warm.map(([run]) => run.tokens);
-  if (Math.max(...tokens) > Math.min(...tokens) + MOST_TOKENS_APART) throw new Error(`the prompts differ: ${tokens.join(', ')} tokens`);
+  if (Math.max(...tokens) > Math.min(...tokens) + MOST_TOKENS_APART)
+    throw new Error(`the prompts differ: ${tokens.join(', ')} tokens`);
 
   const [ours, ...theirs] = await alternate(
     Number(values.rounds),

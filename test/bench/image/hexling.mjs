@@ -8,7 +8,9 @@ const [modelPath, threads] = process.argv.slice(2);
 const engine = await openEngine({ modelPath, threads: Number(threads), placement: 'cpu', parallel: 1 });
 console.log('{}');
 for await (const path of createInterface(process.stdin)) {
-  const messages = [{ role: 'user', content: 'What is this?', parts: [{ data: readFileSync(path), detail: 'high' }, 'What is this?'] }];
+  const messages = [
+    { role: 'user', content: 'What is this?', parts: [{ data: readFileSync(path), detail: 'high' }, 'What is this?'] },
+  ];
   const { promptTokens, timings } = await engine.generate({ prompt: { messages }, maxTokens: 1 });
   console.log(JSON.stringify({ tokens: promptTokens.length, imageMs: timings.imageMs }));
 }

@@ -22,7 +22,10 @@ describe.skipIf(!model)('SmolVLM over MQTT', () => {
       url,
       '--model',
       model,
-      '--placement', 'cpu', '--threads', '1',
+      '--placement',
+      'cpu',
+      '--threads',
+      '1',
       '--state-dir',
       scratchFolder(),
     ]);
