@@ -27,12 +27,13 @@ function stepUp(size: number, wanted: number, most: number): number {
 
 /**
  * The row counts of layers that must run whole. An encoder of sound or of square tiles takes more rows than its model's
- * context, and always takes them all. One with a grid of any size has the context for its usual pictures.
+ * context, and always takes them all. One with a grid of any size has the context for its usual pictures. Its larger
+ * graphs take gigabytes to compile, so they wait until a picture needs them.
  */
 function wholeSizes(layers: readonly Layer[], { maxRows, context }: SessionOptions): number[] {
   if (maxRows > Math.max(CHUNK_ROWS, context)) {
     const hasGrid = layers.some(({ ops }) => ops.some((op) => op.op === 'rope' && op.axes));
-    return hasGrid ? [context, maxRows] : [maxRows];
+    return [hasGrid ? context : maxRows];
   }
   const sizes = [CHUNK_ROWS];
   for (let size = CHUNK_ROWS; size < maxRows; size *= GROWTH) sizes.push(Math.min(GROWTH * size, maxRows));
