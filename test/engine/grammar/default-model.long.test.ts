@@ -7,7 +7,7 @@ import { faultOf, SCHEMAS } from '../../support/schemas.js';
 // So small a model follows a recursive schema until its tokens run out.
 const { chain, ...FINITE } = SCHEMAS;
 const modelPath = await realModel();
-const engine = modelPath && (await openEngine({ modelPath, context: 512, threads: 1 }));
+const engine = modelPath && (await openEngine({ modelPath, context: 512, threads: 2, parallel: 8 }));
 afterAll(() => engine?.close());
 
 describe.skipIf(!engine)('the default model under a schema', () => {
@@ -21,7 +21,7 @@ describe.skipIf(!engine)('the default model under a schema', () => {
   it("answers within 150 tokens under nearly all of pydantic's and zod's schemas, which it is not shown", async () => {
     const unfinished = async ({ name, schema }) => {
       const answer = await engine.generate({ prompt, schema, seed: 0, maxTokens: 150 }).catch((error) => error);
-      if (answer.finishReason !== 'stop') return [`${name}: ${answer.text ?? answer.message}`];
+      if (answer.finishReason !== 'stop') return [`${name}: ${answer.finishReason ?? answer.message}`];
       expect(faultOf(schema, answer.text)).toBeUndefined();
       return [];
     };
