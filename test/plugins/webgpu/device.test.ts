@@ -16,6 +16,7 @@ import { scratchFolder } from '../../support/cli.js';
 import { PLAIN, testEngine } from '../../support/engines.js';
 import { fileTree } from '../../support/file-tree.js';
 import { generateModel } from '../../support/generated-model.js';
+import { feignDawn } from './feigned-dawn.js';
 import { hasLavapipe, LAVAPIPE, onLavapipe } from './lavapipe.js';
 
 const SPEC = { family: 'qwen3', blocks: 2, type: 'Q8_0' } as const;
@@ -45,10 +46,12 @@ describe('without what it needs', () => {
     ]);
   });
 
-  test('auto passes it over on a board that has a GPU and no Dawn', async () => {
-    const env = { HEXLING_DEV_ROOT: fileTree({ 'dri/renderD128': '' }) };
+  test('auto passes it over on a machine with a GPU until Dawn is installed, even in a checkout', async () => {
+    const env = { HEXLING_DEV_ROOT: fileTree({ 'dri/renderD128': '' }), HEXLING_STATE_DIR: scratchFolder() };
     const absence = async (more = {}) => (await installedKinds({ env: { ...env, ...more } })).get('webgpu');
-    expect(await absence({ HEXLING_WEBGPU_DIR: scratchFolder() })).toContain('hexling install webgpu');
+    expect(await absence()).toContain('hexling install webgpu');
+    expect(await absence({ HEXLING_WEBGPU_ADAPTER: 'Adreno' })).toBeUndefined();
+    await feignDawn(env.HEXLING_STATE_DIR);
     expect(await absence()).toBeUndefined();
   });
 });
