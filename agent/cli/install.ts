@@ -70,11 +70,14 @@ async function installFromNpm(kind: string, runtime: NpmRuntime, flags: Flags, a
 
 async function install(kind: string, flags: Flags): Promise<void> {
   const [{ arch = process.arch }, runtime] = [flags, KNOWN_BACKENDS.get(kind)?.runtime];
+  // Root may be installing for the service's user, and a runtime holds no secret.
+  process.umask(0o022);
   const { path, version, license, changed } = await (runtime
     ? installFromNpm(kind, runtime, flags, arch)
     : installQnn(flags, arch));
   printNote(`${changed ? 'Installed' : 'Already installed:'} ${version}, under the licence in ${license}`);
-  const [check, isEmulator] = [`hexling doctor --backend ${kind}`, kind === 'qnn' && arch === 'x64'];
+  const check = `hexling doctor --backend ${kind}${flags.stateDir ? ', with the same --state-dir' : ''}`;
+  const isEmulator = kind === 'qnn' && arch === 'x64';
   printNote(
     isEmulator ? `On x86-64 it is an emulator. Check it: HEXLING_HTP_EMULATOR=1 ${check}` : `Check it: ${check}`,
   );

@@ -1,7 +1,7 @@
 // `install webgpu` against a registry of our own, with a small package in place of the real one.
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
-import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
@@ -12,6 +12,7 @@ import { configuredRegistry, installLibrary } from '../../agent/backend/runtimes
 import { findLibrary } from '../../agent/backend/runtimes/npm-location.js';
 import { folderOf } from '../../agent/backend/runtimes/receipt.js';
 import { packagePath } from '../../agent/util/package-path.js';
+import { feignDawn } from '../plugins/webgpu/feigned-dawn.js';
 import { runCli, scratchFolder } from '../support/cli.js';
 import { fileTree } from '../support/file-tree.js';
 
@@ -68,4 +69,19 @@ test('the command names the file that --from lacks', async () => {
   const from = scratchFolder();
   const { status, stderr } = await runCli(['install', 'webgpu', '--from', from, '--state-dir', from]);
   expect([status, stderr]).toEqual([1, expect.stringContaining(`no ${from}/webgpu-${PINNED.version}.tgz`)]);
+});
+
+test("the command leaves what it makes open to a service's user, whatever the umask", async () => {
+  const [stateDir, umask] = [scratchFolder(), process.umask(0o077)];
+  const finished = runCli(['install', 'webgpu', '--from', stateDir, '--state-dir', stateDir]);
+  process.umask(umask);
+  await finished;
+  expect(statSync(join(stateDir, 'runtimes')).mode & 0o777).toBe(0o755);
+});
+
+test('the command sends doctor to the state folder that it installed in', async () => {
+  const stateDir = scratchFolder();
+  await feignDawn(stateDir);
+  const { stderr } = await runCli(['install', 'webgpu', '--state-dir', stateDir, '--from', stateDir]);
+  expect(stderr).toContain('hexling doctor --backend webgpu, with the same --state-dir');
 });
