@@ -71,11 +71,17 @@ export async function survey(): Promise<Survey> {
     `enable-dawn-features=${TOGGLES}`,
     ...(wanted ? [`adapter=${wanted}`] : []),
   ]);
+  let refusal = '';
   const adapter = await (async () => instance.requestAdapter({ powerPreference: 'high-performance' }))().catch(
-    () => null,
+    (error) => {
+      refusal = messageOf(error);
+    },
   );
   if (!adapter && wanted) {
-    return problem('Vulkan', `no Vulkan device has "${wanted}" in its name`, 'change or unset HEXLING_WEBGPU_ADAPTER');
+    // Dawn matches the driver's own spelling, which only this message has: an adapter's `info` is in lower case.
+    const names = [...refusal.matchAll(/name: '(.*)'/g)].map(([, name]) => `"${name}"`).join(', ') || 'none';
+    const detail = `no Vulkan device has "${wanted}" in its name (found: ${names})`;
+    return problem('Vulkan', detail, 'change or unset HEXLING_WEBGPU_ADAPTER');
   }
   if (!adapter) return problem('Vulkan', 'there is no Vulkan device that Dawn accepts', GET_A_DRIVER);
   for (const [limit, needed] of Object.entries(NEEDED_LIMITS)) {

@@ -59,7 +59,7 @@ describe('without what it needs', () => {
 describe.skipIf(!hasLavapipe)('on lavapipe', () => {
   test.each([
     [{ HEXLING_WEBGPU_VARIANT: 'tile9' }, 'names "tile9"; this GPU has tile4x4'],
-    [{ HEXLING_WEBGPU_ADAPTER: 'Adreno' }, 'no Vulkan device has "Adreno" in its name'],
+    [{ HEXLING_WEBGPU_ADAPTER: 'Adreno' }, 'no Vulkan device has "Adreno" in its name (found: "llvmpipe (LLVM'],
     [{ HEXLING_WEBGPU_BINDING_KB: 'lots' }, 'HEXLING_WEBGPU_BINDING_KB is "lots"'],
   ])('refuses %o', (env, message) => expect(opened(env)).rejects.toThrow(message));
 
