@@ -70,10 +70,12 @@ export class Gpu {
 
   /** Waits for the commands that fill a readable buffer, and gives a copy of its start. */
   async read(buffer: GPUBuffer, bytes: number): Promise<ArrayBuffer> {
-    await this.wait(buffer.mapAsync(MAP_READ, 0, bytes));
-    const copy = buffer.getMappedRange(0, bytes).slice(0);
-    buffer.unmap();
-    return copy;
+    try {
+      await this.wait(buffer.mapAsync(MAP_READ, 0, bytes));
+      return buffer.getMappedRange(0, bytes).slice(0);
+    } finally {
+      buffer.unmap();
+    }
   }
 
   /** The extents' bytes, one after the other. */

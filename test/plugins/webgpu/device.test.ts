@@ -20,6 +20,7 @@ import { feignDawn } from './feigned-dawn.js';
 import { hasLavapipe, LAVAPIPE, onLavapipe } from './lavapipe.js';
 
 const SPEC = { family: 'qwen3', blocks: 2, type: 'Q8_0' } as const;
+const NODE_OPTIONS = `--import=${JSON.stringify(packagePath('test/plugins/webgpu/lose-device.mjs'))}`;
 
 async function opened(env: NodeJS.ProcessEnv = {}, options: Partial<SessionOptions> = {}) {
   const backend = onLavapipe(env);
@@ -136,12 +137,22 @@ describe.skipIf(!hasLavapipe)('on lavapipe', () => {
     await expect(backend.run({ ...rowsOf(0, 0, 0, 1), ...fault })).rejects.toThrow(message);
   });
 
+  test('an error that Dawn only reports fails its run, and no later one', async () => {
+    const FAULT_FILE = join(scratchFolder(), 'fault');
+    const backend = await opened({ FAULT_FILE, NODE_OPTIONS });
+    await backend.load((await openModel(await generateModel(SPEC))).layers[0]);
+    const run = () => backend.run(rowsOf(0, 0, 0, 1));
+    const { output } = await run();
+    writeFileSync(FAULT_FILE, 'invalid');
+    await expect(run()).rejects.toThrow('Buffer usages must not be 0');
+    assertIdentical((await run()).output, output);
+  });
+
   test.each([
     ['lose', 'error', 'the GPU device was lost'],
     ['kill', 'crash', 'in run'],
   ])('loses no answer to the fault "%s"', async (fault, cause, reason) => {
     const FAULT_FILE = join(scratchFolder(), 'fault');
-    const NODE_OPTIONS = `--import=${JSON.stringify(packagePath('test/plugins/webgpu/lose-device.mjs'))}`;
     const options = { ...PLAIN, activations: 'f32', quarantine: { backoffMs: 3_600_000 } } as const;
     const plugins = { env: { ...LAVAPIPE, FAULT_FILE, NODE_OPTIONS } };
     const [cpu, gpu] = [

@@ -13,7 +13,8 @@ process.dlopen = (module, ...rest) => {
       const fault = readFileSync(path, 'utf8');
       rmSync(path);
       if (fault === 'kill') process.kill(process.pid, 'SIGKILL');
-      this.destroy();
+      if (fault === 'invalid') this.createBuffer({ size: 4, usage: 0 });
+      else this.destroy();
     }
     return createCommandEncoder.apply(this, args);
   };
