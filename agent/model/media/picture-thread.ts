@@ -11,6 +11,18 @@ export interface Command {
   readonly size?: Size;
 }
 
+/** WebAssembly's memory never shrinks, so a thread that `isSwollen` should be ended. */
+export type Answer<Value> = Reply<Value> & { readonly isSwollen: boolean };
+
+interface Header {
+  readonly size: Size;
+  readonly isHeldWhole: boolean;
+}
+
+/** Up to here, a picture that is held whole fits the decoder's share of memory. */
+const USUAL_PIXELS = 4e6;
+/** libjpeg's warnings about a file that has lost bytes and still has its end, as a USB camera's frame may. */
+const LOST_DATA = /premature end|bad (Huffman|arithmetic) code|instead of RST/i;
 /** EXIF's orientations from this one on turn the picture by a quarter. */
 const FIRST_SIDEWAYS = 5;
 const WHITE = [255, 255, 255];
@@ -34,34 +46,47 @@ function withImages<T>(work: (keep: (image: Vips.Image) => Vips.Image) => T): T 
   }
 }
 
-function measure(file: Uint8Array): Size {
+function measure(file: Uint8Array): Header {
   return withImages((keep) => {
     const header = keep(vips.Image.newFromBuffer(file, 'access=sequential'));
     const field = (name: string): number => (header.getTypeof(name) ? header.getInt(name) : 0);
     const { width, height } = header;
     const size = field('orientation') >= FIRST_SIDEWAYS ? { width: height, height: width } : { width, height };
-    checkPixels(size, checkPicture(file) === 'WebP' || field('interlaced') + field('jpeg-multiscan') > 0);
-    return size;
+    const isHeldWhole = checkPicture(file) === 'WebP' || field('interlaced') + field('jpeg-multiscan') > 0;
+    checkPixels(size, isHeldWhole);
+    return { size, isHeldWhole };
   });
 }
 
-function decode(file: Uint8Array, { width, height }: Size): Uint8Array {
-  measure(file);
+function scale(file: Uint8Array, { width, height }: Size, failOn: 'warning' | 'error'): Uint8Array {
   return withImages((keep) => {
-    // By default a cut file would be filled up with grey, and the model would describe that.
-    const options = { height, size: 'force', option_string: 'fail_on=error' };
+    const options = { height, size: 'force', option_string: `fail_on=${failOn}` };
     const coloured = keep(keep(vips.Image.thumbnailBuffer(file, width, options)).colourspace('srgb'));
     const opaque = coloured.hasAlpha() ? keep(coloured.flatten({ background: WHITE })) : coloured;
     return opaque.writeToMemory() as Uint8Array;
   });
 }
 
-function obey({ file, size }: Command): Reply<Size | Uint8Array> {
+/** What a file lacks would be filled up with grey, and the model would describe that. Other warnings are harmless. */
+function decode(file: Uint8Array, size: Size): Uint8Array {
   try {
-    return { value: size ? decode(file, size) : measure(file) };
+    return scale(file, size, 'warning');
+  } catch (error) {
+    if (LOST_DATA.test(String((error as Error).message))) throw error;
+    return scale(file, size, 'error');
+  }
+}
+
+function obey({ file, size }: Command): Answer<Size | Uint8Array> {
+  let isSwollen = false;
+  try {
+    const { size: own, isHeldWhole } = measure(file);
+    if (!size) return { value: own, isSwollen };
+    isSwollen = isHeldWhole && own.width * own.height > USUAL_PIXELS;
+    return { value: decode(file, size), isSwollen };
   } catch (error) {
     const { code, message } = error instanceof HexlingError ? error : badPicture('is cut short or damaged');
-    return { code, message };
+    return { code, message, isSwollen };
   }
 }
 

@@ -5,11 +5,10 @@ import { HexlingError } from '../../errors.js';
 import { Mutex } from '../../util/mutex.js';
 import { packagePath } from '../../util/package-path.js';
 import { checkPicture, type Size } from './picture-file.js';
-import type { Command } from './picture-thread.js';
-import type { Reply } from './recording-thread.js';
+import type { Answer, Command } from './picture-thread.js';
 
-/** What the thread takes for a phone's photo. */
-export const DECODER_BYTES = 100e6;
+/** What the thread settles at under a camera's frames or a phone's photos, with its garbage. */
+export const DECODER_BYTES = 160e6;
 
 const IDLE_MS = 60_000;
 
@@ -46,8 +45,9 @@ export class Pictures {
       const copy = new Uint8Array(file);
       this.worker.postMessage({ file: copy, size }, [copy.buffer]);
       try {
-        const [message]: Reply<Value>[] = await once(this.worker, 'message', { signal });
-        this.idle = setTimeout(() => void this.stop(), IDLE_MS).unref();
+        const [message]: Answer<Value>[] = await once(this.worker, 'message', { signal });
+        if (message.isSwollen) await this.stop();
+        else this.idle = setTimeout(() => void this.stop(), IDLE_MS).unref();
         return message;
       } catch (error) {
         await this.stop();

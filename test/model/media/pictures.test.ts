@@ -1,6 +1,7 @@
 // The files are Pillow's, from oracle/pictures.py.
 import { readFileSync } from 'node:fs';
-import { afterAll, expect, test } from 'vitest';
+import { Worker } from 'node:worker_threads';
+import { afterAll, expect, test, vi } from 'vitest';
 import { Pictures } from '../../../agent/model/media/pictures.js';
 import { packagePath } from '../../../agent/util/package-path.js';
 import { pngFile } from '../../support/pictures.js';
@@ -87,4 +88,26 @@ test('an abort ends the thread, and the next picture gets another', async () => 
   queueMicrotask(() => stop.abort(new Error('no longer wanted')));
   await expect(pending).rejects.toThrow('no longer wanted');
   expect(await pictures.measure(fixture('sign.jpg'), signal)).toEqual({ width: 640, height: 480 });
+});
+
+test('a JPEG that has lost bytes and kept its end is refused, and one with stray bytes is read', async () => {
+  const [file, size] = [fixture('sign.jpg'), { width: 32, height: 32 }];
+  const [start, scan] = [file.subarray(0, file.length >> 1), file.indexOf('\xff\xda', 0, 'latin1')];
+  for (const end of [file.subarray(-2), file.subarray(-2000), file]) {
+    await expect(pictures.decode(Buffer.concat([start, end]), size, signal)).rejects.toThrow('is cut short or damaged');
+  }
+  for (const at of [scan, file.length - 2]) {
+    const padded = Buffer.concat([file.subarray(0, at), Buffer.alloc(100, 1), file.subarray(at)]);
+    expect(await pictures.decode(padded, size, signal)).toEqual(await pictures.decode(file, size, signal));
+  }
+});
+
+test('the thread gives its memory back after a large picture that is held whole', async () => {
+  const [terminate, size] = [vi.spyOn(Worker.prototype, 'terminate'), { width: 32, height: 32 }];
+  await pictures.decode(fixture('progressive.jpg'), size, signal);
+  expect(terminate).not.toHaveBeenCalled();
+  // Zeros are black lines, and the seven passes have fewer than twice the picture's.
+  await pictures.decode(pngFile(2048, 2048, new Uint8Array(2048 * (2 + 3 * 2048)), true), size, signal);
+  expect(terminate).toHaveBeenCalledOnce();
+  terminate.mockRestore();
 });
