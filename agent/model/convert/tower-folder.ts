@@ -211,7 +211,7 @@ export async function planTowerFolder(folder: string): Promise<FolderPlan | unde
   };
   return {
     family: 'clip',
-    nameOf: (stored) => stored.replace(/^model\./, ''),
+    nameOf: (stored) => stored.replace(/^((model|language_model)\.)+/, ''),
     leftOut: new RegExp(`^(?!${TOWER_TENSORS.source})`),
     contents: () => ({ keys, maps: plan.maps }),
   };

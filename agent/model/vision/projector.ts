@@ -99,10 +99,17 @@ export async function openTower(model: Metadata, projector: string | GgufFile): 
   return tower;
 }
 
-/**
- * The projector in the model's folder, if one there fits it. One that has the model's name and cannot be used goes to
- * `onUnusable`; one without a name may well be another model's.
- */
+/** Of a projector that has no name and cannot be used. In a folder of many models it is mostly another's. */
+async function seemsItsOwn(modelPath: string, projectorPath: string, { code }: HexlingError): Promise<boolean> {
+  const read = (path: string) => readGgufMetadata(path).catch(() => undefined);
+  const [model, projector] = [await read(modelPath), await read(projectorPath)];
+  if (!model) return false;
+  const width = model.get(`${model.get('general.architecture')?.value}.embedding_length`)?.value;
+  const stated = projector?.get('clip.vision.projection_dim')?.value;
+  return code === 'unsupported_model' ? stated === width : couldSee(model) && (stated ?? width) === width;
+}
+
+/** The projector in the model's folder, if one there fits it. One that is the model's and cannot be used goes to `onUnusable`. */
 export async function findProjector(
   modelPath: string,
   onUnusable?: (error: HexlingError) => void,
@@ -116,7 +123,7 @@ export async function findProjector(
       return join(folder, name);
     } catch (error) {
       if (!(error instanceof HexlingError)) throw error;
-      if (stemOf(name) !== '' || error.code !== 'invalid_model') onUnusable?.(error);
+      if (stemOf(name) !== '' || (await seemsItsOwn(modelPath, join(folder, name), error))) onUnusable?.(error);
     }
   }
   return undefined;

@@ -1,9 +1,10 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { convertModel } from '../../../agent/model/convert/convert.js';
 import { ggufSource } from '../../../agent/model/convert/source.js';
 import { writeModel } from '../../../agent/model/convert/write-model.js';
+import { ggufValue } from '../../../agent/model/gguf/metadata.js';
 import { readGguf, readGgufMetadata } from '../../../agent/model/gguf/reader.js';
 import { resolveModel } from '../../../agent/model/resolve.js';
 import {
@@ -13,6 +14,7 @@ import {
   projectorPathOf,
   projectorsAmong,
 } from '../../../agent/model/vision/projector.js';
+import { safetensorsFile, writeFiles } from '../../support/checkpoints.js';
 import { scratchFolder } from '../../support/cli.js';
 import { generateModel } from '../../support/generated-model.js';
 import { startHub } from '../../support/mock-hub.js';
@@ -55,6 +57,36 @@ test('requantizing a model takes its projector along, in 8 bits at least', async
   const { projector } = await convertModel(await visionModel('smolvlm'), out, 'Q4_0');
   expect(await findProjector(out)).toBe(projector.path);
   expect((await readGguf(projector.path)).tensors.get('v.blk.0.ffn_up.weight').type).toBe('Q8_0');
+});
+
+test("a projector without a name is reported if it seems to be the model's and cannot be used", async () => {
+  const [folder, seeing] = [scratchFolder(), await visionModel('qwen35')];
+  const [model, projector] = [join(folder, 'm.gguf'), join(folder, 'mmproj-F16.gguf')];
+  const faultsOf = async (path: string) => {
+    const faults: string[] = [];
+    copyFileSync(path, model);
+    expect(await findProjector(model, ({ code }) => faults.push(code))).toBeUndefined();
+    return faults;
+  };
+  const text = await generateModel({ family: 'llama' });
+  for (const end of [0, -100]) {
+    writeFileSync(projector, readFileSync(projectorPathOf(seeing)).subarray(0, end));
+    expect([await faultsOf(seeing), await faultsOf(text)]).toEqual([['invalid_model'], []]);
+  }
+  const { metadata, tensors } = await ggufSource(projectorPathOf(seeing));
+  const ofGemma = new Map([...metadata, ['clip.projector_type', ggufValue.string('gemma3')]]);
+  await writeModel({ metadata: ofGemma, tensors }, new Map(), projector);
+  expect([await faultsOf(seeing), await faultsOf(text)]).toEqual([['unsupported_model'], []]);
+});
+
+test('a tower that a trainer saved inside the language model is converted', async () => {
+  const files = visionCheckpoint('qwen35');
+  const stored = files['model.safetensors'];
+  const end = 8 + Number(stored.readBigUInt64LE(0));
+  const header = stored.toString('utf8', 8, end).replaceAll('model.visual.', 'model.language_model.visual.');
+  files['model.safetensors'] = safetensorsFile(JSON.parse(header), stored.subarray(end));
+  const { projector } = await convertModel(writeFiles(scratchFolder(), files), join(scratchFolder(), 'm.gguf'), 'F32');
+  expect((await readGguf(projector.path)).tensors.has('v.post_ln.weight')).toBe(true);
 });
 
 async function pulled(files: Record<string, Buffer>) {
