@@ -98,7 +98,7 @@ test('refuses bad pictures by name, ends on a timeout or a cancel, and goes on',
     /^payload_too_large: the picture has 12000 × 12000 pixels/,
   );
   expect(await refusal({ data: waves(800, 640), detail: 'high' })).toMatch(
-    /^context_exceeded: the prompt has 5\d\d tokens/,
+    /^context_exceeded: the prompt has 5\d\d tokens.* lower their detail/,
   );
   await expect(ask(engine, showing(SECOND), { timeoutMs: 1 })).rejects.toMatchObject({ code: 'timeout' });
   expect(await ask(engine, showing(SECOND), { signal: AbortSignal.abort() })).toMatchObject({

@@ -94,6 +94,8 @@ it("takes OpenAI's parts over HTTP, and never a URL that would have to be fetche
     const refusal = chat.create({ model: 'any', ...question({ type: 'image_url', image_url: { url } }) });
     await expect(refusal).rejects.toMatchObject({ status: 400, message: expect.stringMatching(message) });
   }
+  const odd = { ...part, image_url: { ...part.image_url, detail: 'medium' } };
+  await expect(chat.create({ model: 'any', ...question(odd) })).rejects.toThrow(/image_url\.detail must be/);
 });
 
 it('counts a picture as media and not as text, and once however often it is shown', async () => {
