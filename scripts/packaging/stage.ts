@@ -66,7 +66,9 @@ export async function stageProgram(folder: string, architectures: readonly Archi
 
 /** Files of dependencies that no board reads: every megabyte goes to each of them over its link. */
 const UNUSED = [
-  /\.(map|d\.[cm]?ts|html)$/,
+  /\.(map|[cm]?ts|html)$/,
+  /(^|\/)(readme|changelog|history)\.md$/i,
+  /(^|node_modules\/)(@[^/]+\/)?[^@/]+\/(tests?|docs?|benchmarks?|examples?)$/,
   /(^|\/)\./,
   /^@koromix\/[^/]+\/musl_/,
   // The audio decoders' copies for browsers.
