@@ -280,6 +280,6 @@ describe.skipIf(!canBuild || !arm || !LINTIAN)('packages', () => {
     const clone = scratchFolder();
     await run('git', ['clone', '--quiet', packagePath(), clone]);
     const tarball = (await run('npm', ['pack', '--prefer-offline'], clone)).trim().split('\n').at(-1) as string;
-    await expectAnswer(join(await installGlobally(join(clone, tarball)), 'bin/hexling'));
+    await expectAnswer(join(await installGlobally(join(clone, tarball), '--ignore-scripts'), 'bin/hexling'));
   });
 });
