@@ -1,5 +1,6 @@
 // Provisioning, and the fleet that it makes, on a real Mosquitto that reads the files as they were written.
 import { execFileSync, spawn } from 'node:child_process';
+import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { cpSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { userInfo } from 'node:os';
@@ -83,13 +84,16 @@ describe('provisioning', () => {
     const { run, read, set, path, configOf } = await newFleet();
     await run('a shipped', { groups: ['lab'] });
     const kept = () => ['boards/a/mqtt-password', 'boards/a/ca.pem', 'broker/hexling-fleet.passwords'].map(read);
-    const [before, certificate] = [kept(), read('broker/hexling.pem')];
+    const before = kept();
     rmSync(path('boards/shipped'), { recursive: true });
     set({ broker: 'mqtts://[2001:db8::1]:443', settings: { threads: 2 } });
     expect((await run('')).members).toMatchObject([{ name: 'a', state: 'updated' }]);
     expect(await configOf('boards/a')).toMatchObject({ threads: 2, groups: ['lab'] });
     expect(kept()).toEqual(before);
-    expect(read('broker/hexling.pem')).not.toBe(certificate);
+    set({ broker: 'mqtts://third.test' });
+    await run('');
+    const certificate = new X509Certificate(read('broker/hexling.pem'));
+    expect(certificate.subjectAltName).toBe('DNS:third.test, IP Address:2001:DB8:0:0:0:0:0:1, DNS:broker.test');
     await expect(run('shipped')).rejects.toThrow(/mqtt-password is missing.*--renew/);
     await run('a', { groups: ['all'] });
     expect((await configOf('boards/a')).groups).toEqual([]);

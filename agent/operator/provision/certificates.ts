@@ -41,7 +41,16 @@ async function makeAuthority(): Promise<Record<'ca.key' | 'ca.pem', string>> {
   return { 'ca.key': pemOf(keys), 'ca.pem': `${certificate.toString('pem')}\n` };
 }
 
-async function issue(host: string, authority: string, authorityKey: string): Promise<Certificates> {
+function namesIn(certificate: string): x509.JsonGeneralName[] {
+  const [leaf] = certificatesIn(certificate);
+  const extension =
+    leaf && new x509.X509Certificate(leaf.toString()).getExtension(x509.SubjectAlternativeNameExtension);
+  return extension?.names.toJSON() ?? [];
+}
+
+/** The names of the `earlier` certificate stay, since boards that are installed still call the broker by them. */
+async function issue(host: string, earlier: string, authority: string, authorityKey: string): Promise<Certificates> {
+  const earlierNames = namesIn(earlier).filter(({ value }) => value !== host);
   const issuer = new x509.X509Certificate(authority);
   const der = createPrivateKey(authorityKey).export({ type: 'pkcs8', format: 'der' });
   const keys = await newKeys();
@@ -56,7 +65,7 @@ async function issue(host: string, authority: string, authorityKey: string): Pro
       new x509.BasicConstraintsExtension(false, undefined, true),
       new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
       new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
-      new x509.SubjectAlternativeNameExtension([{ type: isIP(host) ? 'ip' : 'dns', value: host }]),
+      new x509.SubjectAlternativeNameExtension([{ type: isIP(host) ? 'ip' : 'dns', value: host }, ...earlierNames]),
       await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey),
     ],
   });
@@ -96,7 +105,8 @@ export async function certificatesFor(folder: string, address: string, hasMember
   try {
     if (authority.includes('PRIVATE KEY')) throw new Error('authority/ca.pem, which every member gets, holds a key');
     let certificates: Certificates = { authority, certificate, key };
-    if (flawOf(certificates, host) && authorityKey !== '') certificates = await issue(host, authority, authorityKey);
+    if (flawOf(certificates, host) && authorityKey !== '')
+      certificates = await issue(host, certificate, authority, authorityKey);
     const flaw = flawOf(certificates, host);
     if (flaw) throw new Error(`broker/hexling.pem ${flaw}`);
     return certificates;
