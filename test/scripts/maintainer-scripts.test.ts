@@ -23,6 +23,7 @@ function machine({ preset = '', policy = 0, masked = false } = {}) {
     ...Object.fromEntries(Object.entries(programs).map(([path, body]) => [path, `#!/bin/sh\n${body}`])),
     'usr/lib/systemd/system/hexling.service': source('systemd/hexling.service'),
     'etc/systemd/system-preset/10-site.preset': preset,
+    'etc/hexling/mqtt-password': 'secret',
     calls: '',
   });
   for (const path of Object.keys(programs)) chmodSync(join(root, path), 0o755);
@@ -34,6 +35,7 @@ function machine({ preset = '', policy = 0, masked = false } = {}) {
       const script = source(`scripts/packaging/debian/${name}`).replace(IS_RUNNING, 'true');
       execFileSync('sh', ['-c', script, name, ...args], { env, stdio: 'pipe' });
     },
+    has: (path: string) => existsSync(join(root, path)),
     isEnabled() {
       const wants = join(root, 'etc/systemd/system/multi-user.target.wants');
       return existsSync(wants) && lstatSync(join(wants, 'hexling.service')).isSymbolicLink();
@@ -54,6 +56,14 @@ describe.skipIf(!SYSTEMCTL || !INVOKE)("the .deb's scripts", () => {
     expect(board.isEnabled()).toBe(enabled);
     board.run('prerm', 'remove');
     expect(board.calls()).toEqual(calls);
+  });
+
+  it("keep the board's password until a purge", () => {
+    const board = machine();
+    board.run('postrm', 'remove');
+    expect(board.has('etc/hexling/mqtt-password')).toBe(true);
+    board.run('postrm', 'purge');
+    expect(board.has('etc/hexling/mqtt-password')).toBe(false);
   });
 
   it('leave a disabled service so at an upgrade, and a running one up until the restart', () => {
