@@ -92,7 +92,8 @@ export class Conversations {
     const [first, last] = [roles.indexOf('user'), roles.lastIndexOf('user')];
     // The turns in between have no say in how the prompt ends. The first stays, as a template may take the last for a result.
     const ends = messages.filter(({ role }, at) => at >= last || at === first || (at === 0 && role === 'system'));
-    const { thinking, text } = this.prompt(ends, options);
+    // Nor do the tools, beyond there being any.
+    const { thinking, text } = this.prompt(ends, { ...options, tools: options.tools?.slice(0, 1) });
     return { thinking, text };
   }
 
