@@ -94,7 +94,7 @@ describe.skipIf(!MOSQUITTO)("the agent's own update", () => {
         'did not reach the broker',
       ],
     ] as const) {
-      await send(version, tinyRelease(`0.${version}.1`, prelude));
+      await send(version, tinyRelease(`9.${version}.1`, prelude));
       const { versions, agent } = await standing(version, 'rolled_back');
       expect([versions.agent, agent.targets[d1.topic].error.message]).toEqual([
         '9.2.0',
