@@ -114,8 +114,11 @@ export class PeakMeter {
     const sample = isHead(layer) ? thinned(given, layer.inputWidth) : given;
     const every = [...sample.positions.keys()];
     const counted = every.filter((row) => !sample.skipsFirst || sample.positions[row] > 0);
-    // Even the first token's keys and values come to the back end.
-    const cached = layer.ops.flatMap((op) => (op.op === 'attention' && op.cache === 'own' ? [op.key, op.value] : []));
+    // Even the first token's keys, values and inputs of a convolution come to the back end.
+    const cached = layer.ops.flatMap((op) => {
+      if (op.op === 'conv') return [op.input];
+      return op.op === 'attention' && op.cache === 'own' ? [op.key, op.value] : [];
+    });
     const values: Values = { [RESIDUAL]: sample.input };
     const ops: OpPeaks[] = [];
     for (const op of layer.ops) {

@@ -12,7 +12,7 @@ import type { Busy } from '../../../agent/backend/plugin/serve.js';
 import { noise } from '../../../agent/backend/self-test-layers.js';
 import { isRowWise, isStateful, outputWidth, weightsOf } from '../../../agent/model/layer.js';
 import type { Layer } from '../../../agent/model/ops.js';
-import type { KvCache } from './kv-cache.js';
+import type { HeldState } from './held-state.js';
 import type { Span } from './spans.js';
 
 const NOISE_ROWS = 64;
@@ -22,7 +22,7 @@ const REMEMBERED_FIRST_ROWS = 32;
 
 export interface Stop {
   readonly layer: Layer;
-  readonly cache: KvCache;
+  readonly held: HeldState;
 }
 
 interface Computed {
@@ -41,7 +41,7 @@ export class CpuDetour {
     private readonly busy: Busy,
   ) {}
 
-  /** Gives the rows of `span.outputs`, and leaves the caches as an execution would. */
+  /** Gives the rows of `span.outputs`, and leaves the layers' state as an execution would. */
   async run(stops: readonly Stop[], span: Span, bytesPerSecond: number): Promise<Float32Array> {
     const everyRow = Int32Array.from(span.slots.keys());
     let { input } = span;
@@ -54,7 +54,7 @@ export class CpuDetour {
         const { output, state } = await (isFirst
           ? this.recall(stop, rows, bytesPerSecond)
           : this.compute(stop, rows, bytesPerSecond));
-        if (state) stop.cache.restore(span.slots[0], state);
+        if (state) stop.held.restore(span.slots[0], state);
         input = output.subarray(0, outputs.length * outputWidth(stop.layer));
       }
       return input;
@@ -74,7 +74,8 @@ export class CpuDetour {
       const { peaks } = await new PeakMeter(cpu).measure(layer, sample);
       const ops = peaks.ops.map(({ result, inner, levels }, index) => {
         const op = layer.ops[index];
-        const room = op.op === 'glu' || (op.op === 'matmul' && op.accumulate) ? NOISE_ROOM.rare : NOISE_ROOM.even;
+        const isRare = op.op === 'glu' || op.op === 'conv' || (op.op === 'matmul' && op.accumulate);
+        const room = isRare ? NOISE_ROOM.rare : NOISE_ROOM.even;
         return { result: room * result, inner: room * inner, levels };
       });
       return { ...peaks, ops };
@@ -94,7 +95,7 @@ export class CpuDetour {
     return computed;
   }
 
-  private async compute({ layer, cache }: Stop, span: Span, bytesPerSecond: number): Promise<Computed> {
+  private async compute({ layer, held }: Stop, span: Span, bytesPerSecond: number): Promise<Computed> {
     const { id } = layer;
     const [start, count] = [span.positions[0], span.positions.length];
     this.busy(Math.ceil(loadMs(layer) / 1000), 'computing on the CPU');
@@ -103,7 +104,7 @@ export class CpuDetour {
     await cpu.load(layer);
     if (this.loadedId !== undefined) await cpu.drop(this.loadedId);
     this.loadedId = id;
-    if (isStateful(layer) && start > 0) await cpu.restore(id, 0, cache.save(span.slots[0], start));
+    if (isStateful(layer) && start > 0) await cpu.restore(id, 0, held.save(span.slots[0], start));
     const [slots, tokens] = [new Int32Array(count), new Int32Array(count)];
     // Numbered from 0, as this CPU may have only one slot.
     for (let row = 1; row < count; row++) slots[row] = slots[row - 1] + Number(span.slots[row] !== span.slots[row - 1]);

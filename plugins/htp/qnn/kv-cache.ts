@@ -2,7 +2,7 @@
  * A layer's keys and values, in the layout of saved state: [position][kvHead][dimension]. Graphs of every context
  * length read the start of these same buffers, so nothing is copied when a sequence outgrows a graph.
  */
-import type { LayerState, SessionOptions } from '../../../agent/backend/backend.js';
+import type { SessionOptions } from '../../../agent/backend/backend.js';
 import { HexlingError } from '../../../agent/errors.js';
 import { opStateBytes } from '../../../agent/model/layer.js';
 import { floatToHalf, halfToFloat } from '../../../agent/model/quant/half.js';
@@ -44,30 +44,22 @@ export class KvCache {
     }
   }
 
-  save(slot: number, length: number): LayerState {
+  /** For each attention op, its keys and then its values, as 16-bit floats. */
+  save(slot: number, length: number): Uint8Array[] {
     const halves = this.parts.map((part) => {
       const held = new Uint16Array(part.slots[slot].bytes.buffer, 0, (length * part.positionBytes) / 2);
       const decode = decoderFor(part);
       const saved = part.type === 'f16' ? held : held.map((code) => floatToHalf(decode(code)));
       return new Uint8Array(saved.buffer, 0, saved.byteLength);
     });
-    const ops = Array.from({ length: halves.length / 2 }, (_, op) => ({
-      elementType: 'f16' as const,
-      bytes: Buffer.concat(halves.slice(2 * op, 2 * op + 2)),
-    }));
-    return { length, ops };
+    return Array.from({ length: halves.length / 2 }, (_, op) => Buffer.concat(halves.slice(2 * op, 2 * op + 2)));
   }
 
-  restore(slot: number, { length, ops }: LayerState): void {
-    const fits = ({ positionBytes }: CachePart, index: number) =>
-      ops[index >> 1].elementType === 'f16' && ops[index >> 1].bytes.length === 2 * length * positionBytes;
-    if (2 * ops.length !== this.parts.length || !this.parts.every(fits)) {
-      throw new HexlingError('internal', 'the state does not fit the layer; please report this');
-    }
+  restore(slot: number, length: number, saved: readonly Uint8Array[]): void {
     for (const [index, part] of this.parts.entries()) {
       const size = length * part.positionBytes;
       const { bytes } = part.slots[slot];
-      bytes.set(ops[index >> 1].bytes.subarray((index % 2) * size, (1 + (index % 2)) * size));
+      bytes.set(saved[index >> 1].subarray((index % 2) * size, (1 + (index % 2)) * size));
       if (part.type === 'u16') this.encodeHalves(part, new Uint16Array(bytes.buffer, 0, size / 2));
     }
   }

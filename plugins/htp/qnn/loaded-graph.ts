@@ -1,8 +1,10 @@
 /** A split's graph on the NPU, with its buffers, made once, and a binding per slot, made once. */
 import type { Layer } from '../../../agent/model/ops.js';
+import type { ConvHistory } from './conv-history.js';
 import { type Coding, decoderFor, elementsOf, encoderFor, isWithin } from './graph/coding.js';
 import { rotationTables } from './graph/rotation.js';
 import { PORTS, type SplitGraph } from './graph/split-graph.js';
+import type { HeldState } from './held-state.js';
 import type { CachePart } from './kv-cache.js';
 import type { Pointer } from './ort/ffi.js';
 import { type Binding, type Memory, type NativeBuffer, portBytes } from './ort/memory.js';
@@ -12,14 +14,18 @@ import type { Span } from './spans.js';
 export class LoadedGraph {
   private readonly ports = new Map<string, { buffer: NativeBuffer; coding: Coding }>();
   private readonly bindings: Binding[];
+  private readonly cache: readonly CachePart[];
+  private readonly histories: readonly ConvHistory[];
 
   constructor(
     private readonly provider: Provider,
     private readonly memory: Memory,
     private readonly session: Pointer,
     readonly graph: SplitGraph,
-    private readonly cache: readonly CachePart[],
+    held: readonly HeldState[],
   ) {
+    const cache = held.flatMap((each) => each.cache.parts);
+    [this.cache, this.histories] = [cache, held.flatMap((each) => each.histories)];
     const { ports } = graph.onnx;
     const pasts = new Map(cache.map((part, index) => [PORTS.past(index), part]));
     for (const port of ports.filter(({ name }) => !pasts.has(name))) {
@@ -37,17 +43,26 @@ export class LoadedGraph {
   run(span: Span, output: Float32Array): Layer | undefined {
     const { slots, positions, input, outputs } = span;
     const { rows, headRows } = this.graph.shape;
-    const { coding } = this.port(PORTS.input);
-    if (!input.every((value) => isWithin(coding, value))) return this.graph.layers[0];
+    if (!this.fits(PORTS.input, input)) return this.graph.layers[0];
+    for (const [index, history] of this.histories.entries()) {
+      const earlier = history.before(slots[0], positions[0]);
+      if (!this.fits(PORTS.earlier(index), earlier)) return this.graph.convolving[index];
+      this.write(PORTS.earlier(index), earlier);
+    }
     this.fillInputs(span);
     this.provider.run(this.session, this.bindings[this.cache.length > 0 ? slots[0] : 0].handle);
     const clipped =
       this.clippedIn(PORTS.watched, positions.length) ?? this.clippedIn(PORTS.headWatched, outputs.length);
     if (clipped) return clipped;
-    // Only the real rows, so padding never enters the cache.
+    // Only the real rows, so padding never enters the state.
     for (const [index, part] of this.cache.entries()) {
       const fresh = this.port(PORTS.fresh(index)).buffer.bytes.subarray(0, positions.length * part.positionBytes);
       part.slots[slots[0]].bytes.set(fresh, positions[0] * part.positionBytes);
+    }
+    for (const [index, history] of this.histories.entries()) {
+      const port = PORTS.latest(index);
+      const latest = this.elements(port).subarray(0, positions.length * history.channels);
+      history.append(slots[0], positions[0], latest, decoderFor(this.port(port).coding));
     }
     const [results, decode] = [this.elements(PORTS.output), decoderFor(this.port(PORTS.output).coding)];
     const width = results.length / (headRows ?? rows);
@@ -61,6 +76,11 @@ export class LoadedGraph {
     for (const binding of this.bindings) binding.release();
     this.provider.api.release('Session', this.session);
     for (const { buffer } of this.ports.values()) this.memory.free(buffer);
+  }
+
+  private fits(port: string, values: Float32Array): boolean {
+    const { coding } = this.port(port);
+    return values.every((value) => isWithin(coding, value));
   }
 
   private clippedIn(port: string, rows: number): Layer | undefined {

@@ -1,4 +1,4 @@
-/** The back end: loading a layer only records it and makes its KV cache, and a run finds the graph for its split. */
+/** The back end: loading a layer only records it and makes its state, and a run finds the graph for its split. */
 import { access, constants, mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -23,7 +23,7 @@ import { type RangedLayer, withFixedRanges, withFloatRanges } from './graph/rang
 import { CHUNK_ROWS, decodes, everyShape } from './graph/shapes.js';
 import { SplitGraph } from './graph/split-graph.js';
 import { GraphCache } from './graph-cache.js';
-import { KvCache } from './kv-cache.js';
+import { HeldState } from './held-state.js';
 import { type Limits, readLimits } from './limits.js';
 import type { Memory } from './ort/memory.js';
 import type { Provider } from './ort/provider.js';
@@ -41,7 +41,8 @@ const SUPPORT = {
   ops: [
     'norm', 'layer norm', 'gainless norm', 'biased norm',
     'matmul', 'rope', 'multi-axis rope', 'temperature rope',
-    'attention', 'unmasked attention', 'glu', 'activation', 'gelu',
+    'attention', 'unmasked attention', 'glu', 'linear glu', 'activation', 'gelu',
+    'conv', 'linear conv',
   ],
   weightTypes: WEIGHT_TYPE_NAMES,
 } as const;
@@ -54,7 +55,7 @@ const MOST_REDONE_IN_A_ROW = 8;
 
 interface Loaded {
   readonly layer: RangedLayer;
-  readonly cache: KvCache;
+  readonly held: HeldState;
   /** Of the graphs that start with this layer. */
   redoneInARow: number;
 }
@@ -132,8 +133,8 @@ export class QnnBackend implements ServedBackend {
     if (this.layers.has(layer.id)) await this.drop(layer.id);
     const { session, memory, generation } = this.opened;
     const ranged = await this.withRanges(layer);
-    const cache = new KvCache(ranged, generation.hasFloats ? 'f16' : 'u16', session, memory);
-    this.layers.set(layer.id, { layer: ranged, cache, redoneInARow: 0 });
+    const held = new HeldState(ranged, generation.hasFloats ? 'f16' : 'u16', session, memory);
+    this.layers.set(layer.id, { layer: ranged, held, redoneInARow: 0 });
   }
 
   async setPeaks(all: readonly LayerPeaks[]): Promise<void> {
@@ -141,9 +142,9 @@ export class QnnBackend implements ServedBackend {
   }
 
   async drop(layerId: number): Promise<void> {
-    const { cache } = this.loaded(layerId);
+    const { held } = this.loaded(layerId);
     this.opened.graphs.forget(layerId);
-    cache.release();
+    held.cache.release();
     this.layers.delete(layerId);
   }
 
@@ -185,15 +186,15 @@ export class QnnBackend implements ServedBackend {
   }
 
   async copy(from: number, to: number, length: number): Promise<void> {
-    for (const { cache } of this.layers.values()) cache.copy(from, to, length);
+    for (const { held } of this.layers.values()) held.copy(from, to, length);
   }
 
   async save(layerId: number, slot: number, length: number): Promise<LayerState> {
-    return this.loaded(layerId).cache.save(slot, length);
+    return this.loaded(layerId).held.save(slot, length);
   }
 
   async restore(layerId: number, slot: number, state: LayerState): Promise<void> {
-    this.loaded(layerId).cache.restore(slot, state);
+    this.loaded(layerId).held.restore(slot, state);
   }
 
   async setPower(mode: PowerMode): Promise<void> {
@@ -211,13 +212,13 @@ export class QnnBackend implements ServedBackend {
     return withFixedRanges(layer, this.peaks.get(layer.id) ?? (await detour.peaksOnNoise(layer)));
   }
 
-  /** A decoder's graph sees one slot's cache, so each sequence in the request is an execution. */
+  /** A decoder's graph sees one slot's state, so each sequence in the request is an execution. */
   private async runPiece(layers: readonly RangedLayer[], request: RunRequest): Promise<Float32Array> {
     const { graphs, detour } = this.opened;
     const width = outputWidth(layers[layers.length - 1]);
     const output = new Float32Array(request.outputs.length * width);
     const stops = layers.map(({ id }) => this.loaded(id));
-    const cache = stops.flatMap((stop) => stop.cache.parts);
+    const held = stops.map((stop) => stop.held);
     // A decoder's peaks are those of all rows but the first.
     const firstApart = decodes(layers) && this.peaks.has(layers[0].id);
     const spans = layers.some(runsWhole) ? [request] : chunksOf(request, decodes(layers), firstApart);
@@ -229,7 +230,7 @@ export class QnnBackend implements ServedBackend {
       done += span.outputs.length;
       if (firstApart && span.positions[0] === 0) this.counters.first_rows++;
       else {
-        const clipped = (await graphs.obtain(layers, cache, span.positions.length, position)).run(span, rows);
+        const clipped = (await graphs.obtain(layers, held, span.positions.length, position)).run(span, rows);
         this.countExecution(stops[0], clipped);
         if (!clipped) continue;
       }

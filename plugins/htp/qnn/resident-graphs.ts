@@ -5,7 +5,7 @@ import type { Generation } from './generation.js';
 import type { RangedLayer } from './graph/ranges.js';
 import { shapeFor } from './graph/shapes.js';
 import { SplitGraph } from './graph/split-graph.js';
-import type { CachePart } from './kv-cache.js';
+import type { HeldState } from './held-state.js';
 import { LoadedGraph } from './loaded-graph.js';
 import type { Memory } from './ort/memory.js';
 import type { Provider } from './ort/provider.js';
@@ -39,7 +39,7 @@ export class ResidentGraphs {
   /** The graph that takes `count` rows at `position` through `layers`. */
   async obtain(
     layers: readonly RangedLayer[],
-    cache: readonly CachePart[],
+    held: readonly HeldState[],
     count: number,
     position: number,
   ): Promise<LoadedGraph> {
@@ -54,7 +54,7 @@ export class ResidentGraphs {
     const startedAt = performance.now();
     const graph = new SplitGraph(layers, shape, this.generation.arithmetic());
     const session = await this.compiler.load(graph.onnx, memorySettings(this.memory.shared));
-    const loaded = new LoadedGraph(this.provider, this.memory, session, graph, cache);
+    const loaded = new LoadedGraph(this.provider, this.memory, session, graph, held);
     this.residents.add({ first, last, rows, past, loaded });
     this.loadMs += Math.ceil(performance.now() - startedAt);
     return loaded;

@@ -51,9 +51,10 @@ export function shapeFor(layers: readonly Layer[], session: SessionOptions, coun
     : isPrepared
       ? (wholeSizes(layers, session).find((size) => size >= count) ?? stepped)
       : stepped;
+  const hasCache = layers.some(({ ops }) => ops.some((op) => op.op === 'attention' && op.cache === 'own'));
   return {
     rows,
-    past: layers.some(isStateful) ? stepUp(SHORTEST_PAST, position, session.context) : 0,
+    past: hasCache ? stepUp(SHORTEST_PAST, position, session.context) : 0,
     ...(isHead(layers[layers.length - 1]) && session.maxOutputs < rows && { headRows: session.maxOutputs }),
   };
 }

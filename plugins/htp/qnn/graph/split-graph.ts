@@ -4,6 +4,7 @@ import { outputOf, outputWidth } from '../../../../agent/model/layer.js';
 import type {
   Activation,
   CausalAttentionOp,
+  ConvOp,
   Layer,
   MatmulOp,
   NormOp,
@@ -14,6 +15,7 @@ import type {
 import { RESIDUAL } from '../../../../agent/model/ops.js';
 import { type Arithmetic, type Dimensions, largestOf, type Tensor } from './arithmetic.js';
 import { SAFE_SHARE } from './coding.js';
+import { convolve } from './convolution.js';
 import type { OnnxGraph } from './onnx.js';
 import { type OpRanges, type RangedLayer, SCORE_DEPTH, turnRange } from './ranges.js';
 import { partnerMatrix, sameRotation } from './rotation.js';
@@ -32,6 +34,9 @@ export const PORTS = {
   sines: (rotation: number) => `sines_${rotation}`,
   past: (part: number) => `past_${part}`,
   fresh: (part: number) => `fresh_${part}`,
+  /** A convolution's inputs: those before these rows, and these rows' own. */
+  earlier: (conv: number) => `earlier_${conv}`,
+  latest: (conv: number) => `latest_${conv}`,
 } as const;
 
 /** The NPU clips a value that leaves its range and says nothing, so the graph reports how far out each one came. */
@@ -51,6 +56,8 @@ export class SplitGraph {
   readonly onnx: OnnxGraph;
   /** The distinct rotations, whose cosines and sines are inputs. */
   readonly rotations: RopeOp[] = [];
+  /** The layer of each convolution, in the order of their ports. */
+  readonly convolving: Layer[] = [];
   /** By port. */
   readonly watches = new Map<string, readonly Watch[]>();
   private watching: (Watch & { readonly peaks: Tensor })[] = [];
@@ -100,6 +107,8 @@ export class SplitGraph {
       case 'attention':
         if (op.cache !== 'own' && op.cache !== 'none') break;
         return this.attend(op, values, ranges);
+      case 'conv':
+        return this.activate(op.activation, this.watch(this.conv(op, values[op.input], width, ranges.result)));
       case 'activation':
         return this.activate(op.activation, values[op.input]);
       case 'glu':
@@ -225,6 +234,15 @@ export class SplitGraph {
     const partners = math.apply('MatMul', [heads, math.signs(partnerMatrix(op), [headSize, headSize])], input.range);
     const turned = math.apply('Add', [times(input, PORTS.cosines(index)), times(partners, PORTS.sines(index))], range);
     return this.reshape(turned, [1, rows, width]);
+  }
+
+  /** The rows also leave, to be remembered. */
+  private conv(op: ConvOp, input: Tensor, width: number, range: number): Tensor {
+    const { rows, math } = this;
+    const index = this.convolving.push(this.layer) - 1;
+    const earlier = math.input(PORTS.earlier(index), [1, op.taps - 1, width], input.range);
+    math.output(PORTS.latest(index), [rows, width], input);
+    return convolve(math, op, math.apply('Concat', [earlier, input], input.range, { axis: 1 }), rows, range);
   }
 
   /** The cached positions, then these rows, in blocks of [positions, kvHeads, headSize]. The rows also leave, to be cached. */

@@ -61,7 +61,7 @@ describe.skipIf(!canEmulate)('the emulated qnn', () => {
     const { layers } = await openModel(await generateModel({ family: 'qwen35', type: 'Q8_0' }));
     for (const [layer, reason] of [
       [layers[0], 'no embed op'],
-      [layers[1], 'no conv op'],
+      [layers[1], 'no delta op'],
     ] as const) {
       await expect(qnn.load(layer)).rejects.toThrow(reason);
     }
