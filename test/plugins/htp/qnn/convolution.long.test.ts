@@ -135,9 +135,9 @@ describe.skipIf(!canEmulate).each([73, 68])('on an emulated v%i', (hexagon) => {
 
   test('a whole LFM2 agrees across chunks, also after its layers have been away', async () => {
     const [length, chunk] = [160, 32];
-    const model = await openModel(await generateModel(LFM2), { context: length });
+    const model = await openModel(await generateModel({ ...LFM2, tied: true }), { context: length });
     const events: EngineEvent[] = [];
-    const placement = 'qnn:0-2';
+    const placement = 'qnn:0-head';
     const options = { threads: 1, chunk, maxOutputs: chunk, plugins, cacheFolder, placement };
     const stepper = await openStepper(model, { ...options, onEvent: (event) => events.push(event) });
     onTestFinished(() => stepper.close());
@@ -151,7 +151,7 @@ describe.skipIf(!canEmulate).each([73, 68])('on an emulated v%i', (hexagon) => {
     }
     const due = await modelLogits(new CpuBackend(), model, tokens);
     assertModelAgrees(Float32Array.from(ours), due, model.vocabSize);
-    expect(stepper.placement).toContain('qnn:0-2');
+    expect(stepper.placement).toBe('cpu:embed,qnn:0-2,qnn:head');
     expect(events.filter(({ type }) => type === 'backend_fault' || type === 'step_redone')).toEqual([]);
   });
 
