@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { afterAll, describe, expect, it, onTestFinished } from 'vitest';
 import { openEngine } from '../../agent/engine/engine.js';
 import { argmax } from '../../agent/engine/logits.js';
@@ -65,6 +66,7 @@ it('stops at 512 tokens by default, or at the end of the context', async () => {
 
 it('counts what runs and waits', async () => {
   const answers = [engine.generate(greedy), engine.generate(greedy)];
+  await nextTurn();
   expect(engine.status()).toMatchObject({ running: 1, queued: 1, context: CONTEXT });
   const [first, second] = await Promise.all(answers);
   expect(second.tokens).toEqual(first.tokens);
