@@ -88,6 +88,12 @@ async function installGlobally(spec: string, ...flags: string[]): Promise<string
   return prefix;
 }
 
+/** Newer versions of npm warn of a build script unless it is allowed, and older ones warn of the option. */
+async function installAllowingBuild(spec: string): Promise<string> {
+  const asks = (await run('npm', ['config', 'get', 'allow-scripts'])).trim() !== 'undefined';
+  return installGlobally(spec, ...(asks ? [`--allow-scripts=${spec}`] : []));
+}
+
 async function expectLintianToPass(deb: string): Promise<void> {
   const report = await run(LINTIAN as string, ['--fail-on', 'none', '--tag-display-limit', '0', deb]);
   expect(report.match(/^E: .*|.*mismatched-override.*/gm)).toBeNull();
@@ -269,9 +275,7 @@ describe.skipIf(!canBuild || !arm || !LINTIAN)('packages', () => {
 
   it.skipIf(!IN_GIT)('the last commit installs from a git URL, and builds its plugins', async () => {
     const url = `git+file://${packagePath()}`;
-    // Newer versions of npm warn of the build unless it is allowed, and older ones warn of the option.
-    const asks = (await run('npm', ['config', 'get', 'allow-scripts'])).trim() !== 'undefined';
-    const prefix = await installGlobally(url, ...(asks ? [`--allow-scripts=${url}`] : []));
+    const prefix = await installAllowingBuild(url);
     expect(machinesIn(join(prefix, 'lib/node_modules/hexling/dist/plugins'))).toEqual(['x86-64', 'x86-64', 'hexagon']);
     await expectAnswer(join(prefix, 'bin/hexling'));
   });
@@ -280,6 +284,6 @@ describe.skipIf(!canBuild || !arm || !LINTIAN)('packages', () => {
     const clone = scratchFolder();
     await run('git', ['clone', '--quiet', packagePath(), clone]);
     const tarball = (await run('npm', ['pack', '--prefer-offline'], clone)).trim().split('\n').at(-1) as string;
-    await expectAnswer(join(await installGlobally(join(clone, tarball), '--ignore-scripts'), 'bin/hexling'));
+    await expectAnswer(join(await installAllowingBuild(join(clone, tarball)), 'bin/hexling'));
   });
 });
