@@ -191,9 +191,12 @@ describe('a recurrent model', () => {
     for (const _ of [1, 2, 3, 4]) await move();
     engine.events.length = 0;
     draftLike(expected, 0.7);
-    expect(visible(await engine.generate({ ...SAMPLED, constraint }))).toEqual(visible(expected));
-    expect(engine.events.length).toBeGreaterThan(5);
-    await Promise.all(asked);
+    // Moves race the steps, so it answers until enough of them have come in between.
+    for (let during = 0; during < 6; await Promise.all(asked)) {
+      const before = engine.events.length;
+      expect(visible(await engine.generate({ ...SAMPLED, constraint }))).toEqual(visible(expected));
+      during += engine.events.length - before;
+    }
     expect(new Set(engine.events.map(({ type }) => type))).toEqual(new Set(['placement_changed']));
   });
 });
