@@ -1,7 +1,9 @@
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 
-const LONG = 'test/**/*.long.test.ts';
+/** CI runs the slow tests, and not the long ones. */
+const [SLOW, LONG] = ['test/**/*.slow.test.ts', 'test/**/*.long.test.ts'];
+const PATIENT = { testTimeout: 1_200_000, hookTimeout: 1_200_000 };
 
 export default defineConfig({
   test: {
@@ -12,12 +14,13 @@ export default defineConfig({
         test: {
           name: 'quick',
           include: ['test/**/*.test.ts'],
-          exclude: [LONG],
+          exclude: [SLOW, LONG],
           testTimeout: 120_000,
           hookTimeout: 600_000,
         },
       },
-      { test: { name: 'long', include: [LONG], testTimeout: 1_200_000, hookTimeout: 1_200_000 } },
+      { test: { name: 'slow', include: [SLOW], ...PATIENT } },
+      { test: { name: 'long', include: [LONG], ...PATIENT } },
     ],
   },
 });
