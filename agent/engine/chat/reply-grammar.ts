@@ -1,4 +1,5 @@
 /** The grammar of a whole reply: a thought, then text, JSON or calls, as the request allows. */
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { HexlingError } from '../../errors.js';
 import { EMPTY, type Expression, type Grammar, NOTHING } from '../grammar/expression.js';
 import { SchemaCompiler } from '../grammar/json-schema.js';
@@ -68,6 +69,7 @@ export async function replyGrammar(grammar: Grammar, shape: ReplyShape): Promise
   );
   const tools: Callable[] = [];
   for (const [name, parameters] of calls?.tools ?? []) {
+    await nextTurn();
     tools.push({
       name,
       values: await inTurns(grammar, () => compiler.compile(parameters, ofCalls, parametersOf(name))),
