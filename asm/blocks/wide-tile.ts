@@ -1,6 +1,6 @@
 /** The prefill kernel: an unpacked block of some strips times three tokens or four. Each load feeds several products. */
 import { fence, joined, unrolled } from '../fence';
-import { ARM64, loadWords, MUL16, zero } from '../simd';
+import { ARM64, DOT32, loadWords, MUL16, zero } from '../simd';
 import { TOKEN_TOTALS } from '../strips';
 import { activationBytes } from './activations';
 import { BlockType, bitsOf, blockColumns, steps } from './block-type';
@@ -85,6 +85,11 @@ function finish<T extends BlockType>(
   v128.store(to + 32, totalC); v128.store(to + 48, totalD);
 }
 
+/** Without `SDOT`, a product of whole bytes needs a register before it is added, so the tokens take turns. */
+function endToken<T extends BlockType>(pointer: usize, a: v128, b: v128, c: v128, d: v128): void {
+  if (VARIANT !== DOT32 && bitsOf<T>() === 8) fence(pointer, ARM64 ? joined(zero(), a, b, c, d) : v128.xor(a, b));
+}
+
 // biome-ignore format: a tile reads best as a table
 export function addWideTile<T extends BlockType>(four: bool, unpacked: usize, input: usize, totals: usize): void {
   const next = activationBytes(bitsOf<T>());
@@ -94,8 +99,6 @@ export function addWideTile<T extends BlockType>(four: bool, unpacked: usize, in
   let a1 = start<T>(loadWords(words1), words1, false); let b1 = a1; let c1 = a1; let d1 = a1;
   let a2 = start<T>(loadWords(words2), words2, false); let b2 = a2; let c2 = a2; let d2 = a2;
   let a3 = start<T>(loadWords(words3), words3, false); let b3 = a3; let c3 = a3; let d3 = a3;
-  // Each of these products needs a register before it is added.
-  const tight = VARIANT === MUL16 && bitsOf<T>() === 8;
   let quads = unpacked + QUADS;
   let at = input;
   do {
@@ -115,14 +118,14 @@ export function addWideTile<T extends BlockType>(four: bool, unpacked: usize, in
       const c = ARM64 ? v128.load(quads + 32) : a; const d = ARM64 ? v128.load(quads + 48) : a;
       let x = underQuad(VARIANT === MUL16 ? loadWords(at) : four0, at, word); let signs = signsUnderQuad<T>(at, word);
       a0 = addStep<T>(a0, a, x, signs); b0 = addStep<T>(b0, b, x, signs); c0 = addStep<T>(c0, c, x, signs); d0 = addStep<T>(d0, d, x, signs);
-      if (tight) fence(at, joined(zero(), a0, b0, c0, d0));
+      endToken<T>(at, a0, b0, c0, d0);
       x = underQuad(VARIANT === MUL16 ? loadWords(at1) : four1, at1, word); signs = signsUnderQuad<T>(at1, word);
       a1 = addStep<T>(a1, a, x, signs); b1 = addStep<T>(b1, b, x, signs); c1 = addStep<T>(c1, c, x, signs); d1 = addStep<T>(d1, d, x, signs);
-      if (tight) fence(at, joined(zero(), a1, b1, c1, d1));
+      endToken<T>(at, a1, b1, c1, d1);
       x = underQuad(loadWords(at2), at2, word); signs = signsUnderQuad<T>(at2, word);
       a2 = addStep<T>(a2, a, x, signs); b2 = addStep<T>(b2, b, x, signs); c2 = addStep<T>(c2, c, x, signs); d2 = addStep<T>(d2, d, x, signs);
       if (four) {
-        if (tight) fence(at, joined(zero(), a2, b2, c2, d2));
+        endToken<T>(at, a2, b2, c2, d2);
         x = underQuad(loadWords(at3), at3, word); signs = signsUnderQuad<T>(at3, word);
         a3 = addStep<T>(a3, a, x, signs); b3 = addStep<T>(b3, b, x, signs); c3 = addStep<T>(c3, c, x, signs); d3 = addStep<T>(d3, d, x, signs);
       }
