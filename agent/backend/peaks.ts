@@ -1,8 +1,9 @@
 /** How large a layer's values get, for a back end that computes with fixed scales. The CPU finds out, an op at a time. */
-import { defineLayer, inputsOf, isHead, outputOf, outputWidth, runsWhole } from '../model/layer.js';
+import { cacheOwnerOf, defineLayer, inputsOf, isHead, outputOf, outputWidth, runsWhole } from '../model/layer.js';
 import { type AttentionOp, AXES, type Layer, type Op, RESIDUAL } from '../model/ops.js';
 import { median } from '../util/median.js';
 import type { Backend, RunOutput, RunRequest, SessionOptions } from './backend.js';
+import { joinColumns, sideColumns } from './side-input.js';
 
 /** A peak is the largest magnitude that was seen. */
 export interface OpPeaks {
@@ -25,6 +26,8 @@ export interface Sample {
   readonly tokens: Int32Array;
   readonly input: Float32Array;
   readonly coordinates?: Int32Array;
+  /** By default, what an earlier layer gave as its `sideOutput`. */
+  readonly side?: Float32Array;
   /** A decoder's first token has values a hundred times the others', so it runs elsewhere and does not count. */
   readonly skipsFirst?: boolean;
   /** The saved state of the layer's cross attention. */
@@ -75,12 +78,13 @@ function scorePeak(op: AttentionOp, values: Values, positions: Int32Array, rows:
   const [queries, keys] = [values[op.query], values[op.key]];
   let peak = 0;
   for (const row of fewOf(rows)) {
+    const start = row - Math.min(positions[row], ((op.cache === 'own' && op.window) || Infinity) - 1);
     let end = row + 1;
     while (op.cache === 'none' && positions[end] > 0) end++;
     for (let head = 0; head < heads; head++) {
       const query = (row * heads + head) * headSize;
       let highest = Number.NEGATIVE_INFINITY;
-      for (let seen = row - positions[row]; seen < end; seen++) {
+      for (let seen = start; seen < end; seen++) {
         const key = (seen * kvHeads + Math.floor((head * kvHeads) / heads)) * headSize;
         let score = 0;
         for (let at = 0; at < headSize; at++) score += queries[query + at] * keys[key + at];
@@ -100,18 +104,22 @@ function thinned(sample: Sample, width: number): Sample {
   return { positions: Int32Array.from(rows.keys()), tokens: new Int32Array(rows.length), input };
 }
 
-/** Leaves one op loaded in `cpu`, which is open in `sessionForPeaks`. */
+/** Takes `layers` in order. Leaves one op loaded in `cpu`, which is open in `sessionForPeaks`. */
 export class PeakMeter {
   private loads = 0;
+  private side?: Float32Array;
+  /** The keys and values that later layers read, by their owner's id. */
+  private readonly shared = new Map<number, readonly Float32Array[]>();
 
   constructor(
     private readonly cpu: Backend,
+    private readonly layers: readonly Layer[],
     private readonly run: RunOp = (_, request) => cpu.run(request),
   ) {}
 
   /** `output` is the layer's for each row, unless it is a head. */
-  async measure(layer: Layer, given: Sample): Promise<{ peaks: LayerPeaks; output: Float32Array }> {
-    const sample = isHead(layer) ? thinned(given, layer.inputWidth) : given;
+  async measure(layer: Layer, whole: Sample): Promise<{ peaks: LayerPeaks; output: Float32Array }> {
+    const sample = isHead(layer) ? thinned(whole, layer.inputWidth) : whole;
     const every = [...sample.positions.keys()];
     const counted = every.filter((row) => !sample.skipsFirst || sample.positions[row] > 0);
     // Even the first token's keys, values and inputs of a convolution come to the back end.
@@ -121,7 +129,8 @@ export class PeakMeter {
     });
     const values: Values = { [RESIDUAL]: sample.input };
     const ops: OpPeaks[] = [];
-    for (const op of layer.ops) {
+    for (const given of layer.ops) {
+      const op = this.withOwnCache(layer, given, values);
       const name = outputOf(op);
       const [width, rows] = [layer.widths[name], cached.includes(name) ? every : counted];
       const result = await this.compute(layer, op.op === 'matmul' ? { ...op, accumulate: false } : op, values, sample);
@@ -135,15 +144,30 @@ export class PeakMeter {
       values[name] = result;
       ops.push({ result: peakOf(result, width, rows), inner, levels });
     }
+    if (layer.sideOutput) this.side = values[layer.sideOutput];
     const input = peakOf(sample.input, layer.inputWidth, counted);
     return { peaks: { layerId: layer.id, input, ops }, output: values[layer.output] };
   }
 
+  /** Keeps the keys and values of a cache that is shared, and puts them among the `values` of a layer that reads it. */
+  private withOwnCache({ id }: Layer, op: Op, values: Values): Op {
+    if (op.op !== 'attention') return op;
+    if (op.cache === 'own' && this.layers.some((layer) => cacheOwnerOf(layer) === id)) {
+      this.shared.set(id, [values[op.key], values[op.value]]);
+    }
+    if (op.cache !== 'shared') return op;
+    const [key, value] = ['shared key', 'shared value'];
+    [values[key], values[value]] = this.shared.get(op.layer) ?? [];
+    return { ...op, cache: 'own', key, value };
+  }
+
   /** The op as a layer of its own, whose operands are side input. */
   private async compute(layer: Layer, op: Op, values: Values, sample: Sample): Promise<Float32Array> {
+    const rows = sample.positions.length;
+    if (op.op === 'side') return sideColumns(op, sample.side ?? this.side, rows);
     let sideWidth = 0;
     const operands = [...new Set(inputsOf(op))].map((output) => {
-      const [offset, width] = [sideWidth, layer.widths[output]];
+      const [offset, width] = [sideWidth, values[output].length / rows];
       sideWidth += width;
       return { op: 'side', output, offset, width } as const;
     });
@@ -155,17 +179,13 @@ export class PeakMeter {
       await this.cpu.restore(alone.id, 0, { length: 0, ops: [{ elementType: 'f16', bytes: sample.cross }] });
     }
 
-    const result = new Float32Array(sample.positions.length * outputWidth(alone));
+    const result = new Float32Array(rows * outputWidth(alone));
     const most = runsWhole(alone) ? Number.POSITIVE_INFINITY : CHUNK_ROWS;
-    for (let start = 0, end = 1; start < sample.positions.length; start = end++) {
+    for (let start = 0, end = 1; start < rows; start = end++) {
       while (sample.positions[end] > 0 && end - start < most) end++;
       const [positions, tokens] = [sample.positions.slice(start, end), sample.tokens.slice(start, end)];
-      const side = new Float32Array(positions.length * sideWidth);
-      for (const { output, offset, width } of operands) {
-        for (let row = start; row < end; row++) {
-          side.set(values[output].subarray(row * width, (row + 1) * width), (row - start) * sideWidth + offset);
-        }
-      }
+      const parts = operands.map(({ output, width }) => values[output].subarray(start * width, end * width));
+      const side = joinColumns(parts, positions.length);
       const [slots, outputs] = [new Int32Array(positions.length), Int32Array.from(positions.keys())];
       const request = { first: alone.id, last: alone.id, slots, positions, tokens, input: NONE, side, outputs };
       const coordinates = sample.coordinates?.slice(start * AXES, end * AXES);

@@ -96,7 +96,7 @@ export class Calibrator {
     const { backends } = this;
     const course = await courseFor(this.model);
     const cpu = await backends.open(CPU, sessionForPeaks(backends.session, course.length));
-    const meter = new PeakMeter(cpu.backend, (layer, request) =>
+    const meter = new PeakMeter(cpu.backend, this.model.layers, (layer, request) =>
       backends.device.compute(backends.closed, () => backends.run(cpu, [layer], request, 0)),
     );
     const all: LayerPeaks[] = [];

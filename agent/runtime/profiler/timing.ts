@@ -2,9 +2,9 @@
 import { type LayerState, obstacleTo, type RunRequest, type SessionOptions } from '../../backend/backend.js';
 import { PluginBackend } from '../../backend/plugin/plugin-backend.js';
 import { noise } from '../../backend/self-test-layers.js';
+import { withCacheFromSide } from '../../backend/side-input.js';
 import {
   bytesPerStep,
-  cacheOwnerOf,
   defineLayer,
   isHead,
   isRecurrent,
@@ -57,17 +57,6 @@ function shortened(layer: Layer): Layer {
   return defineLayer(layer.id, layer.name, layer.inputWidth, ops);
 }
 
-/** A layer that reads another's cache is timed with one of its own, which it fills from the side input. */
-function standingAlone(layer: Layer): Layer {
-  if (cacheOwnerOf(layer) === undefined) return layer;
-  const ops = layer.ops.flatMap((op): Op[] => {
-    if (op.op !== 'attention') return [op];
-    const filler: Op = { op: 'side', output: 'filler', offset: 0, width: op.kvHeads * op.headSize };
-    return [filler, { ...op, cache: 'own', key: filler.output, value: filler.output }];
-  });
-  return defineLayer(layer.id, layer.name, layer.inputWidth, ops);
-}
-
 function emptyCache(layer: Layer, length: number): LayerState {
   const attention = layer.ops.filter(({ op }) => op === 'attention');
   return {
@@ -116,7 +105,9 @@ class Timer {
   private async measureKind(alike: readonly Layer[]): Promise<LayerCost> {
     const { backend } = this.on;
     const most = compilesSplits(this.on) ? 1 : Math.min(MOST_LAYERS, TIMED_BYTES / storedBytesOf(alike[0]));
-    const split = alike.slice(0, Math.max(1, most)).map((layer, id) => ({ ...standingAlone(shortened(layer)), id }));
+    const split = alike
+      .slice(0, Math.max(1, most))
+      .map((layer, id) => ({ ...withCacheFromSide(shortened(layer), 0), id }));
     const startedAt = performance.now();
     for (const layer of split) await backend.load(layer);
     // A layer may have no matrix at all.

@@ -6,55 +6,52 @@ import { createHash } from 'node:crypto';
 import type { LayerState, SessionOptions } from '../../../agent/backend/backend.js';
 import { CpuBackend } from '../../../agent/backend/cpu/cpu-backend.js';
 import { requireSameFiles } from '../../../agent/backend/cpu/weight-file.js';
-import { type LayerPeaks, PeakMeter, sessionForPeaks } from '../../../agent/backend/peaks.js';
 import { loadMs } from '../../../agent/backend/plugin/deadline.js';
 import type { Busy } from '../../../agent/backend/plugin/serve.js';
-import { noise } from '../../../agent/backend/self-test-layers.js';
-import { isRowWise, isStateful, outputWidth, weightsOf } from '../../../agent/model/layer.js';
+import { joinColumns, withCacheFromSide } from '../../../agent/backend/side-input.js';
+import {
+  cacheOwnerOf,
+  isRowWise,
+  isStateful,
+  outputWidth,
+  shortestWindow,
+  weightsOf,
+} from '../../../agent/model/layer.js';
 import type { Layer } from '../../../agent/model/ops.js';
-import type { HeldState } from './held-state.js';
+import { decoderFor } from './graph/coding.js';
+import type { HeldLayer, HeldState } from './held-state.js';
 import type { Span } from './spans.js';
 
-const NOISE_ROWS = 64;
-/** Other noise has other peaks, most of all where a rare event sets them, and a trial that is redone has failed. */
-const NOISE_ROOM = { even: 1.5, rare: 8 };
 const REMEMBERED_FIRST_ROWS = 32;
-
-export interface Stop {
-  readonly layer: Layer;
-  readonly held: HeldState;
-}
 
 interface Computed {
   readonly output: Float32Array;
-  readonly state?: LayerState;
+  /** Oldest first. A state holds only a window, so rows that are more than that need several. */
+  readonly states: readonly LayerState[];
 }
 
 export class CpuDetour {
   private cpu?: CpuBackend;
   private loadedId?: number;
-  /** A row at position 0 depends on its input alone, and most prompts start with the same token. */
+  /** A row at position 0 depends on its inputs alone, and most prompts start with the same token. */
   private readonly firstRows = new WeakMap<Layer, Map<string, Computed>>();
 
   constructor(
     private readonly session: SessionOptions,
     private readonly busy: Busy,
+    private readonly find: (layerId: number) => HeldLayer,
   ) {}
 
   /** Gives the rows of `span.outputs`, and leaves the layers' state as an execution would. */
-  async run(stops: readonly Stop[], span: Span, bytesPerSecond: number): Promise<Float32Array> {
+  async run(stops: readonly HeldLayer[], span: Span, bytesPerSecond: number): Promise<Float32Array> {
     const everyRow = Int32Array.from(span.slots.keys());
     let { input } = span;
     try {
       for (const stop of stops) {
         const outputs = stop === stops[stops.length - 1] ? span.outputs : everyRow;
         if (outputs.length === 0 && isRowWise(stop.layer)) return new Float32Array(0);
-        const rows = { ...span, input, outputs };
-        const isFirst = isStateful(stop.layer) && span.positions[span.positions.length - 1] === 0;
-        const { output, state } = await (isFirst
-          ? this.recall(stop, rows, bytesPerSecond)
-          : this.compute(stop, rows, bytesPerSecond));
-        if (state) stop.held.restore(span.slots[0], state);
+        const { output, states } = await this.through(stop, { ...span, input, outputs }, bytesPerSecond);
+        for (const state of states) stop.held.restore(span.slots[0], state);
         input = output.subarray(0, outputs.length * outputWidth(stop.layer));
       }
       return input;
@@ -64,38 +61,39 @@ export class CpuDetour {
     }
   }
 
-  /** For a layer that the agent has not calibrated. It loads such a one only to test or time it, on noise. */
-  async peaksOnNoise(layer: Layer): Promise<LayerPeaks> {
-    const cpu = new CpuBackend();
-    const positions = Int32Array.from({ length: NOISE_ROWS }, (_, row) => row);
-    const sample = { positions, tokens: new Int32Array(NOISE_ROWS), input: noise(NOISE_ROWS * layer.inputWidth, 0) };
-    try {
-      await cpu.open(sessionForPeaks({ ...this.session, threads: 1 }, NOISE_ROWS));
-      const { peaks } = await new PeakMeter(cpu).measure(layer, sample);
-      const ops = peaks.ops.map(({ result, inner, levels }, index) => {
-        const op = layer.ops[index];
-        const isRare = op.op === 'glu' || op.op === 'conv' || (op.op === 'matmul' && op.accumulate);
-        const room = isRare ? NOISE_ROOM.rare : NOISE_ROOM.even;
-        return { result: room * result, inner: room * inner, levels };
-      });
-      return { ...peaks, ops };
-    } finally {
-      await cpu.close();
-    }
+  private through({ layer, held }: HeldLayer, span: Span, bytesPerSecond: number): Promise<Computed> {
+    const ownerId = cacheOwnerOf(layer);
+    if (ownerId !== undefined) return this.computeSharing(layer, this.find(ownerId).held, span, bytesPerSecond);
+    const isFirst = isStateful(layer) && span.positions[span.positions.length - 1] === 0;
+    return isFirst ? this.recall(layer, held, span, bytesPerSecond) : this.compute(layer, held, span, bytesPerSecond);
   }
 
-  private async recall(stop: Stop, row: Span, bytesPerSecond: number): Promise<Computed> {
-    const known = this.firstRows.get(stop.layer) ?? new Map<string, Computed>();
-    const key = createHash('sha256').update(row.input).digest('hex');
+  private async recall(layer: Layer, held: HeldState, row: Span, bytesPerSecond: number): Promise<Computed> {
+    const known = this.firstRows.get(layer) ?? new Map<string, Computed>();
+    const key = createHash('sha256')
+      .update(row.input)
+      .update(row.side ?? '')
+      .digest('hex');
     const computed =
-      known.get(key) ?? (await this.compute(stop, { ...row, outputs: Int32Array.of(0) }, bytesPerSecond));
+      known.get(key) ?? (await this.compute(layer, held, { ...row, outputs: Int32Array.of(0) }, bytesPerSecond));
     known.delete(key);
-    this.firstRows.set(stop.layer, known.set(key, computed));
+    this.firstRows.set(layer, known.set(key, computed));
     if (known.size > REMEMBERED_FIRST_ROWS) known.delete([...known.keys()][0]);
     return computed;
   }
 
-  private async compute({ layer, held }: Stop, span: Span, bytesPerSecond: number): Promise<Computed> {
+  /** This CPU holds one layer, so one that shares a cache gets a copy, and adds these rows' keys and values itself. */
+  private async computeSharing(layer: Layer, owner: HeldState, span: Span, bytesPerSecond: number): Promise<Computed> {
+    const { slots, positions, side = new Float32Array(0) } = span;
+    const cached = owner.cache.parts.map((part) =>
+      Float32Array.from(part.read(slots[0], positions[0], slots.length), decoderFor(part.coding)),
+    );
+    const alone = withCacheFromSide(layer, side.length / slots.length);
+    const rows = { ...span, side: joinColumns([side, ...cached], slots.length) };
+    return { output: (await this.compute(alone, owner, rows, bytesPerSecond)).output, states: [] };
+  }
+
+  private async compute(layer: Layer, held: HeldState, span: Span, bytesPerSecond: number): Promise<Computed> {
     const { id } = layer;
     const [start, count] = [span.positions[0], span.positions.length];
     this.busy(Math.ceil(loadMs(layer) / 1000), 'computing on the CPU');
@@ -109,7 +107,11 @@ export class CpuDetour {
     // Numbered from 0, as this CPU may have only one slot.
     for (let row = 1; row < count; row++) slots[row] = slots[row - 1] + Number(span.slots[row] !== span.slots[row - 1]);
     const { output } = await cpu.run({ ...span, first: id, last: id, slots, tokens, bytesPerSecond });
-    return { output, state: isStateful(layer) ? await cpu.save(id, 0, start + count) : undefined };
+    const states: LayerState[] = [];
+    for (let end = start + count; isStateful(layer) && end > start; end -= shortestWindow([layer])) {
+      states.unshift(await cpu.save(id, 0, end));
+    }
+    return { output, states };
   }
 
   private async opened(slots: number): Promise<CpuBackend> {

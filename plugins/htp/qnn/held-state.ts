@@ -8,6 +8,11 @@ import type { RangedLayer } from './graph/ranges.js';
 import { KvCache } from './kv-cache.js';
 import type { Memory } from './ort/memory.js';
 
+export interface HeldLayer {
+  readonly layer: RangedLayer;
+  readonly held: HeldState;
+}
+
 export class HeldState {
   readonly cache: KvCache;
   /** One for each convolution. */

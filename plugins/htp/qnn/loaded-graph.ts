@@ -1,9 +1,12 @@
 /** A split's graph on the NPU, with its buffers, made once, and a binding per slot, made once. */
+import { sideColumns } from '../../../agent/backend/side-input.js';
 import type { Layer } from '../../../agent/model/ops.js';
 import type { ConvHistory } from './conv-history.js';
 import { type Coding, decoderFor, elementsOf, encoderFor, isWithin } from './graph/coding.js';
+import { markSeen, type View } from './graph/mask.js';
+import { PORTS } from './graph/ports.js';
 import { rotationTables } from './graph/rotation.js';
-import { PORTS, type SplitGraph } from './graph/split-graph.js';
+import type { SplitGraph } from './graph/split-graph.js';
 import type { HeldState } from './held-state.js';
 import type { CachePart } from './kv-cache.js';
 import type { Pointer } from './ort/ffi.js';
@@ -14,7 +17,8 @@ import type { Span } from './spans.js';
 export class LoadedGraph {
   private readonly ports = new Map<string, { buffer: NativeBuffer; coding: Coding }>();
   private readonly bindings: Binding[];
-  private readonly cache: readonly CachePart[];
+  /** By the port that gives their new rows. */
+  private readonly additions: ReadonlyMap<string, CachePart>;
   private readonly histories: readonly ConvHistory[];
 
   constructor(
@@ -22,16 +26,18 @@ export class LoadedGraph {
     private readonly memory: Memory,
     private readonly session: Pointer,
     readonly graph: SplitGraph,
-    held: readonly HeldState[],
+    heldBy: (layerId: number) => HeldState,
   ) {
-    const cache = held.flatMap((each) => each.cache.parts);
-    [this.cache, this.histories] = [cache, held.flatMap((each) => each.histories)];
     const { ports } = graph.onnx;
-    const pasts = new Map(cache.map((part, index) => [PORTS.past(index), part]));
+    const caches = graph.attention.caches.map((use) => ({ ...use, held: heldBy(use.layerId).cache.parts[use.part] }));
+    const pasts = new Map(caches.map(({ layerId, part, held }) => [PORTS.past(layerId, part), held]));
+    const own = caches.filter(({ isOwn }) => isOwn);
+    this.additions = new Map(own.map(({ layerId, part, held }) => [PORTS.fresh(layerId, part), held]));
+    this.histories = graph.layers.flatMap(({ id }) => heldBy(id).histories);
     for (const port of ports.filter(({ name }) => !pasts.has(name))) {
       this.ports.set(port.name, { buffer: memory.allocate(portBytes(port)), coding: port as Coding });
     }
-    this.bindings = Array.from({ length: cache[0]?.slots.length ?? 1 }, (_, slot) =>
+    this.bindings = Array.from({ length: caches[0]?.held.slots.length ?? 1 }, (_, slot) =>
       memory.bind(session, ports, ({ name }) => pasts.get(name)?.slots[slot] ?? this.port(name).buffer),
     );
   }
@@ -49,15 +55,20 @@ export class LoadedGraph {
       if (!this.fits(PORTS.earlier(index), earlier)) return this.graph.convolving[index];
       this.write(PORTS.earlier(index), earlier);
     }
+    for (const [index, { layer, op }] of this.graph.sides.entries()) {
+      const columns = sideColumns(op, span.side, positions.length);
+      if (!this.fits(PORTS.side(index), columns)) return layer;
+      this.write(PORTS.side(index), columns);
+    }
     this.fillInputs(span);
-    this.provider.run(this.session, this.bindings[this.cache.length > 0 ? slots[0] : 0].handle);
+    this.provider.run(this.session, this.bindings[this.bindings.length > 1 ? slots[0] : 0].handle);
     const clipped =
       this.clippedIn(PORTS.watched, positions.length) ?? this.clippedIn(PORTS.headWatched, outputs.length);
     if (clipped) return clipped;
     // Only the real rows, so padding never enters the state.
-    for (const [index, part] of this.cache.entries()) {
-      const fresh = this.port(PORTS.fresh(index)).buffer.bytes.subarray(0, positions.length * part.positionBytes);
-      part.slots[slots[0]].bytes.set(fresh, positions[0] * part.positionBytes);
+    for (const [port, part] of this.additions) {
+      const fresh = new Uint16Array(this.port(port).buffer.bytes.buffer, 0, positions.length * part.width);
+      part.write(slots[0], positions[0], fresh);
     }
     for (const [index, history] of this.histories.entries()) {
       const port = PORTS.latest(index);
@@ -102,19 +113,13 @@ export class LoadedGraph {
       this.write(PORTS.cosines(index), cosines);
       this.write(PORTS.sines(index), sines);
     }
-    if (this.ports.has(PORTS.mask)) this.fillMask(span);
+    for (const [index, view] of this.graph.attention.views.entries()) this.fillMask(PORTS.mask(index), view, span);
   }
 
-  /** With a cache, a row sees that and the rows up to itself. Without, its sequence. No real row sees the padding. */
-  private fillMask({ slots, positions }: Span): void {
-    const { rows, past } = this.graph.shape;
-    const encode = encoderFor(this.port(PORTS.mask).coding);
-    const [mask, seen] = [this.elements(PORTS.mask).fill(encode(-1)), encode(0)];
-    for (let row = 0, at = 0; row < rows; row++, at += past + rows) {
-      if (past > 0) mask.fill(seen, at, at + positions[0]).fill(seen, at + past, at + past + row + 1);
-      else if (row >= slots.length) mask[at + row] = seen;
-      else mask.fill(seen, at + row - positions[row], at + slots.lastIndexOf(slots[row]) + 1);
-    }
+  private fillMask(port: string, view: View, span: Span): void {
+    const encode = encoderFor(this.port(port).coding);
+    const [mask, seen] = [this.elements(port).fill(encode(-1)), encode(0)];
+    markSeen(view, this.graph.shape.rows, span, (start, end) => mask.fill(seen, start, end));
   }
 
   /** The rest is zeros. */

@@ -11,25 +11,27 @@ import { stepBytes } from '../../../agent/backend/plugin/deadline.js';
 import type { Handshake, PluginSession } from '../../../agent/backend/plugin/messages.js';
 import type { Busy, ServedBackend } from '../../../agent/backend/plugin/serve.js';
 import { HexlingError } from '../../../agent/errors.js';
-import { outputWidth, runsWhole } from '../../../agent/model/layer.js';
+import { cacheOwnerOf, outputWidth, runsWhole } from '../../../agent/model/layer.js';
 import type { Layer } from '../../../agent/model/ops.js';
 import { WEIGHT_TYPE_NAMES } from '../../../agent/model/weight-types.js';
 import { Compiler } from './compiler.js';
 import { CpuDetour } from './cpu-detour.js';
 import { describeNpu, type Survey, survey } from './device.js';
 import { Generation } from './generation.js';
+import type { OwnerOf } from './graph/attention.js';
 import { COMPILE_COPIES, COMPILER_BYTES, piecesOf } from './graph/pieces.js';
 import { type RangedLayer, withFixedRanges, withFloatRanges } from './graph/ranges.js';
-import { CHUNK_ROWS, decodes, everyShape } from './graph/shapes.js';
+import { CHUNK_ROWS, decodes, everyShape, sharesCache } from './graph/shapes.js';
 import { SplitGraph } from './graph/split-graph.js';
 import { GraphCache } from './graph-cache.js';
-import { HeldState } from './held-state.js';
+import { type HeldLayer, HeldState } from './held-state.js';
 import { type Limits, readLimits } from './limits.js';
+import { peaksOnNoise } from './noise-peaks.js';
 import type { Memory } from './ort/memory.js';
 import type { Provider } from './ort/provider.js';
 import { ResidentGraphs } from './resident-graphs.js';
 import { openMemory } from './shared-memory.js';
-import { chunksOf } from './spans.js';
+import { chunksOf, type Span } from './spans.js';
 
 /**
  * What one process can map on the DSP for certain. It has 32-bit addresses, and Linux aligns a buffer to its size rounded
@@ -41,8 +43,9 @@ const SUPPORT = {
   ops: [
     'norm', 'layer norm', 'gainless norm', 'biased norm',
     'matmul', 'rope', 'multi-axis rope', 'temperature rope',
-    'attention', 'unmasked attention', 'glu', 'linear glu', 'activation', 'gelu',
-    'conv', 'linear conv',
+    'attention', 'window attention', 'shared attention', 'unmasked attention',
+    'glu', 'linear glu', 'activation', 'gelu', 'tanh',
+    'add', 'side', 'conv', 'linear conv',
   ],
   weightTypes: WEIGHT_TYPE_NAMES,
 } as const;
@@ -53,9 +56,7 @@ const MAX_SLOTS = 64;
 /** A step that is redone reads its weights from the file. When that is the rule, the layers are better off on the CPU. */
 const MOST_REDONE_IN_A_ROW = 8;
 
-interface Loaded {
-  readonly layer: RangedLayer;
-  readonly held: HeldState;
+interface Loaded extends HeldLayer {
   /** Of the graphs that start with this layer. */
   redoneInARow: number;
 }
@@ -100,8 +101,9 @@ export class QnnBackend implements ServedBackend {
     const generation = new Generation(npu.hexagon);
     const memory = await openMemory(provider, compiler, generation.arithmetic());
     provider.setPower('balanced');
-    const graphs = new ResidentGraphs(session, provider, compiler, memory, generation);
-    const detour = new CpuDetour(session, this.busy);
+    const find = (id: number) => this.loaded(id);
+    const graphs = new ResidentGraphs(session, provider, compiler, memory, generation, find);
+    const detour = new CpuDetour(session, this.busy, find);
     this.state = { session, limits, provider, compiler, memory, graphs, generation, detour };
     return {
       ...SUPPORT,
@@ -132,7 +134,7 @@ export class QnnBackend implements ServedBackend {
     if (obstacle) throw new HexlingError('unsupported_model', `layer ${layer.name}: ${obstacle}; place it elsewhere`);
     if (this.layers.has(layer.id)) await this.drop(layer.id);
     const { session, memory, generation } = this.opened;
-    const ranged = await this.withRanges(layer);
+    const ranged = await this.withRanges(layer, (id) => this.loaded(id).layer);
     const held = new HeldState(ranged, generation.hasFloats ? 'f16' : 'u16', session, memory);
     this.layers.set(layer.id, { layer: ranged, held, redoneInARow: 0 });
   }
@@ -151,9 +153,10 @@ export class QnnBackend implements ServedBackend {
   async prepare(layers: readonly Layer[], bytesPerSecond: number): Promise<void> {
     const { compiler, session, limits, generation } = this.opened;
     const ranged: RangedLayer[] = [];
-    for (const layer of layers) ranged.push(await this.withRanges(layer));
+    const ownerOf = (id: number) => ranged.find((layer) => layer.id === id) ?? this.loaded(id).layer;
+    for (const layer of layers) ranged.push(await this.withRanges(layer, ownerOf));
     const graphsOf = (piece: readonly RangedLayer[]) =>
-      everyShape(piece, session).map((shape) => new SplitGraph(piece, shape, generation.arithmetic()).onnx);
+      everyShape(piece, session).map((shape) => new SplitGraph(piece, shape, generation.arithmetic(), ownerOf).onnx);
     await compiler.prepare(piecesOf(ranged, limits.compilerBytes, bytesPerSecond).flatMap(graphsOf));
   }
 
@@ -206,10 +209,15 @@ export class QnnBackend implements ServedBackend {
     if (this.temporaryCache) await rm(this.temporaryCache, { recursive: true, force: true });
   }
 
-  private async withRanges(layer: Layer): Promise<RangedLayer> {
-    const { generation, detour } = this.opened;
+  private async withRanges(layer: Layer, ownerOf: OwnerOf): Promise<RangedLayer> {
+    const { generation, session } = this.opened;
     if (generation.hasFloats) return withFloatRanges(layer);
-    return withFixedRanges(layer, this.peaks.get(layer.id) ?? (await detour.peaksOnNoise(layer)));
+    const [known, ownerId] = [this.peaks.get(layer.id), cacheOwnerOf(layer)];
+    if (known) return withFixedRanges(layer, known);
+    return withFixedRanges(
+      layer,
+      await peaksOnNoise(session, layer, ownerId === undefined ? undefined : ownerOf(ownerId)),
+    );
   }
 
   /** A decoder's graph sees one slot's state, so each sequence in the request is an execution. */
@@ -218,19 +226,20 @@ export class QnnBackend implements ServedBackend {
     const width = outputWidth(layers[layers.length - 1]);
     const output = new Float32Array(request.outputs.length * width);
     const stops = layers.map(({ id }) => this.loaded(id));
-    const held = stops.map((stop) => stop.held);
     // A decoder's peaks are those of all rows but the first.
     const firstApart = decodes(layers) && this.peaks.has(layers[0].id);
     const spans = layers.some(runsWhole) ? [request] : chunksOf(request, decodes(layers), firstApart);
+    // A shared cache already holds these rows.
+    const depthOf = ({ positions }: Span) => positions[0] + (layers.some(sharesCache) ? positions.length : 0);
     // One context length for all, or sequences of different lengths would swap graphs at every step.
-    const position = Math.max(...spans.map(({ positions }) => positions[0]));
+    const depth = Math.max(...spans.map(depthOf));
     let done = 0;
     for (const span of spans) {
       const rows = output.subarray(done * width);
       done += span.outputs.length;
       if (firstApart && span.positions[0] === 0) this.counters.first_rows++;
       else {
-        const clipped = (await graphs.obtain(layers, held, span.positions.length, position)).run(span, rows);
+        const clipped = (await graphs.obtain(layers, span.positions.length, depth)).run(span, rows);
         this.countExecution(stops[0], clipped);
         if (!clipped) continue;
       }

@@ -1,11 +1,12 @@
 /** The graphs in memory. Each holds its weights, so a layer is in at most two: one for a chunk and one for a row. */
 import type { SessionOptions } from '../../../agent/backend/backend.js';
+import { cacheOwnerOf } from '../../../agent/model/layer.js';
 import type { Compiler } from './compiler.js';
 import type { Generation } from './generation.js';
 import type { RangedLayer } from './graph/ranges.js';
 import { shapeFor } from './graph/shapes.js';
 import { SplitGraph } from './graph/split-graph.js';
-import type { HeldState } from './held-state.js';
+import type { HeldLayer } from './held-state.js';
 import { LoadedGraph } from './loaded-graph.js';
 import type { Memory } from './ort/memory.js';
 import type { Provider } from './ort/provider.js';
@@ -30,21 +31,17 @@ export class ResidentGraphs {
     private readonly compiler: Compiler,
     private readonly memory: Memory,
     private readonly generation: Generation,
+    private readonly find: (layerId: number) => HeldLayer,
   ) {}
 
   get count(): number {
     return this.residents.size;
   }
 
-  /** The graph that takes `count` rows at `position` through `layers`. */
-  async obtain(
-    layers: readonly RangedLayer[],
-    held: readonly HeldState[],
-    count: number,
-    position: number,
-  ): Promise<LoadedGraph> {
+  /** The graph that takes `count` rows through `layers`, over `depth` cached positions. */
+  async obtain(layers: readonly RangedLayer[], count: number, depth: number): Promise<LoadedGraph> {
     const [first, last] = [layers[0].id, layers[layers.length - 1].id];
-    const shape = shapeFor(layers, this.session, count, position);
+    const shape = shapeFor(layers, this.session, count, depth);
     const { rows, past } = shape;
     for (const each of this.residents) {
       if ((each.rows === 1) !== (rows === 1) || each.last < first || each.first > last) continue;
@@ -52,17 +49,20 @@ export class ResidentGraphs {
       this.release(each);
     }
     const startedAt = performance.now();
-    const graph = new SplitGraph(layers, shape, this.generation.arithmetic());
+    const graph = new SplitGraph(layers, shape, this.generation.arithmetic(), (id) => this.find(id).layer);
     const session = await this.compiler.load(graph.onnx, memorySettings(this.memory.shared));
-    const loaded = new LoadedGraph(this.provider, this.memory, session, graph, held);
+    const loaded = new LoadedGraph(this.provider, this.memory, session, graph, (id) => this.find(id).held);
     this.residents.add({ first, last, rows, past, loaded });
     this.loadMs += Math.ceil(performance.now() - startedAt);
     return loaded;
   }
 
-  /** Releases the graphs that hold the layer. */
+  /** Releases the graphs that hold the layer, or read its cache. */
   forget(layerId: number): void {
-    for (const each of this.residents) if (each.first <= layerId && layerId <= each.last) this.release(each);
+    for (const each of this.residents) {
+      if (each.loaded.graph.layers.some((layer) => [layer.id, cacheOwnerOf(layer)].includes(layerId)))
+        this.release(each);
+    }
   }
 
   private release(resident: Resident): void {

@@ -4,15 +4,15 @@ import { AXES } from '../../../agent/model/ops.js';
 import { CHUNK_ROWS } from './graph/shapes.js';
 
 /** Rows of a run. `outputs` count from the first of them. */
-export type Span = Pick<RunRequest, 'slots' | 'positions' | 'coordinates' | 'input' | 'outputs'>;
+export type Span = Pick<RunRequest, 'slots' | 'positions' | 'coordinates' | 'input' | 'side' | 'outputs'>;
 
 /** Under `sequencesApart` a chunk has rows of one slot. Under `firstApart`, a row at position 0 is alone. */
 export function chunksOf(
-  { slots, positions, coordinates, input, outputs }: Span,
+  { slots, positions, coordinates, input, side, outputs }: Span,
   sequencesApart: boolean,
   firstApart: boolean,
 ): Span[] {
-  const width = input.length / slots.length;
+  const [width, sideWidth] = [input.length / slots.length, (side?.length ?? 0) / slots.length];
   const chunks: Span[] = [];
   for (let start = 0, end = 1; start < slots.length; start = end++) {
     const most = firstApart && positions[start] === 0 ? 1 : CHUNK_ROWS;
@@ -22,6 +22,7 @@ export function chunksOf(
       positions: positions.subarray(start, end),
       coordinates: coordinates?.subarray(start * AXES, end * AXES),
       input: input.subarray(start * width, end * width),
+      side: side?.subarray(start * sideWidth, end * sideWidth),
       outputs: outputs.filter((row) => row >= start && row < end).map((row) => row - start),
     });
   }

@@ -38,8 +38,22 @@ function around(peak: number, margin: number): number {
 
 /** For an op whose result cannot leave a range that follows from its operands'. */
 function boundOf(op: Op, before: OpRanges['before']): number | undefined {
-  if (op.op === 'activation') return op.activation === 'sigmoid' ? 1 : before[op.input];
+  if (op.op === 'activation') return ['sigmoid', 'tanh'].includes(op.activation) ? 1 : before[op.input];
   return op.op === 'attention' && 'value' in op ? before[op.value] : undefined;
+}
+
+/** Of the scores of `attention`, of the scaled term of `add`, and of a product before it is accumulated. */
+function innerRange(op: Op, peak: number, margin: number, before: OpRanges['before']): number {
+  if (op.op === 'add') return around(Math.abs(op.scale) * before[op.input], 1);
+  // Only some of the scores were seen.
+  return around(op.op === 'attention' ? 1.5 * peak + SCORE_DEPTH : peak, margin);
+}
+
+/** Of the keys, then of the values, for each op that has a cache. */
+export function cacheRanges({ ops, ranges }: RangedLayer): number[] {
+  return ops.flatMap((op, index) =>
+    op.op === 'attention' && op.cache === 'own' ? [op.key, op.value].map((name) => ranges[index].before[name]) : [],
+  );
 }
 
 export function withFixedRanges(layer: Layer, peaks: LayerPeaks): RangedLayer {
@@ -52,8 +66,7 @@ export function withFixedRanges(layer: Layer, peaks: LayerPeaks): RangedLayer {
     const own = {
       before,
       result: boundOf(op, before) ?? around(result, margin),
-      // Only some of the scores were seen.
-      inner: around(op.op === 'attention' ? 1.5 * inner + SCORE_DEPTH : inner, margin),
+      inner: innerRange(op, inner, margin, before),
       levels,
     };
     before = { ...before, [outputOf(op)]: own.result };

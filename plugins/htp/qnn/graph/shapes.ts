@@ -1,7 +1,7 @@
 /** QNN's graphs have static shapes. These are the ones that a split is compiled for. */
 import type { SessionOptions } from '../../../../agent/backend/backend.js';
-import { isHead, isStateful, runsWhole } from '../../../../agent/model/layer.js';
-import type { Layer } from '../../../../agent/model/ops.js';
+import { cacheOwnerOf, isHead, isStateful, runsWhole } from '../../../../agent/model/layer.js';
+import type { AttentionOp, Layer } from '../../../../agent/model/ops.js';
 
 export const CHUNK_ROWS = 128;
 
@@ -12,13 +12,36 @@ export interface Shape {
   readonly rows: number;
   /** Cached positions that the graph reads, those under the mask included. */
   readonly past: number;
+  /** The longest run, for which a window's ring has room. */
+  readonly maxRows: number;
   /** Rows that go through an output head, which is too wide to be computed for all. */
   readonly headRows?: number;
 }
 
+export function sharesCache(layer: Layer): boolean {
+  return cacheOwnerOf(layer) !== undefined;
+}
+
 /** Such layers take one sequence at a time. */
 export function decodes(layers: readonly Layer[]): boolean {
-  return layers.some((layer) => isStateful(layer) || isHead(layer));
+  return layers.some((layer) => isStateful(layer) || sharesCache(layer) || isHead(layer));
+}
+
+/** Positions in the cache that an op reads. */
+export function capacityOf(op: AttentionOp, { context, maxRows }: Pick<SessionOptions, 'context' | 'maxRows'>): number {
+  if (op.cache !== 'own' && op.cache !== 'shared') return 0;
+  return Math.min(context, (op.window ?? context) + Math.max(CHUNK_ROWS, maxRows));
+}
+
+/** How many of them a graph of that shape reads. */
+export function pastOf(op: AttentionOp, { past, maxRows }: Shape): number {
+  return capacityOf(op, { context: past, maxRows });
+}
+
+function longestCache(layers: readonly Layer[], session: SessionOptions): number {
+  return Math.max(
+    ...layers.flatMap(({ ops }) => ops.map((op) => (op.op === 'attention' ? capacityOf(op, session) : 0))),
+  );
 }
 
 function stepUp(size: number, wanted: number, most: number): number {
@@ -40,8 +63,8 @@ function wholeSizes(layers: readonly Layer[], { maxRows, context }: SessionOptio
   return sizes;
 }
 
-/** The smallest shape for `count` rows, the first of them at `position`. */
-export function shapeFor(layers: readonly Layer[], session: SessionOptions, count: number, position: number): Shape {
+/** The smallest shape for `count` rows that find `depth` positions in their caches. */
+export function shapeFor(layers: readonly Layer[], session: SessionOptions, count: number, depth: number): Shape {
   const isSingle = count === 1 && !layers.some(runsWhole);
   const stepped = stepUp(CHUNK_ROWS, count, Math.max(CHUNK_ROWS, session.maxRows));
   // Only the profiler and the trials run fewer rows than a context that is too small for real work.
@@ -51,20 +74,17 @@ export function shapeFor(layers: readonly Layer[], session: SessionOptions, coun
     : isPrepared
       ? (wholeSizes(layers, session).find((size) => size >= count) ?? stepped)
       : stepped;
-  const hasCache = layers.some(({ ops }) => ops.some((op) => op.op === 'attention' && op.cache === 'own'));
   return {
     rows,
-    past: hasCache ? stepUp(SHORTEST_PAST, position, session.context) : 0,
+    past: stepUp(SHORTEST_PAST, depth, longestCache(layers, session)),
+    maxRows: session.maxRows,
     ...(isHead(layers[layers.length - 1]) && session.maxOutputs < rows && { headRows: session.maxOutputs }),
   };
 }
 
 export function everyShape(layers: readonly Layer[], session: SessionOptions): Shape[] {
   if (layers.some(runsWhole)) return wholeSizes(layers, session).map((count) => shapeFor(layers, session, count, 0));
-  const shapes: Shape[] = [];
-  for (let position = 0; position < session.context; ) {
-    shapes.push(...[CHUNK_ROWS, 1].map((count) => shapeFor(layers, session, count, position)));
-    position = (shapes[shapes.length - 1].past || session.context) + 1;
-  }
-  return shapes;
+  const depths = [SHORTEST_PAST];
+  for (let depth = SHORTEST_PAST; depth < longestCache(layers, session); depth *= GROWTH) depths.push(GROWTH * depth);
+  return depths.flatMap((depth) => [CHUNK_ROWS, 1].map((count) => shapeFor(layers, session, count, depth)));
 }

@@ -1,43 +1,19 @@
 /** Turns a split's op records into one ONNX graph. Values are [1, rows, width]. */
 import { HexlingError } from '../../../../agent/errors.js';
 import { outputOf, outputWidth } from '../../../../agent/model/layer.js';
-import type {
-  Activation,
-  CausalAttentionOp,
-  ConvOp,
-  Layer,
-  MatmulOp,
-  NormOp,
-  Op,
-  RopeOp,
-  UnmaskedAttentionOp,
-} from '../../../../agent/model/ops.js';
+import type { AddOp, ConvOp, Layer, MatmulOp, NormOp, Op, RopeOp, SideOp } from '../../../../agent/model/ops.js';
 import { RESIDUAL } from '../../../../agent/model/ops.js';
-import { type Arithmetic, type Dimensions, largestOf, type Tensor } from './arithmetic.js';
+import { activate } from './activations.js';
+import { type Arithmetic, largestOf, type Tensor } from './arithmetic.js';
+import { Attention, type OwnerOf } from './attention.js';
 import { SAFE_SHARE } from './coding.js';
 import { convolve } from './convolution.js';
 import type { OnnxGraph } from './onnx.js';
+import { PORTS } from './ports.js';
 import { type OpRanges, type RangedLayer, SCORE_DEPTH, turnRange } from './ranges.js';
 import { partnerMatrix, sameRotation } from './rotation.js';
 import type { Shape } from './shapes.js';
-
-export const PORTS = {
-  input: 'input',
-  output: 'output',
-  /** 0 where a row sees a position, and −1 where it does not. */
-  mask: 'mask',
-  headRows: 'head_rows',
-  /** For each row, its largest magnitude in each watched value. The rows of `headRows` have their own. */
-  watched: 'watched',
-  headWatched: 'head_watched',
-  cosines: (rotation: number) => `cosines_${rotation}`,
-  sines: (rotation: number) => `sines_${rotation}`,
-  past: (part: number) => `past_${part}`,
-  fresh: (part: number) => `fresh_${part}`,
-  /** A convolution's inputs: those before these rows, and these rows' own. */
-  earlier: (conv: number) => `earlier_${conv}`,
-  latest: (conv: number) => `latest_${conv}`,
-} as const;
+import { highest, reshape } from './tensors.js';
 
 /** The NPU clips a value that leaves its range and says nothing, so the graph reports how far out each one came. */
 export interface Watch {
@@ -45,15 +21,11 @@ export interface Watch {
   readonly limit: number;
 }
 
-/** Fewer heads are counted as this many. */
-const HEADS_IN_A_TILE = 8;
-/** Beyond this, a sigmoid is 0 or 1 to 16 bits, and the tanh form of GELU's factor is from half of it. */
-const SIGMOID_RANGE = 16;
-const GELU_TANH = { linear: 2 * Math.sqrt(2 / Math.PI), cubic: 2 * Math.sqrt(2 / Math.PI) * 0.044715 };
-
-/** Cache parts are numbered through the split: the first attention's keys are 0, its values 1, and so on. */
 export class SplitGraph {
   readonly onnx: OnnxGraph;
+  readonly attention: Attention;
+  /** In the order of their ports. */
+  readonly sides: { readonly layer: Layer; readonly op: SideOp }[] = [];
   /** The distinct rotations, whose cosines and sines are inputs. */
   readonly rotations: RopeOp[] = [];
   /** The layer of each convolution, in the order of their ports. */
@@ -65,13 +37,14 @@ export class SplitGraph {
   private readonly sums = new Map<Tensor, { base: Tensor; small: Tensor; bound: number }>();
   private layer: Layer;
   private rows: number;
-  private parts = 0;
 
   constructor(
     readonly layers: readonly RangedLayer[],
     readonly shape: Shape,
     private readonly math: Arithmetic,
+    ownerOf: OwnerOf,
   ) {
+    this.attention = new Attention(math, shape, ownerOf);
     const last = layers[layers.length - 1];
     [this.onnx, this.layer, this.rows] = [math.graph, layers[0], shape.rows];
     let flow = math.input(PORTS.input, [1, this.rows, layers[0].inputWidth], layers[0].inputRange, true);
@@ -104,35 +77,29 @@ export class SplitGraph {
       }
       case 'rope':
         return this.watch(this.rotate(op, values[op.value], width, ranges.result));
-      case 'attention':
-        if (op.cache !== 'own' && op.cache !== 'none') break;
-        return this.attend(op, values, ranges);
+      case 'attention': {
+        if (op.cache === 'cross') break;
+        const { result, topScores } = this.attention.attend(this.layer.id, op, values, ranges);
+        // Scores that are clipped from below do no harm, as long as each query's highest is well above them.
+        this.watch(topScores, 0, SAFE_SHARE - SCORE_DEPTH / topScores.range);
+        return result;
+      }
+      case 'add':
+        return this.watch(this.add(op, values, ranges));
+      case 'side': {
+        const index = this.sides.push({ layer: this.layer, op }) - 1;
+        return math.input(PORTS.side(index), [1, this.rows, width], ranges.result, true);
+      }
       case 'conv':
-        return this.activate(op.activation, this.watch(this.conv(op, values[op.input], width, ranges.result)));
+        return activate(math, op.activation, this.watch(this.conv(op, values[op.input], width, ranges.result)));
       case 'activation':
-        return this.activate(op.activation, values[op.input]);
+        return activate(math, op.activation, values[op.input]);
       case 'glu':
         return this.watch(
-          math.apply('Mul', [this.activate(op.activation, values[op.gate]), values[op.input]], ranges.result),
+          math.apply('Mul', [activate(math, op.activation, values[op.gate]), values[op.input]], ranges.result),
         );
     }
     throw new HexlingError('unsupported_model', `qnn has no such ${op.op} op; place that layer elsewhere`);
-  }
-
-  private reshape(value: Tensor, shape: Dimensions): Tensor {
-    return this.math.apply('Reshape', [value, this.onnx.integers(shape)], value.range);
-  }
-
-  private transpose(value: Tensor, ...perm: number[]): Tensor {
-    return this.math.apply('Transpose', [value], value.range, { perm });
-  }
-
-  private highest(value: Tensor, axis: number): Tensor {
-    return this.math.apply('ReduceMax', [value, this.onnx.integers([axis])], value.range);
-  }
-
-  private times(value: Tensor, factor: number): Tensor {
-    return this.math.apply('Mul', [value, this.math.constant([factor])], Math.abs(factor) * value.range);
   }
 
   /** `make` gets a range so wide that if its result is clipped, the sum is too. */
@@ -144,7 +111,7 @@ export class SplitGraph {
 
   /** `value` has its rows on axis 1, and one other `axis` that is longer than 1. */
   private watch(value: Tensor, axis = 2, share = SAFE_SHARE): Tensor {
-    const peaks = this.math.comparable(this.highest(this.math.apply('Abs', [value], value.range), axis));
+    const peaks = this.math.comparable(highest(this.math, this.math.apply('Abs', [value], value.range), axis));
     this.watching.push({ layer: this.layer, limit: share * peaks.range, peaks });
     return value;
   }
@@ -164,7 +131,7 @@ export class SplitGraph {
     const { math } = this;
     const ones = new Float32Array(op.size).fill(1);
     const attributes = { axis: -1, epsilon: { float: op.epsilon } };
-    const runs = this.reshape(input, [1, (this.rows * width) / op.size, op.size]);
+    const runs = reshape(math, input, [1, (this.rows * width) / op.size, op.size]);
     const normed = this.biased(op.bias, range, (wider) => {
       const gain = math.constant(op.gain ?? ones);
       if (op.kind === 'rms') return math.apply('RMSNormalization', [runs, gain], wider, attributes);
@@ -172,7 +139,7 @@ export class SplitGraph {
       const plain = math.apply('LayerNormalization', [runs, math.signs(ones)], Math.sqrt(op.size), attributes);
       return math.apply('Mul', [plain, gain], wider);
     });
-    return this.reshape(normed, [1, this.rows, width]);
+    return reshape(math, normed, [1, this.rows, width]);
   }
 
   private product(op: MatmulOp, input: Tensor, { inner, levels }: OpRanges): Tensor {
@@ -194,26 +161,14 @@ export class SplitGraph {
     return sum;
   }
 
-  private activate(activation: Activation, input: Tensor): Tensor {
+  private add({ input, addend, scale, bias }: AddOp, values: Record<string, Tensor>, ranges: OpRanges): Tensor {
     const { math } = this;
-    const sigmoid = (value: Tensor) => math.apply('Sigmoid', [math.rescale(value, SIGMOID_RANGE)], 1);
-    switch (activation) {
-      case 'none':
-        return input;
-      case 'sigmoid':
-        return sigmoid(input);
-      case 'silu':
-        return math.apply('Mul', [input, sigmoid(input)], input.range);
-      case 'gelu':
-        return math.apply('Gelu', [input], input.range);
-      case 'gelu_tanh': {
-        const near = math.rescale(input, SIGMOID_RANGE / 2);
-        const cubic = this.times(math.apply('Mul', [near, near], near.range ** 2), GELU_TANH.cubic);
-        const slope = math.apply('Add', [cubic, math.constant([GELU_TANH.linear])], cubic.range + GELU_TANH.linear);
-        return math.apply('Mul', [input, sigmoid(math.apply('Mul', [near, slope], SIGMOID_RANGE))], input.range);
-      }
-    }
-    throw new HexlingError('unsupported_model', `qnn has no ${activation}; place that layer elsewhere`);
+    const scaled = (range: number) => math.apply('Mul', [values[input], math.constant([scale])], range);
+    return this.biased(bias, ranges.result, (range) => {
+      if (!addend) return scale === 1 ? math.rescale(values[input], range) : scaled(range);
+      // The addend could bring a term that was clipped back into range.
+      return this.accumulate(values[addend], scale === 1 ? values[input] : this.watch(scaled(ranges.inner)), range);
+    });
   }
 
   /** x ⊙ cosines + partners(x) ⊙ sines. A matrix finds the partners, exactly, for every kind of pairing. */
@@ -226,14 +181,14 @@ export class SplitGraph {
       const factors = math.input(table, [rows, 1, headSize], turnRange(op));
       return math.apply(
         'Mul',
-        [this.reshape(value, [rows, width / headSize, headSize]), factors],
+        [reshape(math, value, [rows, width / headSize, headSize]), factors],
         factors.range * input.range,
       );
     };
-    const heads = this.reshape(input, [(rows * width) / headSize, headSize]);
+    const heads = reshape(math, input, [(rows * width) / headSize, headSize]);
     const partners = math.apply('MatMul', [heads, math.signs(partnerMatrix(op), [headSize, headSize])], input.range);
     const turned = math.apply('Add', [times(input, PORTS.cosines(index)), times(partners, PORTS.sines(index))], range);
-    return this.reshape(turned, [1, rows, width]);
+    return reshape(math, turned, [1, rows, width]);
   }
 
   /** The rows also leave, to be remembered. */
@@ -243,68 +198,5 @@ export class SplitGraph {
     const earlier = math.input(PORTS.earlier(index), [1, op.taps - 1, width], input.range);
     math.output(PORTS.latest(index), [rows, width], input);
     return convolve(math, op, math.apply('Concat', [earlier, input], input.range, { axis: 1 }), rows, range);
-  }
-
-  /** The cached positions, then these rows, in blocks of [positions, kvHeads, headSize]. The rows also leave, to be cached. */
-  private withPast({ cache, kvHeads, headSize }: CausalAttentionOp | UnmaskedAttentionOp, fresh: Tensor): Tensor[] {
-    const { math } = this;
-    const shape = [this.rows, kvHeads, headSize];
-    if (cache === 'none') return [this.reshape(fresh, shape)];
-    const part = this.parts++;
-    const past = math.input(PORTS.past(part), [this.shape.past, kvHeads, headSize], fresh.range);
-    math.output(PORTS.fresh(part), shape, fresh);
-    const blocks = this.inBlocks(past, 0, kvHeads, this.shape.past);
-    const last = math.apply('Concat', [blocks[blocks.length - 1], this.reshape(fresh, shape)], fresh.range, {
-      axis: 0,
-    });
-    return blocks.with(-1, last);
-  }
-
-  /** Cuts an axis of `size` positions into as few blocks as the NPU takes. The last has all that follows the cached ones. */
-  private inBlocks(whole: Tensor, axis: number, kvHeads: number, size: number): Tensor[] {
-    const { math } = this;
-    const length = Math.floor(math.mostCachedHeads / Math.max(HEADS_IN_A_TILE, kvHeads));
-    const count = Math.ceil(this.shape.past / length);
-    if (count <= 1) return [whole];
-    return Array.from({ length: count }, (_, index) => {
-      const bounds = [index * length, index === count - 1 ? size : (index + 1) * length, axis];
-      return math.apply('Slice', [whole, ...bounds.map((each) => math.graph.integers([each]))], whole.range);
-    });
-  }
-
-  /** The query heads that share a KV head are stacked as rows, so that keys and values are not repeated. */
-  private attend(
-    op: CausalAttentionOp | UnmaskedAttentionOp,
-    values: Record<string, Tensor>,
-    ranges: OpRanges,
-  ): Tensor {
-    const { rows, math } = this;
-    const { heads, kvHeads, headSize } = op;
-    const [stacked, seen] = [(heads / kvHeads) * rows, this.shape.past + rows];
-    const [allKeys, allValues] = [op.key, op.value].map((name) =>
-      this.withPast(op, math.rescale(values[name], ranges.before[name])),
-    );
-    // Scaled before the product, which could overflow otherwise.
-    const scaled = this.reshape(this.times(values[op.query], op.scale), [rows, heads, headSize]);
-    const queries = this.reshape(this.transpose(scaled, 1, 0, 2), [kvHeads, stacked, headSize]);
-    const partScores = allKeys.map((keys) => math.multiply(queries, this.transpose(keys, 1, 2, 0), ranges.inner));
-    const scores = partScores.length > 1 ? math.apply('Concat', partScores, ranges.inner, { axis: 2 }) : partScores[0];
-    const mask = this.times(math.input(PORTS.mask, [1, rows, seen], 1), 2 * scores.range);
-    const masked = math.apply('Add', [this.reshape(scores, [heads, rows, seen]), mask], scores.range);
-    // Scores that are clipped from below do no harm, as long as each query's highest is well above them.
-    this.watch(this.highest(masked, 2), 0, SAFE_SHARE - SCORE_DEPTH / scores.range);
-    const weights = this.reshape(math.apply('Softmax', [masked], 1, { axis: 2 }), [kvHeads, stacked, seen]);
-    const partWeights = this.inBlocks(weights, 2, kvHeads, seen);
-    // Nothing watches a partial sum, so it gets the range of the values, which it cannot leave.
-    const partRange = partWeights.length > 1 ? allValues[0].range : ranges.result;
-    const sum = allValues
-      .map((block, index) => math.multiply(partWeights[index], this.transpose(block, 1, 0, 2), partRange))
-      .reduce((total, part) => math.apply('Add', [total, part], partRange));
-    const mixed = partWeights.length > 1 ? math.rescale(sum, ranges.result) : sum;
-    return this.reshape(this.transpose(this.reshape(mixed, [heads, rows, headSize]), 1, 0, 2), [
-      1,
-      rows,
-      heads * headSize,
-    ]);
   }
 }

@@ -22,9 +22,9 @@ export const canEmulate = available(
 /** The op suite's cases that `qnn` declines. */
 export const QNN_SKIPS = [
   ...OPTIONAL,
-  /^(embed|delta|add|side|activation: tanh)/,
-  /^int8 |(window|shared|cross) attention/,
-  /^layer: (a qwen35 delta|a (gemma3|gemma4) block|qwen35's MTP|from the embedding|a layer norm)/,
+  /^(embed|delta)/,
+  /^int8 |cross attention/,
+  /^layer: (a qwen35 delta|a gemma3 block|qwen35's MTP|from the embedding)/,
 ];
 
 /** The emulator's time goes with the number of weights. */
