@@ -20,7 +20,7 @@ import type { Provider } from './ort/provider.js';
 const SOURCE_FILE = 'source.onnx';
 const COMPILED_FILE = 'compiled.onnx';
 /** Raise it when the same graph and weights come to be compiled in another way. */
-const RECIPE = 1;
+const RECIPE = 2;
 /** Far slower than any board, as the deadline is there to catch a hang. */
 const COMPILE_SECONDS = 300;
 const COMPILED_BYTES_PER_SECOND = 2e5;

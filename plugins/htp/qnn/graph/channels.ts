@@ -12,8 +12,6 @@ export const DAMPING_RANGE = 2;
 
 const SCALE_BITS = 8;
 const LARGEST_CODE = 127;
-/** QNN refuses a scale of 0. */
-const LEAST_SCALE = 1e-12;
 /** By which the damping is chosen. */
 const SAMPLED_ROWS = 64;
 
@@ -53,12 +51,13 @@ function peakIn(row: Float32Array, divisors: Float32Array): { column: number; si
 function round(
   rows: readonly Float32Array[],
   divisors: Float32Array,
+  leastScale: number,
   repeated: readonly number[] = [],
 ): ArrayBufferView[] {
   const width = divisors.length + repeated.length;
   const [codes, scales] = [new Int8Array(rows.length * width), new Float32Array(rows.length)];
   for (const [index, row] of rows.entries()) {
-    const scale = exactScale(Math.max(peakIn(row, divisors).size / LARGEST_CODE, LEAST_SCALE));
+    const scale = exactScale(Math.max(peakIn(row, divisors).size / LARGEST_CODE, leastScale));
     const own = codes.subarray(index * width, (index + 1) * width);
     for (let at = 0; at < row.length; at++) own[at] = Math.floor(row[at] / divisors[at] / scale + 0.5);
     // Each copy takes its share of what the others miss, or all would be off to the same side.
@@ -76,22 +75,29 @@ function round(
 }
 
 /** `extra` follows the codes and the scales, and is written once. */
-function packing(weight: Weight, divisors: Float32Array, extra: ArrayBufferView, repeated?: readonly number[]) {
+function packing(
+  weight: Weight,
+  divisors: Float32Array,
+  leastScale: number,
+  extra: ArrayBufferView,
+  repeated?: readonly number[],
+) {
   const extras = [extra];
-  return (slab: Uint8Array) => [...round(rowsOf(weight, slab), divisors, repeated), ...extras.splice(0)];
+  return (slab: Uint8Array) => [...round(rowsOf(weight, slab), divisors, leastScale, repeated), ...extras.splice(0)];
 }
 
 /** The third array has a factor for each column of the input, which undoes that of the weight's. */
-export function asDampedChannels(weight: Weight, levels: Float32Array): Packer {
+export function asDampedChannels(weight: Weight, levels: Float32Array, leastScale: number): Packer {
   const start = () => {
     const damping = dampingFor(sampledRows(weight), levels);
-    return packing(weight, damping, Uint16Array.from(damping, encoderFor({ type: 'u16', range: DAMPING_RANGE })));
+    const factors = Uint16Array.from(damping, encoderFor({ type: 'u16', range: DAMPING_RANGE }));
+    return packing(weight, damping, leastScale, factors);
   };
   return { start, settings: levels };
 }
 
 /** Shares the largest values out among `count` more columns. The third array says which of the input's those repeat. */
-export function asSpreadChannels(weight: Weight, count: number): Packer {
+export function asSpreadChannels(weight: Weight, count: number, leastScale: number): Packer {
   const start = () => {
     const copies = new Float32Array(weight.columns).fill(1);
     const worstOf = (rows: readonly Float32Array[]) =>
@@ -107,7 +113,7 @@ export function asSpreadChannels(weight: Weight, count: number): Packer {
       copies[column]++;
       return column;
     });
-    return packing(weight, copies, Int32Array.from(repeated), repeated);
+    return packing(weight, copies, leastScale, Int32Array.from(repeated), repeated);
   };
   return { start };
 }

@@ -14,6 +14,11 @@ const ZERO_BYTE = 128;
  * of their rows no bits. They are spread over so many more columns.
  */
 const SPARE_COLUMNS = 32;
+/**
+ * Of a row's scale times the input's, over the result's. Below 2^−24 the row's results saturate, even if it is all zeros.
+ * Rounding a row to this costs far less than a step of the result.
+ */
+const LEAST_SCALE_RATIO = 2 ** -22;
 
 /** The code of zero, and how many codes span the range. */
 const FORMS = {
@@ -81,7 +86,10 @@ export class Integers implements Arithmetic {
   weigh({ weight, accumulate }: MatmulOp, input: Tensor, rows: number, range: number, levels: Float32Array): Tensor {
     const { graph } = this;
     const columns = weight.columns + (accumulate ? SPARE_COLUMNS : 0);
-    const packer = accumulate ? asSpreadChannels(weight, SPARE_COLUMNS) : asDampedChannels(weight, levels);
+    const leastScale = (LEAST_SCALE_RATIO * rangeFor(range)) / input.range;
+    const packer = accumulate
+      ? asSpreadChannels(weight, SPARE_COLUMNS, leastScale)
+      : asDampedChannels(weight, levels, leastScale);
     const [codes, scales, extra] = graph.store(weight, packer, [
       ['i8', [weight.rows, columns]],
       ['f32', [weight.rows]],

@@ -135,7 +135,7 @@ describe.skipIf(!canEmulate).each([73, 68])('on an emulated v%i', (hexagon) => {
 
   test('a whole LFM2 agrees across chunks, also after its layers have been away', async () => {
     const [length, chunk] = [160, 32];
-    const model = await openModel(await generateModel({ ...LFM2, tied: true }), { context: length });
+    const model = await openModel(await generateModel(LFM2), { context: length });
     const events: EngineEvent[] = [];
     const placement = 'qnn:0-head';
     const options = { threads: 1, chunk, maxOutputs: chunk, plugins, cacheFolder, placement };

@@ -75,6 +75,23 @@ describe.skipIf(!canEmulate)('the emulated qnn', () => {
     await expect(qnn.run(rowsThrough([narrow], 0, noise(32, 1)))).rejects.toThrow('is one block');
   });
 
+  test.each([false, true])('on v68, multiplies by rows that fade to zeros (accumulating: %s)', async (accumulate) => {
+    const [size, path] = [32, join(scratchFolder(), 'weights')];
+    const faded = noise(size * size, 1).map((value, at) => value * 2 ** -Math.floor(at / size));
+    writeFileSync(path, faded.fill(0, -size));
+    const ranges = [{ path, offset: 0, rows: size, stride: 4 * size }];
+    const weight = { name: 'faded', type: 'F32', rows: size, columns: size, ranges } as const;
+    const layer = defineLayer(1, '0', size, [
+      { op: 'activation', input: 'x', output: 'y', activation: 'none' },
+      { op: 'matmul', input: 'x', output: 'y', weight, accumulate },
+    ]);
+    const [qnn, cpu] = [await started(emulatedQnn(emulating(68)), [layer]), await startedCpu([layer])];
+    const request = rowsThrough([layer], 0, noise(16 * size, 2));
+    const { output, counters } = await qnn.run(request);
+    expect(counters.redone).toBe(0);
+    expect(layerError(output, (await cpu.run(request)).output, size)).toBeLessThan(0.01);
+  });
+
   test('redoes no step with the weights of another file that has taken the same name', async () => {
     const [weight] = weightsOf((await smallestBlocks())[0]);
     const [source, path] = [weight.ranges[0].path, join(scratchFolder(), 'model.gguf')];
