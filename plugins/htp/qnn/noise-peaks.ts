@@ -26,7 +26,8 @@ export async function peaksOnNoise(session: SessionOptions, layer: Layer, owner?
     const { peaks } = await meter.measure(layer, sampleFor(layer));
     const ops = peaks.ops.map(({ result, inner, levels }, index) => {
       const op = layer.ops[index];
-      const isRare = op.op === 'glu' || op.op === 'conv' || (op.op === 'matmul' && op.accumulate);
+      const isRareProduct = op.op === 'matmul' && (op.accumulate || layer.ops[index - 1]?.op === 'glu');
+      const isRare = op.op === 'glu' || op.op === 'conv' || isRareProduct;
       const room = isRare ? NOISE_ROOM.rare : NOISE_ROOM.even;
       return { result: room * result, inner: room * inner, levels };
     });
