@@ -15,6 +15,10 @@ export class Generation {
     this.hasFloats = hexagon >= FIRST_WITH_FLOATS;
   }
 
+  get cacheType(): 'f16' | 'u16' {
+    return this.hasFloats ? 'f16' : 'u16';
+  }
+
   /** For the handshake: the size of each type that takes more room in a graph than in its file. */
   get widenings(): Record<string, number> {
     const bitsOf = (type: WeightType): number => (8 * storedBytes(type, VALUES)) / VALUES;

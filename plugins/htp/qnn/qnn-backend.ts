@@ -19,10 +19,11 @@ import { CpuDetour } from './cpu-detour.js';
 import { describeNpu, type Survey, survey } from './device.js';
 import { Generation } from './generation.js';
 import type { OwnerOf } from './graph/attention.js';
+import { everyGraph } from './graph/every-graph.js';
 import { COMPILE_COPIES, COMPILER_BYTES, piecesOf } from './graph/pieces.js';
 import { type RangedLayer, withFixedRanges, withFloatRanges } from './graph/ranges.js';
-import { CHUNK_ROWS, decodes, everyShape, sharesCache } from './graph/shapes.js';
-import { SplitGraph } from './graph/split-graph.js';
+import { CHUNK_ROWS, decodes, sharesCache } from './graph/shapes.js';
+import { stagesOf } from './graph/stages.js';
 import { GraphCache } from './graph-cache.js';
 import { type HeldLayer, HeldState } from './held-state.js';
 import { type Limits, readLimits } from './limits.js';
@@ -32,6 +33,7 @@ import type { Provider } from './ort/provider.js';
 import { ResidentGraphs } from './resident-graphs.js';
 import { openMemory } from './shared-memory.js';
 import { chunksOf, type Span } from './spans.js';
+import { StagedPass } from './staged-pass.js';
 
 /**
  * What one process can map on the DSP for certain. It has 32-bit addresses, and Linux aligns a buffer to its size rounded
@@ -70,6 +72,7 @@ interface Opened {
   readonly graphs: ResidentGraphs;
   readonly generation: Generation;
   readonly detour: CpuDetour;
+  readonly staged: StagedPass;
 }
 
 export class QnnBackend implements ServedBackend {
@@ -104,7 +107,8 @@ export class QnnBackend implements ServedBackend {
     const find = (id: number) => this.loaded(id);
     const graphs = new ResidentGraphs(session, provider, compiler, memory, generation, find);
     const detour = new CpuDetour(session, this.busy, find);
-    this.state = { session, limits, provider, compiler, memory, graphs, generation, detour };
+    const staged = new StagedPass(session, memory, graphs, generation);
+    this.state = { session, limits, provider, compiler, memory, graphs, generation, detour, staged };
     return {
       ...SUPPORT,
       name: this.name,
@@ -135,7 +139,7 @@ export class QnnBackend implements ServedBackend {
     if (this.layers.has(layer.id)) await this.drop(layer.id);
     const { session, memory, generation } = this.opened;
     const ranged = await this.withRanges(layer, (id) => this.loaded(id).layer);
-    const held = new HeldState(ranged, generation.hasFloats ? 'f16' : 'u16', session, memory);
+    const held = new HeldState(ranged, generation.cacheType, session, memory);
     this.layers.set(layer.id, { layer: ranged, held, redoneInARow: 0 });
   }
 
@@ -155,9 +159,8 @@ export class QnnBackend implements ServedBackend {
     const ranged: RangedLayer[] = [];
     const ownerOf = (id: number) => ranged.find((layer) => layer.id === id) ?? this.loaded(id).layer;
     for (const layer of layers) ranged.push(await this.withRanges(layer, ownerOf));
-    const graphsOf = (piece: readonly RangedLayer[]) =>
-      everyShape(piece, session).map((shape) => new SplitGraph(piece, shape, generation.arithmetic(), ownerOf).onnx);
-    await compiler.prepare(piecesOf(ranged, limits.compilerBytes, bytesPerSecond).flatMap(graphsOf));
+    const pieces = piecesOf(ranged, limits.compilerBytes, bytesPerSecond);
+    await compiler.prepare(pieces.flatMap((piece) => everyGraph(piece, session, generation, ownerOf)));
   }
 
   async run(request: RunRequest): Promise<RunResult> {
@@ -222,13 +225,16 @@ export class QnnBackend implements ServedBackend {
 
   /** A decoder's graph sees one slot's state, so each sequence in the request is an execution. */
   private async runPiece(layers: readonly RangedLayer[], request: RunRequest): Promise<Float32Array> {
-    const { graphs, detour } = this.opened;
+    const { session, graphs, detour, staged } = this.opened;
     const width = outputWidth(layers[layers.length - 1]);
     const output = new Float32Array(request.outputs.length * width);
     const stops = layers.map(({ id }) => this.loaded(id));
     // A decoder's peaks are those of all rows but the first.
     const firstApart = decodes(layers) && this.peaks.has(layers[0].id);
-    const spans = layers.some(runsWhole) ? [request] : chunksOf(request, decodes(layers), firstApart);
+    const stages = stagesOf(layers[0], session, request.slots.length);
+    const spans = layers.some(runsWhole)
+      ? chunksOf(request, stages !== undefined, false, Infinity)
+      : chunksOf(request, decodes(layers), firstApart);
     // A shared cache already holds these rows.
     const depthOf = ({ positions }: Span) => positions[0] + (layers.some(sharesCache) ? positions.length : 0);
     // One context length for all, or sequences of different lengths would swap graphs at every step.
@@ -239,7 +245,9 @@ export class QnnBackend implements ServedBackend {
       done += span.outputs.length;
       if (firstApart && span.positions[0] === 0) this.counters.first_rows++;
       else {
-        const clipped = (await graphs.obtain(layers, span.positions.length, depth)).run(span, rows);
+        const clipped = stages
+          ? await staged.run(stages, span, rows)
+          : (await graphs.obtain(layers, span.positions.length, depth)).run(span, rows);
         this.countExecution(stops[0], clipped);
         if (!clipped) continue;
       }

@@ -4,7 +4,7 @@ import { cacheOwnerOf } from '../../../agent/model/layer.js';
 import type { Compiler } from './compiler.js';
 import type { Generation } from './generation.js';
 import type { RangedLayer } from './graph/ranges.js';
-import { shapeFor } from './graph/shapes.js';
+import { type Shape, shapeFor } from './graph/shapes.js';
 import { SplitGraph } from './graph/split-graph.js';
 import type { HeldLayer } from './held-state.js';
 import { LoadedGraph } from './loaded-graph.js';
@@ -48,11 +48,17 @@ export class ResidentGraphs {
       if (each.first === first && each.last === last && each.rows === rows && each.past === past) return each.loaded;
       this.release(each);
     }
-    const startedAt = performance.now();
-    const graph = new SplitGraph(layers, shape, this.generation.arithmetic(), (id) => this.find(id).layer);
-    const session = await this.compiler.load(graph.onnx, memorySettings(this.memory.shared));
-    const loaded = new LoadedGraph(this.provider, this.memory, session, graph, (id) => this.find(id).held);
+    const loaded = await this.load(layers, shape, this.find);
     this.residents.add({ first, last, rows, past, loaded });
+    return loaded;
+  }
+
+  /** A graph that the caller releases. */
+  async load(layers: readonly RangedLayer[], shape: Shape, find: (layerId: number) => HeldLayer): Promise<LoadedGraph> {
+    const startedAt = performance.now();
+    const graph = new SplitGraph(layers, shape, this.generation.arithmetic(), (id) => find(id).layer);
+    const session = await this.compiler.load(graph.onnx, memorySettings(this.memory.shared));
+    const loaded = new LoadedGraph(this.provider, this.memory, session, graph, (id) => find(id).held);
     this.loadMs += Math.ceil(performance.now() - startedAt);
     return loaded;
   }

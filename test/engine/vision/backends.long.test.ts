@@ -1,6 +1,6 @@
 // Towers, and the language model's positions beside them, on PoCL and the emulated NPUs.
 import { describe, expect, test } from 'vitest';
-import type { Engine, EngineOptions } from '../../../agent/engine/types.js';
+import type { Engine, EngineOptions, Image } from '../../../agent/engine/types.js';
 import { EMULATOR, canEmulate as hasHexagon } from '../../plugins/htp/emulated-board.js';
 import { canEmulate, emulating } from '../../plugins/htp/qnn/emulator.js';
 import { hasPocl, POCL } from '../../plugins/opencl/devices.js';
@@ -19,8 +19,10 @@ function divergence([expected], [actual]): number {
   return expected.reduce((sum, { id, logprob }) => sum + Math.exp(logprob) * (logprob - logprobOf(id)), 0);
 }
 
-async function see(engine: Engine, seed: number) {
-  const prompt = { messages: [showing('Look:', waves(384, 224, seed), 'What?')] };
+async function see(engine: Engine, picture: number | Image) {
+  const prompt = {
+    messages: [showing('Look:', typeof picture === 'number' ? waves(384, 224, picture) : picture, 'What?')],
+  };
   return (await engine.generate({ prompt, maxTokens: 1, logprobs: 272 })).logprobs;
 }
 
@@ -35,6 +37,23 @@ describe.each(ON)('on %s', (where, isThere, placement, plugins) => {
     expect(
       other.events.filter(({ type, part }) => type === 'backend_fault' || (type === 'step_redone' && part)),
     ).toEqual([]);
+    expect(error).toBeLessThan(Math.min(0.01, otherPicture / 5));
+  });
+
+  test.skipIf(!isThere)("a picture of 1,536 patches under `high` has the CPU's answer", async () => {
+    const [path, options] = [await visionModel('qwen35', 'Q8_0'), { ...PLAIN, context: 512 }];
+    const [cpu, other] = [await testEngine(path, options), await testEngine(path, { ...options, placement, plugins })];
+    const large = (seed: number): Image => ({ data: waves(768, 512, seed), detail: 'high' });
+    const expected = await see(cpu, large(0));
+    const [error, otherPicture] = [
+      divergence(expected, await see(other, large(0))),
+      divergence(expected, await see(cpu, large(2))),
+    ];
+    console.info({ where, error, otherPicture });
+    expect(other.status().vision.placement).toBe(`${placement}:embed,${placement}:0-3,${placement}:head`);
+    expect(other.events.filter(({ part, type }) => part && ['backend_fault', 'step_redone'].includes(type))).toEqual(
+      [],
+    );
     expect(error).toBeLessThan(Math.min(0.01, otherPicture / 5));
   });
 });

@@ -17,13 +17,14 @@ export function columnsOf({ cache, past }: View, rows: number): number {
 export function markSeen(
   view: View,
   rows: number,
-  { slots, positions }: Span,
+  { slots, positions, seen }: Span,
   mark: (start: number, end: number) => void,
 ): void {
   const { cache, past, window } = view;
   const columns = columnsOf(view, rows);
   for (let row = 0, at = 0; row < rows; row++, at += columns) {
     if (row >= slots.length) mark(at + columns - 1, at + columns);
+    else if (seen) mark(at, at + seen);
     else if (cache === 'none') mark(at + row - positions[row], at + slots.lastIndexOf(slots[row]) + 1);
     else {
       const oldest = Math.max(0, positions[row] + 1 - window);

@@ -50,8 +50,8 @@ function stepUp(size: number, wanted: number, most: number): number {
 
 /**
  * The row counts of layers that must run whole. An encoder of sound or of square tiles takes more rows than its model's
- * context, and always takes them all. One with a grid of any size has the context for its usual pictures. Its larger
- * graphs take gigabytes to compile, so they wait until a picture needs them.
+ * context, and always takes them all. One with a grid of any size has the context for its usual pictures, and takes
+ * larger ones in stages.
  */
 function wholeSizes(layers: readonly Layer[], { maxRows, context }: SessionOptions): number[] {
   if (maxRows > Math.max(CHUNK_ROWS, context)) {
@@ -61,6 +61,11 @@ function wholeSizes(layers: readonly Layer[], { maxRows, context }: SessionOptio
   const sizes = [CHUNK_ROWS];
   for (let size = CHUNK_ROWS; size < maxRows; size *= GROWTH) sizes.push(Math.min(GROWTH * size, maxRows));
   return sizes;
+}
+
+/** The most rows that one graph of such layers takes. */
+export function mostWholeRows(layers: readonly Layer[], session: SessionOptions): number {
+  return Math.max(CHUNK_ROWS, ...wholeSizes(layers, session));
 }
 
 /** The smallest shape for `count` rows that find `depth` positions in their caches. */
