@@ -40,6 +40,11 @@ it('a cap that parts them sends all to the CPU', () => {
   expect(formatPlacement(withGroupsWhole(parted, layers).decode, layers)).toBe('cpu:embed,htp:0-1,cpu:2-7,cpu:head');
 });
 
+it('qnn takes all of Gemma 4 but its embedding', async () => {
+  const report = inspectModel(await openModel(await generateModel({ family: 'gemma4', type: 'Q8_0' })));
+  expect(report.layers.filter(({ obstacles }) => obstacles.qnn).map(({ name }) => name)).toEqual(['embed']);
+});
+
 it('Gemma 3 is kept off qnn, its head too, with the reason', async () => {
   const report = inspectModel(await openModel(await generateModel({ family: 'gemma3', type: 'Q8_0' })));
   expect(new Set(report.layers.map(({ obstacles }) => obstacles.qnn))).toEqual(
