@@ -85,6 +85,8 @@ export class Scheduler {
       if (!result) return;
       const ms = performance.now() - startedAt;
       await this.commit(scheduled, batch, result, ms);
+      // A quick mask is then ready for the next step.
+      if (!this.isAlone(contended)) for (const { sequence } of scheduled) void sequence.workOutMask();
       if (prefill) await this.afterPrefill(prefill, ms);
     } finally {
       for (const { checkpoint } of scheduled) if (checkpoint) this.cache.release(checkpoint);
@@ -103,6 +105,10 @@ export class Scheduler {
   /** For the next step: all that are running, or the first suspect alone. */
   private get candidates(): [Sequence, Slot][] {
     return [...this.running].filter(([sequence]) => sequence === (this.suspects[0] ?? sequence));
+  }
+
+  private isAlone(contended: boolean): boolean {
+    return this.candidates.length === 1 && !contended;
   }
 
   private needsPrefill([sequence, slot]: [Sequence, Slot]): boolean {
@@ -127,7 +133,8 @@ export class Scheduler {
   private async schedule(contended: boolean): Promise<{ scheduled: Scheduled[]; prefill?: Scheduled }> {
     const { speculator, candidates } = this;
     // A grammar's mask is worked out while the model computes. Beside others, its sequence sits out until that is done.
-    const isAlone = candidates.length === 1 && !contended;
+    const isAlone = this.isAlone(contended);
+    for (const [sequence] of candidates) if (!sequence.hasMask) setImmediate(() => void sequence.workOutMask());
     const ready = candidates.filter(([sequence]) => !sequence.ended && (isAlone || sequence.hasMask));
     const decoding = ready.filter((each) => !this.needsPrefill(each));
     const [sequence, slot] = ready.find((each) => this.needsPrefill(each)) ?? [];

@@ -42,7 +42,7 @@ export class Sequence {
   /** Drafted tokens that a step has checked. */
   drafted = 0;
   ended = false;
-  /** False while its constraint works out which tokens may come next. */
+  /** False until its constraint has worked out which tokens may come next. */
   hasMask = true;
 
   private readonly sampler: Sampler;
@@ -122,7 +122,18 @@ export class Sequence {
   start(cachedTokens: number): void {
     this.cachedTokens = cachedTokens;
     this.startedAt = performance.now();
-    this.awaitMask();
+    this.hasMask = !this.isConstrained;
+    void this.workOutMask();
+  }
+
+  /** Once for each token, however often it is called. A failure ends the sequence. */
+  async workOutMask(): Promise<void> {
+    if (this.hasMask || this.ended) return;
+    const onReady = (): void => {
+      this.hasMask = true;
+    };
+    this.mask ??= this.request.constraint?.ready().then(onReady, (error: unknown) => this.fail(error));
+    await this.mask;
   }
 
   /** How many of each row's highest logits the next `tokens` calls of `advance` need; Infinity for whole rows. */
@@ -134,7 +145,7 @@ export class Sequence {
 
   /** Extends the answer by one token, given the logits that follow `tokens`. True if it goes on, and with `drafted`. */
   async advance(row: () => LogitRow, drafted?: number): Promise<boolean> {
-    await this.mask;
+    await this.workOutMask();
     try {
       return !this.ended && this.draw(row(), drafted) === drafted && !this.ended;
     } catch (error) {
@@ -178,18 +189,8 @@ export class Sequence {
     this.budget.spend(token, [stageBefore, this.stage].includes('thinking'));
     if (endsTurn || this.stream.stopped) this.finish('stop');
     else if (this.room <= 0) this.finish('length');
-    else this.awaitMask();
+    else [this.hasMask, this.mask] = [!this.isConstrained, undefined];
     return token;
-  }
-
-  private awaitMask(): void {
-    const { constraint } = this.request;
-    if (!constraint) return;
-    this.hasMask = false;
-    const onReady = (): void => {
-      this.hasMask = true;
-    };
-    this.mask = constraint.ready().then(onReady, (error: unknown) => this.fail(error));
   }
 
   private visibleBytes(token: number): Uint8Array {

@@ -58,7 +58,7 @@ export interface SamplingOptions {
 
 /** Limits which token may come next. It works out each mask while the model computes the logits. */
 export interface TokenConstraint {
-  /** Await it before each `mask`. Rejects if the constraint has failed. */
+  /** Starts the work on the next mask. Await it before each `mask`. Rejects if the constraint has failed. */
   ready(): Promise<void>;
   /** Sets the logits of forbidden tokens to -Infinity. */
   mask(logits: Float32Array): void;

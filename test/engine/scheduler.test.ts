@@ -255,6 +255,17 @@ it('a sequence whose mask is not ready sits out, and holds nobody up', async () 
   expect((await Promise.all(results)).map(({ text }) => text)).toEqual(['bcbc', 'bcbcbc']);
 });
 
+it("a lone sequence's mask is worked out while the back end has its rows", async () => {
+  const { submit, say, steps } = harness();
+  const stepsUnderWay = [];
+  const ready = async () => void stepsUnderWay.push(steps.length);
+  const result = submit({ maxTokens: 2, constraint: { ready, mask() {}, accept() {} } });
+  await say(BC);
+  await vi.waitUntil(() => stepsUnderWay.length === 2, { timeout: 60_000 });
+  await say(BC);
+  expect([(await result).text, stepsUnderWay[1]]).toEqual(['bcbc', 1]);
+});
+
 it('a preempted answer is prefilled again from its tokens, and goes on', async () => {
   const { submit, say, begun, steps, cache } = harness();
   const result = submit({ maxTokens: 3 }, [10, 11, 12]);

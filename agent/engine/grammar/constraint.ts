@@ -43,6 +43,7 @@ export class GrammarConstraint implements TokenConstraint {
   /** Counts toward `LONGEST_GUESS`, from an overruling to the end of its string. */
   private guessed?: number;
   private wasForced = false;
+  private accepted?: number;
   private pending?: Promise<void>;
 
   /** `tags` has what the grammar reads for each token that is a tag. Where that does not fit, the token is text. */
@@ -56,7 +57,7 @@ export class GrammarConstraint implements TokenConstraint {
   }
 
   ready(): Promise<void> {
-    this.pending ??= this.prepare();
+    this.pending ??= this.prepare(this.accepted);
     return this.pending;
   }
 
@@ -81,10 +82,7 @@ export class GrammarConstraint implements TokenConstraint {
 
   accept(token: number): void {
     if (this.tokenizer.endsTurn(token)) return;
-    this.masks = undefined;
-    this.pending = this.prepare(token);
-    // The answer may have ended, and then nobody asks.
-    this.pending.catch(() => {});
+    [this.accepted, this.masks, this.pending] = [token, undefined, undefined];
   }
 
   private async prepare(token?: number): Promise<void> {
