@@ -11,14 +11,15 @@ interface Flags {
   readonly group?: string[];
   readonly renew?: boolean;
   readonly revoke?: boolean;
+  readonly force?: boolean;
   readonly json?: boolean;
 }
 
-async function run(names: string[], { fleet, role, group, renew, revoke, json }: Flags): Promise<void> {
+async function run(names: string[], { fleet, group, json, ...request }: Flags): Promise<void> {
   const { configSchema } = await import('../service/config/schema.js');
   const { readFleet } = await import('../operator/provision/fleet-file.js');
   const { provision } = await import('../operator/provision/provision.js');
-  const result = await provision(await readFleet(fleet, configSchema), { names, role, groups: group, renew, revoke });
+  const result = await provision(await readFleet(fleet, configSchema), { ...request, names, groups: group });
   const rows = [...result.members, { role: 'broker', name: '', ...result.broker }];
   if (json) printJson(result);
   else printTable(rows.map((row) => [row.role, row.name, row.state, relative('.', row.folder)]));
@@ -35,6 +36,7 @@ export function register(program: Command): void {
     .option('--group <name>', 'a group of the boards, in place of those they have; repeatable', repeated)
     .option('--renew', 'replace their passwords')
     .addOption(new Option('--revoke', 'take their logins away, and delete their folders').conflicts(['renew', 'group']))
+    .option('--force', 'change a port or the topic root, which cuts off the members that are installed')
     .addOption(jsonOption())
     .action(run);
 }

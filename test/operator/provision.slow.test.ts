@@ -87,10 +87,10 @@ describe('provisioning', () => {
     const before = kept();
     rmSync(path('boards/shipped'), { recursive: true });
     set({ broker: 'mqtts://[2001:db8::1]:443', settings: { threads: 2 } });
-    expect((await run('')).members).toMatchObject([{ name: 'a', state: 'updated' }]);
+    expect((await run('', { force: true })).members).toMatchObject([{ name: 'a', state: 'updated' }]);
     expect(await configOf('boards/a')).toMatchObject({ threads: 2, groups: ['lab'] });
     expect(kept()).toEqual(before);
-    set({ broker: 'mqtts://third.test' });
+    set({ broker: 'mqtts://third.test:443' });
     await run('');
     const certificate = new X509Certificate(read('broker/hexling.pem'));
     expect(certificate.subjectAltName).toBe('DNS:third.test, IP Address:2001:DB8:0:0:0:0:0:1, DNS:broker.test');
@@ -122,6 +122,9 @@ describe('provisioning', () => {
       [{ broker: 'mqtt://broker.test' }, /broker must be mqtts:/],
       [{ broker: 'mqtts://me:secret@broker.test' }, /broker must be mqtts:/],
       [{ application_port: 8883 }, /must differ/],
+      [{ broker: 'mqtts://broker.test:443' }, /the broker's port from 8883 to 443 would cut off.*--force/],
+      [{ application_port: 9000 }, /application_port from 8884 to 9000 would cut off/],
+      [{ topic_root: 'acme' }, /topic_root from hexling to acme would cut off/],
       [{ topic_root: '%u' }, /no %/],
       [{ root_key_file: 'root.key' }, /holds a private key/],
       [{ root_key_file: undefined }, /hexling keygen/],
@@ -191,7 +194,7 @@ describe.skipIf(!MOSQUITTO)('a provisioned fleet', () => {
       const [port, application_port] = [await freePort(), await freePort()];
       if (port === application_port) continue;
       fleet.set({ broker: `mqtts://127.0.0.1:${port}`, application_port, mosquitto_dir: path('broker') });
-      await run('a b', { groups: ['lab'] });
+      await run('a b', { groups: ['lab'], force: true });
       await run('c');
       await run('ops', { role: 'operator' });
       await run('shop other', { role: 'application' });

@@ -8,6 +8,7 @@ import { EVERY_DEVICE, targetName } from '../../protocol/topics.js';
 import { tryLock } from '../../util/lock.js';
 import { type Account, accountsFile, hashOf, isPasswordOf, newPassword } from './accounts.js';
 import { certificatesFor } from './certificates.js';
+import { recordEndpoints, refuseNewEndpoints } from './endpoints.js';
 import { readIfPresent, writeFolder } from './files.js';
 import type { Fleet } from './fleet-file.js';
 import { memberFiles, PASSWORD_FILE } from './member-files.js';
@@ -23,6 +24,8 @@ export interface Request {
   readonly groups?: readonly string[];
   readonly renew?: boolean;
   readonly revoke?: boolean;
+  /** Takes a new port or topic root, although members have the old one. */
+  readonly force?: boolean;
 }
 
 export interface Member {
@@ -101,6 +104,7 @@ async function readAccounts({ folder }: Fleet): Promise<Accounts> {
 async function apply(fleet: Fleet, request: Request): Promise<Provisioned> {
   const accounts = await readAccounts(fleet);
   const hasMembers = accounts.size > 0;
+  if (hasMembers && !request.force) await refuseNewEndpoints(fleet);
   const before = JSON.stringify([...accounts.values()]);
   const present = (): string[] =>
     [...accounts.values()].filter((account) => existsSync(folderOf(fleet, account))).map(({ name }) => name);
@@ -134,6 +138,7 @@ async function apply(fleet: Fleet, request: Request): Promise<Provisioned> {
   const all = [...accounts.values()];
   const folder = join(fleet.folder, 'broker');
   const changed = await writeFolder(folder, brokerFiles(fleet, all, certificates));
+  await recordEndpoints(fleet);
   for (const account of revoked) {
     await rm(folderOf(fleet, account), { recursive: true, force: true });
     note(account, 'revoked');
