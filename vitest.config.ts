@@ -9,8 +9,10 @@ export default defineConfig({
   test: {
     // Many suites mostly wait for brokers and timers, so a small machine takes more workers than it has cores.
     maxWorkers: Math.max(3, availableParallelism() - 1),
+    setupFiles: ['test/support/setup.ts'],
     projects: [
       {
+        extends: true,
         test: {
           name: 'quick',
           include: ['test/**/*.test.ts'],
@@ -19,8 +21,8 @@ export default defineConfig({
           hookTimeout: 600_000,
         },
       },
-      { test: { name: 'slow', include: [SLOW], ...PATIENT } },
-      { test: { name: 'long', include: [LONG], ...PATIENT } },
+      { extends: true, test: { name: 'slow', include: [SLOW], ...PATIENT } },
+      { extends: true, test: { name: 'long', include: [LONG], ...PATIENT } },
     ],
   },
 });

@@ -1,7 +1,8 @@
 // A self-update with the archives that `npm run package` builds.
-import { execFileSync } from 'node:child_process';
+import { execFile } from 'node:child_process';
 import { readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { promisify } from 'node:util';
 import { beforeAll, describe, expect, it } from 'vitest';
 import { describeArchive } from '../../../agent/operator/push/archive.js';
 import { sign } from '../../../agent/protocol/signing/signed.js';
@@ -19,16 +20,18 @@ const HOW_TO_GET = 'see docs/deployment.md, "Building the packages"';
 const canBuild = available(process.arch === 'x64', 'an x86-64 machine', HOW_TO_GET) && tool('clang-19', HOW_TO_GET);
 const arm = arm64();
 
-function build(kind: string): string {
+const run = promisify(execFile);
+
+async function build(kind: string): Promise<string> {
   const args = [packagePath('scripts/package.ts'), kind, '--out', scratchFolder()];
-  return execFileSync(packagePath('node_modules/.bin/tsx'), args, { encoding: 'utf8' }).trim();
+  return (await run(packagePath('node_modules/.bin/tsx'), args)).stdout.trim();
 }
 
 describe.skipIf(!MOSQUITTO || !canBuild)('a real release', () => {
   const fleet = useFleet();
   let archive: string;
-  beforeAll(() => {
-    archive = build('update-amd64');
+  beforeAll(async () => {
+    archive = await build('update-amd64');
   });
 
   it.each([
@@ -84,13 +87,13 @@ describe.skipIf(!MOSQUITTO || !canBuild)('a real release', () => {
 
   it.skipIf(!arm)('the offline archive comes over MQTT, and runs on its own Node under qemu', async () => {
     const folder = scratchFolder();
-    execFileSync('tar', ['-xzf', build('archive'), '-C', folder]);
+    await run('tar', ['-xzf', await build('archive'), '-C', folder]);
     const [name] = readdirSync(folder);
     // Stands in for an arm64 kernel.
     const loader = join(folder, name, 'runtime/lib/ld-linux-aarch64.so.1');
     renameSync(loader, `${loader}.real`);
     writeFileSync(loader, `#!/bin/sh\nexec ${arm?.qemu} -cpu cortex-a76 "$0.real" "$@"\n`, { mode: 0o755 });
-    execFileSync('tar', ['-cf', 'archive.tar.gz', '-I', 'gzip -1', name], { cwd: folder });
+    await run('tar', ['-cf', 'archive.tar.gz', '-I', 'gzip -1', name], { cwd: folder });
 
     const all = await fleet();
     const { board, trust, hexling } = await operatorOf({ url: all.broker.url, ...all });
