@@ -192,11 +192,14 @@ describe('a recurrent model', () => {
     engine.events.length = 0;
     draftLike(expected, 0.7);
     // Moves race the steps, so it answers until enough of them have come in between.
-    for (let during = 0; during < 6; await Promise.all(asked)) {
+    let during = 0;
+    for (let answers = 0; answers < 30 && during <= 5; answers++) {
       const before = engine.events.length;
       expect(visible(await engine.generate({ ...SAMPLED, constraint }))).toEqual(visible(expected));
       during += engine.events.length - before;
+      await Promise.all(asked);
     }
+    expect(during).toBeGreaterThan(5);
     expect(new Set(engine.events.map(({ type }) => type))).toEqual(new Set(['placement_changed']));
   });
 });
