@@ -1,6 +1,6 @@
 /** A run's side input, through which a layer can also be given values that it would otherwise get from another. */
 import { HexlingError } from '../errors.js';
-import { cacheOwnerOf, defineLayer } from '../model/layer.js';
+import { defineLayer, sharesCache } from '../model/layer.js';
 import type { Layer, Op, SideOp } from '../model/ops.js';
 
 /** What the op reads of `rows` rows. */
@@ -30,7 +30,7 @@ export function joinColumns(parts: readonly Float32Array[], rows: number): Float
 
 /** A layer that reads another's cache, with one of its own instead. A row's key is at `offset`, and its value follows. */
 export function withCacheFromSide(layer: Layer, offset: number): Layer {
-  if (cacheOwnerOf(layer) === undefined) return layer;
+  if (!sharesCache(layer)) return layer;
   const ops = layer.ops.flatMap((op): Op[] => {
     if (op.op !== 'attention' || op.cache !== 'shared') return [op];
     const [key, value, width] = ['shared key', 'shared value', op.kvHeads * op.headSize];

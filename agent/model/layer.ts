@@ -183,6 +183,10 @@ export function cacheOwnerOf(layer: Layer): number | undefined {
   return layer.ops.flatMap((op) => (op.op === 'attention' && op.cache === 'shared' ? op.layer : []))[0];
 }
 
+export function sharesCache(layer: Layer): boolean {
+  return cacheOwnerOf(layer) !== undefined;
+}
+
 /** The columns of side input that the layers need. */
 export function sideWidthOf(layers: readonly Layer[]): number {
   return Math.max(0, ...layers.flatMap(({ ops }) => ops.map((op) => (op.op === 'side' ? op.offset + op.width : 0))));

@@ -2,7 +2,7 @@
 
 import type { SessionOptions } from '../backend/backend.js';
 import { splitName } from '../backend/names.js';
-import { bytesPerStep, cacheOwnerOf, isStateful, savedBytes, shortestWindow } from '../model/layer.js';
+import { bytesPerStep, isStateful, savedBytes, sharesCache, shortestWindow } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import { sum } from '../util/sum.js';
 import { countedBytes } from './assign.js';
@@ -55,7 +55,7 @@ export function layerCost(situation: Situation, on: BackendProfile, layer: Layer
   const rows = Math.ceil(mix.promptTokens / on.paddedRows) * on.paddedRows;
   const overflowMs = (chunks(situation) * measured.decodeMs * measured.vtcmOverflowBytes) / (bytesPerStep(layer) || 1);
   // Only a prompt's last row goes through the head, and through the layers that keep no cache of their own.
-  const seesOneRow = layer.id === layers.length - 1 || cacheOwnerOf(layer) !== undefined;
+  const seesOneRow = layer.id === layers.length - 1 || sharesCache(layer);
   const computeMs = seesOneRow ? measured.decodeMs : rows * measured.prefillMs;
   const depth = Math.min(mix.depth, shortestWindow([layer]));
   return {

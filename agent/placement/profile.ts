@@ -1,5 +1,5 @@
 /** What has been measured of each kind of back end, for one model on one device. */
-import { bytesPerStep, cacheOwnerOf, isRowWise, shortestWindow, weightsOf } from '../model/layer.js';
+import { bytesPerStep, isRowWise, sharesCache, shortestWindow, weightsOf } from '../model/layer.js';
 import type { Layer } from '../model/ops.js';
 import type { CompilerMemory } from './compiler-memory.js';
 
@@ -64,7 +64,7 @@ const kinds = new WeakMap<Layer, string>();
 function mixerOf(layer: Layer): string {
   const recurrent = ['delta', 'conv'].find((name) => layer.ops.some(({ op }) => op === name));
   const reach = Number.isFinite(shortestWindow([layer])) ? 'window' : 'attention';
-  return recurrent ?? (cacheOwnerOf(layer) === undefined ? reach : `shared ${reach}`);
+  return recurrent ?? (sharesCache(layer) ? `shared ${reach}` : reach);
 }
 
 /** Layers of one kind take the same time: `attention Q4_0+Q6_K 8847360`. */

@@ -7,7 +7,7 @@ import { HexlingError } from '../../errors.js';
 import { fitsRows, isMatrix } from '../../model/convert/recipes.js';
 import type { ModelSource } from '../../model/convert/source.js';
 import { writeModel } from '../../model/convert/write-model.js';
-import { cacheOwnerOf } from '../../model/layer.js';
+import { sharesCache } from '../../model/layer.js';
 import { type Model, openModel } from '../../model/model.js';
 import type { JobOptions } from '../../model/progress.js';
 import { loadTokenizer } from '../../model/tokenizer/tokenizer.js';
@@ -70,7 +70,7 @@ export async function calibrate(
         `only a chat model can be fitted to a size; give ${exact.name} a type`,
       );
     }
-    if (exact.layers.some((layer) => layer.sideOutput || cacheOwnerOf(layer) !== undefined)) {
+    if (exact.layers.some((layer) => layer.sideOutput || sharesCache(layer))) {
       const reason = `the layers of ${exact.name} share caches or inputs, so they cannot be measured one at a time`;
       throw new HexlingError('unsupported_model', `${reason}; give it a type with --quant`);
     }

@@ -1,7 +1,6 @@
 /** A split of a decoder is one graph, unless a byte rate or the compiler's memory asks for several. */
-import { isHead, isStateful, weightsOf } from '../../../../agent/model/layer.js';
+import { isHead, isStateful, sharesCache, weightsOf } from '../../../../agent/model/layer.js';
 import type { Layer, Weight } from '../../../../agent/model/ops.js';
-import { sharesCache } from './shapes.js';
 
 /** The compiler's peak on x86-64 grows with the number of weights, whatever their type. */
 export const COMPILER_BYTES = 100e6;

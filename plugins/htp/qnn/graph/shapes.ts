@@ -1,6 +1,6 @@
 /** QNN's graphs have static shapes. These are the ones that a split is compiled for. */
 import type { SessionOptions } from '../../../../agent/backend/backend.js';
-import { cacheOwnerOf, isHead, isStateful, runsWhole } from '../../../../agent/model/layer.js';
+import { isHead, isStateful, runsWhole, sharesCache } from '../../../../agent/model/layer.js';
 import type { AttentionOp, Layer } from '../../../../agent/model/ops.js';
 
 export const CHUNK_ROWS = 128;
@@ -16,10 +16,6 @@ export interface Shape {
   readonly maxRows: number;
   /** Rows that go through an output head, which is too wide to be computed for all. */
   readonly headRows?: number;
-}
-
-export function sharesCache(layer: Layer): boolean {
-  return cacheOwnerOf(layer) !== undefined;
 }
 
 /** Such layers take one sequence at a time. */
